@@ -1,0 +1,52 @@
+"""Ask questions of PDFs as page images: ColPali retrieval on Qdrant."""
+
+from importlib.metadata import version
+
+from colpali_rag.answer.client import Answer, ask
+from colpali_rag.answer.prompt import ImagePart, TextPart, build_prompt
+from colpali_rag.encoders.base import Encoder
+from colpali_rag.encoders.checkpoint import download_model
+from colpali_rag.encoders.loading import load_encoder
+from colpali_rag.errors import (
+    AnswerError,
+    ColPaliRagError,
+    InputError,
+    ModelError,
+    NotFoundError,
+    ReadError,
+    StoreError,
+)
+from colpali_rag.index import PageIndex
+from colpali_rag.ingest.report import Progress, Report
+from colpali_rag.page import Document, Hit, Page
+from colpali_rag.pages.limits import Limits
+from colpali_rag.pages.reader import read_pages
+from colpali_rag.search.explain import Explanation
+
+__version__ = version("colpali-rag")
+__all__ = [
+    "Answer",
+    "AnswerError",
+    "ColPaliRagError",
+    "Document",
+    "Encoder",
+    "Explanation",
+    "Hit",
+    "ImagePart",
+    "InputError",
+    "Limits",
+    "ModelError",
+    "NotFoundError",
+    "Page",
+    "PageIndex",
+    "Progress",
+    "ReadError",
+    "Report",
+    "StoreError",
+    "TextPart",
+    "ask",
+    "build_prompt",
+    "download_model",
+    "load_encoder",
+    "read_pages",
+]

@@ -1,0 +1,3 @@
+from colpali_rag.cli import main
+
+main()

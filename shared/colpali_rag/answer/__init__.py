@@ -1,0 +1,1 @@
+"""Pages in, an answer out: the prompt, and a client for OpenAI-compatible servers."""

@@ -1,0 +1,46 @@
+"""The `colpali-rag` command."""
+
+import logging
+import os
+import sys
+
+import typer
+
+from colpali_rag import ColPaliRagError
+from colpali_rag.cli import indexing, models, searching, tools
+from colpali_rag.cli.output import printable
+
+app = typer.Typer(
+    help="Ask questions of PDFs as page images.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,  # They print local variables, passwords among them.
+    rich_markup_mode=None,
+)
+for module in (indexing, searching, models, tools):
+    app.add_typer(module.app)
+
+
+class _Formatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return printable(super().format(record))
+
+
+class _Stderr(logging.Handler):
+    """Looks stderr up for each line, since a progress bar replaces it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(self.format(record), file=sys.stderr)
+
+
+def main() -> None:
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    handler, logger = _Stderr(), logging.getLogger("colpali_rag")
+    handler.setFormatter(_Formatter())
+    logger.handlers, logger.propagate = [handler], False
+    logger.setLevel(logging.INFO)
+    try:
+        app(prog_name="colpali-rag")
+    except (ColPaliRagError, OSError) as error:
+        print(f"Error: {printable(str(error))}", file=sys.stderr)
+        sys.exit(1)

@@ -1,0 +1,51 @@
+"""Commands about a model alone."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from colpali_rag import download_model
+from colpali_rag.cli.options import Device, Dtype, Json, Resolution, Trust
+from colpali_rag.cli.output import print_json, print_table, printable
+from colpali_rag.diagnosis import diagnose
+
+app = typer.Typer()
+
+
+@app.command()
+def download(
+    model: str,
+    folder: Path,
+    revision: str | None = None,
+    trust_remote_code: Trust = False,
+    as_json: Json = False,
+) -> None:
+    """Write a model to one folder that loads with no network and no cache."""
+    target = download_model(model, folder, revision=revision, trust_remote_code=trust_remote_code)
+    if as_json:
+        print_json({"folder": str(target)})
+    else:
+        print(printable(f"Done. Use it with --model {target}"))
+
+
+@app.command()
+def check(
+    model: Annotated[str | None, typer.Argument(envvar="COLPALI_RAG_MODEL")] = None,
+    resolution: Resolution = None,
+    device: Device = None,
+    dtype: Dtype = None,
+    trust_remote_code: Trust = False,
+    as_json: Json = False,
+) -> None:
+    """Load a model, see that it retrieves, and print what a bug report needs."""
+    facts = diagnose(
+        model, resolution=resolution, device=device, dtype=dtype, trust_remote_code=trust_remote_code
+    )
+    if as_json:
+        print_json(facts)
+    else:
+        print_table(["", ""], facts.items())
+    if not facts["ok"]:
+        typer.echo("The model loaded, but did not find the right pages. Do not index with it.", err=True)
+        raise typer.Exit(1)

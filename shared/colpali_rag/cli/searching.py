@@ -1,0 +1,117 @@
+"""Commands that put a question to an index."""
+
+import re
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import colpali_rag
+from colpali_rag.cli.options import (
+    BASE_URL,
+    LLM,
+    IndexOptions,
+    Json,
+    K,
+    LlmKey,
+    Mode,
+    SearchMode,
+    Where,
+    json_object,
+    llm_key,
+    with_index,
+)
+from colpali_rag.cli.output import print_json, print_table, printable
+from colpali_rag.interop import flat_metadata
+
+app = typer.Typer()
+
+
+@app.command()
+@with_index
+def search(
+    options: IndexOptions,
+    query: str,
+    k: K = 4,
+    where: Where = None,
+    mode: SearchMode = Mode.visual,
+    exact: Annotated[bool, typer.Option("--exact", help="Score every page.")] = False,
+    max_per_document: Annotated[int | None, typer.Option(min=1)] = None,
+    save_images: Annotated[Path | None, typer.Option(help="Save the page images in this folder.")] = None,
+    save_heatmaps: Annotated[Path | None, typer.Option(help="Save heat maps in this folder.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Find the pages that best match a query."""
+    condition = json_object(where, "--where")
+    with options.open() as index:
+        hits = index.search(
+            query, k, where=condition, mode=mode.value, exact=exact, max_per_document=max_per_document
+        )
+        for rank, hit in enumerate(hits, 1):
+            stem = f"{rank}-{_safe(Path(hit.page.file_name).stem)}-page-{hit.page.number}"
+            if save_images:
+                _path(save_images, stem).write_bytes(hit.page.jpeg())
+            if save_heatmaps:
+                explanation = index.explain(query, hit.page)
+                explanation.image().save(_path(save_heatmaps, f"{stem}-heat"))
+                for at, word in enumerate(explanation.words, 1):
+                    explanation.image(word).save(_path(save_heatmaps, f"{stem}-heat-{at}-{_safe(word)}"))
+    if as_json:
+        print_json([flat_metadata(hit.page, hit.score) for hit in hits])
+    elif hits:
+        rows = ((rank, f"{h.score:.3f}", h.page.number, h.page.source) for rank, h in enumerate(hits, 1))
+        print_table(["Rank", "Score", "Page", "Source"], rows)
+    else:
+        print("No pages found.")
+
+
+@app.command()
+@with_index
+def ask(
+    options: IndexOptions,
+    question: str,
+    base_url: Annotated[str, BASE_URL],
+    llm: Annotated[str, LLM],
+    llm_api_key: LlmKey = None,
+    k: K = 3,
+    where: Where = None,
+    mode: SearchMode = Mode.visual,
+    max_images: Annotated[int, typer.Option(min=0, help="Later pages are sent as text.")] = 8,
+    max_tokens: Annotated[int | None, typer.Option(min=1)] = None,
+    timeout: Annotated[float, typer.Option(min=0.001, help="The longest silence, in seconds.")] = 300,
+    as_json: Json = False,
+) -> None:
+    """Answer a question from the best pages, with a multimodal model on a server that you name."""
+    condition = json_object(where, "--where")
+    with options.open() as index:
+        answer = colpali_rag.ask(
+            index,
+            question,
+            base_url=base_url,
+            model=llm,
+            api_key=llm_key(llm_api_key, base_url),
+            k=k,
+            where=condition,
+            mode=mode.value,
+            on_token=None if as_json else lambda text: print(printable(text), end="", flush=True),
+            max_images=max_images,
+            max_tokens=max_tokens,
+            timeout=timeout,
+        )
+    if as_json:
+        print_json(
+            {"answer": answer.text, "pages": [flat_metadata(hit.page, hit.score) for hit in answer.hits]}
+        )
+    else:
+        print("\n")
+        for number, page in enumerate(answer.pages, 1):
+            print(printable(f"[{number}] {page.source}, page {page.number}"))
+
+
+def _safe(name: str) -> str:
+    return re.sub(r"[^\w-]+", "_", name)[:30]
+
+
+def _path(folder: Path, stem: str) -> Path:
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder / f"{stem}.jpg"

@@ -1,0 +1,145 @@
+"""Commands that serve, measure and plan."""
+
+import re
+import sys
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.filesize import decimal
+
+from colpali_rag import InputError, capacity
+from colpali_rag.cli.options import (
+    BASE_URL,
+    LLM,
+    Device,
+    IndexOptions,
+    Json,
+    K,
+    LlmKey,
+    Resolution,
+    env,
+    llm_key,
+    with_index,
+)
+from colpali_rag.cli.output import print_json, print_table, printable
+from colpali_rag.evaluation import questions, vidore
+
+app = typer.Typer()
+
+
+@app.command()
+@with_index
+def serve(
+    options: IndexOptions,
+    host: Annotated[str, env("HOST", "Anything but loopback needs an API key.")] = "127.0.0.1",
+    port: Annotated[int, env("PORT", "The port to listen on.", min=1, max=65535)] = 8765,
+    api_key: Annotated[str | None, env("API_KEY", "Callers send it as a bearer token.")] = None,
+    base_url: Annotated[str | None, BASE_URL] = None,
+    llm: Annotated[str | None, LLM] = None,
+    llm_api_key: LlmKey = None,
+    max_upload_mb: Annotated[int, typer.Option(min=1)] = 256,
+    max_jobs: Annotated[int, typer.Option(min=1, help="Uploads waiting or running.")] = 16,
+    max_requests: Annotated[int, typer.Option(min=1, help="Requests under way at once.")] = 128,
+) -> None:
+    """Serve a web page and an HTTP API over an index."""
+    from colpali_rag import service
+
+    config = service.ServiceConfig(
+        api_key, base_url, llm, llm_key(llm_api_key, base_url), max_upload_mb, max_jobs, max_requests
+    )
+    with options.open(create=True) as index:
+        service.serve(index, config, host, port)
+
+
+@app.command("eval")
+@with_index
+def evaluate(
+    options: IndexOptions,
+    data: Annotated[
+        str, typer.Argument(help="A CSV or JSON Lines file, or a ViDoRe data set's name or folder.")
+    ],
+    k: K = 5,
+    as_json: Json = False,
+) -> None:
+    """Compare visual, text and hybrid search on labelled questions."""
+    from colpali_rag.evaluation import scoring
+
+    path = Path(data)
+    is_questions = path.suffix != ".parquet" and (path.is_file() or path.suffix.lower() in (".csv", ".jsonl"))
+    if is_questions:
+        labels = questions.read_questions(path)
+    else:
+        folder = vidore.fetch(data)
+        if options.collection == IndexOptions.collection:  # Keeps its pages apart from the user's own.
+            options.collection = "eval-" + re.sub(r"[^A-Za-z0-9]+", "-", path.resolve().name)[:90]
+    with options.open(create=not is_questions) as index:
+        result = scoring.evaluate(index, labels if is_questions else vidore.load_vidore(folder, index), k)
+    for problem in result.unmatched:
+        print(printable(f"Not scored: {problem}"), file=sys.stderr)
+    if as_json:
+        print_json(asdict(result))
+        return
+    rows = (
+        [name, *(f"{row[key]:.3f}" for key in ("ndcg", "recall", "mrr")), f"{row['median_ms']:.1f}"]
+        for name, row in result.results.items()
+    )
+    print_table(["Search", f"nDCG@{k}", f"Recall@{k}", f"MRR@{k}", "Median ms"], rows)
+    lost = result.results["visual, exact"]["ndcg"] - result.results["visual"]["ndcg"]
+    print(f"\n{result.questions} questions; {len(result.unmatched)} labels point to no indexed page.")
+    print(
+        f"The default search returns {result.share_of_exact:.1%} of the exact top {k}, and loses {lost:.3f} nDCG."
+    )
+    print(f"Encoding a query adds {result.query_encoding_ms:.0f} ms to visual and hybrid search.")
+
+
+@app.command()
+def plan(
+    pages: Annotated[int, typer.Option(min=1, help="How many pages you expect.")],
+    measure: Annotated[
+        str | None, typer.Option(help="Index this file or folder to measure the rest.")
+    ] = None,
+    pages_per_second: Annotated[float | None, typer.Option("--pages-per-second", "--rate", min=1e-6)] = None,
+    price_per_hour: Annotated[float | None, typer.Option("--price-per-hour", "--price", min=0)] = None,
+    vectors_per_page: Annotated[int | None, typer.Option(min=1)] = None,
+    dim: Annotated[int | None, typer.Option(min=1)] = None,
+    image_kb: Annotated[
+        float | None, typer.Option(min=0, help="Of a stored image; 0 if none is stored.")
+    ] = None,
+    model: Annotated[str | None, env("MODEL", "The model for --measure.")] = None,
+    resolution: Resolution = None,
+    device: Device = None,
+    as_json: Json = False,
+) -> None:
+    """Predict disk, memory, indexing time and cost."""
+    page = (
+        capacity.measure(measure, model=model, resolution=resolution, device=device)
+        if measure
+        else capacity.PageProfile()
+    )
+    page = replace(
+        page,
+        vectors=vectors_per_page or page.vectors,
+        dim=dim or page.dim,
+        image_bytes=page.image_bytes if image_kb is None else round(1000 * image_kb),
+        pages_per_second=pages_per_second or page.pages_per_second,
+    )
+    if price_per_hour is not None and not page.pages_per_second:
+        raise InputError("A cost needs a rate. Give --pages-per-second, or --measure with a sample.")
+    result = capacity.plan(pages, page, price_per_hour)
+    if as_json:
+        print_json(result)
+        return
+    print(
+        f"{pages:,} pages, each {page.vectors} vectors of {page.dim} and a {decimal(page.image_bytes)} image\n"
+    )
+    columns = ["Compression", "Vectors", "Images", "Other", "Disk", "Memory", "With vectors cached"]
+    print_table(columns, ([name, *map(decimal, row.values())] for name, row in result["sizes"].items()))
+    if result["hours"] is None:
+        print("\nFor time and cost, give --pages-per-second, or --measure with a sample.")
+    else:
+        cost = "" if result["cost"] is None else f", costing {result['cost']:,.2f}"
+        print(
+            f"\nIndexing at {page.pages_per_second:.3g} pages a second takes {result['hours']:,.1f} hours{cost}."
+        )

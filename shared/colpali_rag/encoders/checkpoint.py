@@ -1,0 +1,201 @@
+"""Find a checkpoint's files, on disk or on the hub, and tell what they are. Imports no torch."""
+
+import json
+import os
+import re
+import shutil
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from colpali_rag.encoders.families import FAMILIES, Family, Prompts, default_prompts
+from colpali_rag.errors import InputError, ModelError
+
+MANIFEST = "colpali_rag.json"
+_WANTED = ["*.json", "*.safetensors", "*.txt", "*.jinja", "*.model"]
+_UNWANTED = ["*checkpoint-*", "onnx/*", "openvino/*"]
+_UNTRAINED = re.compile(r"vidore/col.*-base", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    name: str
+    folder: Path
+    revision: str | None
+    base_folder: Path  # The same as `folder`, unless that holds an adapter.
+    base_name: str | None = None
+    base_revision: str | None = None
+
+    @property
+    def adapter(self) -> dict[str, Any]:
+        return read_json(self.folder / "adapter_config.json")
+
+    @property
+    def config(self) -> dict[str, Any]:
+        return read_json(self.base_folder / "config.json")
+
+    @property
+    def origin(self) -> str | None:
+        return read_json(self.folder / MANIFEST).get("origin")
+
+    @property
+    def family(self) -> Family | None:
+        return FAMILIES.get(self.config.get("model_type", ""))
+
+    @property
+    def processor_folder(self) -> Path:
+        names = ("preprocessor_config.json", "processor_config.json")
+        complete = (self.folder / "tokenizer_config.json").exists() and any(
+            (self.folder / n).exists() for n in names
+        )
+        return self.folder if complete else self.base_folder
+
+    def prompts(self, family: Family) -> Prompts:
+        """What the folder states, over what is known of the checkpoint, over the family's."""
+        prompts = default_prompts(family, self.origin or self.name)
+        stated = read_json(self.folder / "config_sentence_transformers.json").get("prompts") or {}
+        if stated.get("query"):
+            prompts = replace(prompts, query_prefix=stated["query"])
+        try:
+            return replace(prompts, **read_json(self.folder / MANIFEST).get("prompts", {}))
+        except TypeError:
+            raise ModelError(
+                f"The prompts in {self.folder / MANIFEST} may be only {list(vars(prompts))}."
+            ) from None
+
+    def files(self) -> tuple[tuple[str, int, int], ...]:
+        """Changes when any file does."""
+        paths = sorted(path for folder in {self.folder, self.base_folder} for path in folder.glob("*"))
+        return tuple((str(p), (s := p.stat()).st_size, s.st_ctime_ns) for p in paths if p.is_file())
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except FileNotFoundError:
+        return {}
+    except (OSError, ValueError, TypeError) as error:
+        raise ModelError(f"{path} is damaged ({error}). Download the model again.") from None
+
+
+def canonical_name(model: str | os.PathLike[str]) -> str:
+    """A folder's absolute path, or a hub name or URL as given."""
+    text = os.fspath(model)
+    if not text.strip():
+        raise InputError("The model's name is empty. Give a hub name or a folder.")
+    if "://" in text:
+        return text.rstrip("/")
+    path = os.path.expanduser(text)
+    is_path = (
+        not isinstance(model, str) or os.path.isdir(path) or not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", text)
+    )
+    return os.path.abspath(path) if is_path else text
+
+
+def find_checkpoint(
+    model: str | os.PathLike[str],
+    revision: str | None = None,
+    base_revision: str | None = None,
+    code: bool = False,
+) -> Checkpoint:
+    name = canonical_name(model)
+    if _UNTRAINED.fullmatch(name):
+        raise ModelError(
+            f"{name} is a base that retrievers are trained from; alone it ranks at random. Name the adapter "
+            "that was trained on it, such as vidore/colqwen2-v1.0."
+        )
+    folder, commit = _fetch(name, revision, code)
+    manifest = read_json(folder / MANIFEST)
+    found = Checkpoint(name, folder, commit or manifest.get("revision"), folder)
+    if found.adapter:
+        if not (base := found.adapter.get("base_model_name_or_path")):
+            raise ModelError(f"The adapter_config.json of {name} names no base_model_name_or_path. Add it.")
+        beside = folder / base
+        base = canonical_name(beside if beside.is_dir() else base)
+        base_folder, base_commit = _fetch(base, base_revision or found.adapter.get("revision"), code)
+        base_commit = base_commit or manifest.get("base_revision")
+        found = replace(found, base_folder=base_folder, base_name=base, base_revision=base_commit)
+    if not found.config:
+        raise ModelError(
+            f"{found.base_name or name} has no config.json, so it is not a model. Check the name."
+        )
+    if not all(any(each.glob("*.safetensors")) for each in (folder, found.base_folder)):
+        raise ModelError(
+            f"{name} or its base has no safetensors weights. Pickled weights (.bin, .pt) can run code and "
+            "are never loaded: convert them to safetensors."
+        )
+    return found
+
+
+def download_model(
+    model: str,
+    folder: str | os.PathLike[str],
+    *,
+    revision: str | None = None,
+    trust_remote_code: bool = False,
+) -> Path:
+    """Write one folder (adapter, base and processor) that loads with no network and no cache."""
+    target = Path(folder).expanduser().resolve()
+    if target.exists() and (not target.is_dir() or any(target.iterdir())):
+        raise InputError(f"{target} is not empty. Choose a new or empty folder.")
+    found = find_checkpoint(model, revision, code=trust_remote_code)
+    if target.is_relative_to(found.folder.resolve()) or target.is_relative_to(found.base_folder.resolve()):
+        raise InputError(f"{target} is inside the model's own folder. Choose another.")
+    # Built aside and renamed, so that an interrupted copy is never mistaken for a model.
+    draft = target.with_name(f".{target.name}.partial")
+    ignore = shutil.ignore_patterns(".*", "checkpoint-*", "onnx", "*.bin", "*.pt", "*.pkl", "base")
+    manifest: dict[str, Any] = {
+        "origin": found.origin or found.name,
+        "revision": found.revision,
+        "base_revision": found.base_revision,
+    }
+    if family := found.family:
+        manifest["prompts"] = asdict(found.prompts(family))
+    try:
+        shutil.rmtree(draft, ignore_errors=True)
+        shutil.copytree(found.folder, draft, ignore=ignore, copy_function=shutil.copyfile)
+        draft.chmod(0o755)  # copytree copies a read-only source's mode.
+        if found.adapter:
+            shutil.copytree(found.base_folder, draft / "base", ignore=ignore, copy_function=shutil.copyfile)
+            adapter = {**found.adapter, "base_model_name_or_path": "base", "revision": None}
+            (draft / "adapter_config.json").write_text(json.dumps(adapter, indent=2))
+        (draft / MANIFEST).write_text(json.dumps(manifest, indent=2))
+        if target.exists():
+            target.rmdir()
+        draft.rename(target)
+    except OSError as error:
+        raise ModelError(f"Cannot write the model to {target}: {error}") from error
+    return target
+
+
+def _fetch(name: str, revision: str | None, code: bool) -> tuple[Path, str | None]:
+    if os.path.isabs(name):
+        if not os.path.isdir(name):
+            raise ModelError(
+                f"The model folder {name} does not exist. If it has moved, give its new place with "
+                "model= or --model."
+            )
+        return Path(name), None
+    from huggingface_hub import snapshot_download
+
+    try:
+        wanted = [*_WANTED, "*.py"] if code else _WANTED
+        folder = Path(
+            snapshot_download(name, revision=revision, allow_patterns=wanted, ignore_patterns=_UNWANTED)
+        )
+    except Exception as error:  # The hub's errors and those of its HTTP library.
+        raise ModelError(
+            f"Cannot download {name}: {_why(error)} To use another model, give a hub name or a folder with "
+            "model= or --model. `colpali-rag download` makes such a folder on a machine with access."
+        ) from error
+    return folder, folder.name
+
+
+def _why(error: BaseException) -> str:
+    responses = (getattr(each, "response", None) for each in (error, error.__cause__))
+    status = next((response.status_code for response in responses if response is not None), None)
+    if status in (401, 403):
+        return f"the hub refused access (HTTP {status}). If it is gated or private, run `hf auth login`."
+    if status == 404:
+        return "the hub has no such model or revision (HTTP 404). Check the spelling."
+    return f"it is not in the cache, and the hub did not serve it ({str(error).strip().splitlines()[0]})."

@@ -1,0 +1,87 @@
+"""Choose where and in what precision a model runs."""
+
+import re
+from typing import Any
+
+import torch
+
+from colpali_rag.errors import InputError, ModelError
+
+_DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+_UNITS = {"MB": 10**6, "GB": 10**9, "MIB": 2**20, "GIB": 2**30}
+_ROOM_FOR_COLQWEN2 = 8 * 2**30
+
+
+def choose_device(device: Any) -> torch.device:
+    if device in (None, "auto"):
+        device = (
+            "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+        )
+    if not re.fullmatch(r"cpu|mps|cuda(:\d+)?", str(device)):
+        raise InputError(f"device must be cpu, mps, cuda or cuda:N, not {device!r}.")
+    chosen = torch.device(device)
+    if chosen.type == "cuda":
+        if (chosen.index or 0) >= torch.cuda.device_count():
+            raise ModelError(
+                f"device={device} was asked for, but torch sees {torch.cuda.device_count()} CUDA devices. "
+                "Check the driver with nvidia-smi, or use device='cpu'."
+            )
+        return torch.device("cuda", torch.cuda.current_device() if chosen.index is None else chosen.index)
+    if chosen.type == "mps" and not torch.backends.mps.is_available():
+        raise ModelError("device=mps was asked for, but torch has no Apple GPU here. Use device='cpu'.")
+    return chosen
+
+
+def choose_dtype(dtype: Any, device: torch.device, float16_safe: bool = True) -> torch.dtype:
+    if dtype not in (None, "auto"):
+        if (name := dtype_name(dtype)) not in _DTYPES:
+            raise InputError(f"dtype must be one of {', '.join(_DTYPES)}, not {dtype!r}.")
+        return _DTYPES[name]
+    if device.type != "cuda":  # Half precision is slow on most CPUs, and gives NaN on MPS.
+        return torch.float32
+    if torch.cuda.get_device_capability(device)[0] >= 8:
+        return torch.bfloat16
+    return torch.float16 if float16_safe else torch.float32
+
+
+def dtype_name(dtype: Any) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def default_model(device: torch.device) -> tuple[str, int | None]:
+    """The best default that fits, and the resolution to run it at."""
+    if device.type == "cpu":
+        return "vidore/colSmol-256M", 1024
+    if device.type == "cuda":
+        roomy = torch.cuda.mem_get_info(device)[0] >= _ROOM_FOR_COLQWEN2
+    else:
+        roomy = torch.mps.recommended_max_memory() >= 2 * _ROOM_FOR_COLQWEN2  # It runs in float32 there.
+    return "vidore/colqwen2-v1.0" if roomy else "vidore/colSmol-256M", None
+
+
+def limit_memory(device: torch.device, limit: float | str | None) -> None:
+    """Cap what this process takes of the card. Past the cap, torch raises and the batch is halved."""
+    if limit is None:
+        return
+    if isinstance(limit, str) and (match := re.fullmatch(r"(\d+\.?\d*) *([MG]I?B)", limit.upper())):
+        limit = float(match[1]) * _UNITS[match[2]]
+    if isinstance(limit, str) or not (0 < limit <= 1 or limit >= 2**20):
+        raise InputError(
+            f"max_gpu_memory is a size such as '12GB', bytes, or a share up to 1, not {limit!r}."
+        )
+    if device.type == "cuda":
+        share = limit if limit <= 1 else limit / torch.cuda.get_device_properties(device).total_memory
+        torch.cuda.set_per_process_memory_fraction(min(float(share), 1.0), device)
+    elif device.type == "mps":
+        share = limit if limit <= 1 else limit / torch.mps.recommended_max_memory()
+        torch.mps.set_per_process_memory_fraction(min(float(share), 1.0))
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or (
+        isinstance(error, RuntimeError) and bool(re.search("out of memory|can't allocate memory", str(error)))
+    )
+
+
+def peak_gpu_memory(device: str) -> int:
+    return torch.cuda.max_memory_allocated(device)

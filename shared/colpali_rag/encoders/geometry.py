@@ -1,0 +1,115 @@
+"""How each kind of model fits a page, and where its vectors then lie.
+
+This is the resizing that the stock processors do, without torch, so that render workers can do it. The
+page always fills the model's canvas, so a grid over the canvas is a grid over the page.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+Pixels = NDArray[np.uint8]
+Size = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Fixed:
+    """Every page is stretched to one square. Vectors run row by row."""
+
+    side: int
+    resample: int
+
+    def __call__(self, image: Image.Image) -> Pixels:
+        return np.asarray(image.resize((self.side, self.side), self.resample))
+
+    def grid(self, size: Size, positions: NDArray[np.int64]) -> NDArray[np.int64]:
+        return positions.reshape(math.isqrt(len(positions)), -1)
+
+
+@dataclass(frozen=True)
+class Dynamic:
+    """The page keeps its shape, in whole cells, within a budget of pixels. Vectors run row by row."""
+
+    cell: int
+    min_pixels: int
+    max_pixels: int
+    edge: int | None
+    resample: int
+
+    def __call__(self, image: Image.Image) -> Pixels:
+        return np.asarray(image.resize(self.canvas(image.size), self.resample))
+
+    def canvas(self, size: Size) -> Size:
+        if self.edge and (scale := self.edge / max(size)) < 1:
+            size = (max(1, round(size[0] * scale)), max(1, round(size[1] * scale)))
+        area = size[0] * size[1]
+        cells = [round(side / self.cell) for side in size]
+        if cells[0] * cells[1] * self.cell**2 > self.max_pixels:
+            cells = [
+                max(1, math.floor(side / math.sqrt(area / self.max_pixels) / self.cell)) for side in size
+            ]
+        elif cells[0] * cells[1] * self.cell**2 < self.min_pixels:
+            cells = [math.ceil(side * math.sqrt(self.min_pixels / area) / self.cell) for side in size]
+        return cells[0] * self.cell, cells[1] * self.cell
+
+    def grid(self, size: Size, positions: NDArray[np.int64]) -> NDArray[np.int64]:
+        return positions.reshape(-1, self.canvas(size)[0] // self.cell)
+
+
+@dataclass(frozen=True)
+class Tiled:
+    """The page is stretched over whole tiles. Vectors run tile by tile, and a thumbnail's come last."""
+
+    edge: int
+    tile: int
+    resample: int
+
+    def __call__(self, image: Image.Image) -> Pixels:
+        """Returns the tiles' canvas, with the thumbnail in an extra row if there is more than one tile."""
+        scaled, size = self._sizes(image.size)
+        canvas = image.resize(scaled, self.resample).resize(size, self.resample)
+        if size == (self.tile, self.tile):
+            return np.asarray(canvas)
+        sheet = Image.new("RGB", (size[0], size[1] + self.tile))
+        sheet.paste(canvas)
+        sheet.paste(canvas.resize((self.tile, self.tile), self.resample), (0, size[1]))
+        return np.asarray(sheet)
+
+    def grid(self, size: Size, positions: NDArray[np.int64]) -> NDArray[np.int64]:
+        columns, rows = (side // self.tile for side in self._sizes(size)[1])
+        tiles = rows * columns
+        side = math.isqrt(len(positions) // (tiles + (tiles > 1)))
+        cells = positions[: tiles * side * side].reshape(rows, columns, side, side)
+        return cells.transpose(0, 2, 1, 3).reshape(rows * side, columns * side)
+
+    def _sizes(self, size: Size) -> tuple[Size, Size]:
+        width, height = self._with_long_side(size, self.edge)
+        wide = size[0] >= size[1]  # The short side is made even.
+        scaled = (width, max(height + height % 2, 1)) if wide else (max(width + width % 2, 1), height)
+        width, height = self._with_long_side(scaled, math.ceil(max(scaled) / self.tile) * self.tile)
+        return scaled, (math.ceil(width / self.tile) * self.tile, math.ceil(height / self.tile) * self.tile)
+
+    @staticmethod
+    def _with_long_side(size: Size, length: int) -> Size:
+        aspect = size[0] / size[1]
+        return (length, int(length / aspect)) if aspect >= 1 else (int(length * aspect), length)
+
+
+Geometry = Fixed | Dynamic | Tiled
+
+
+@dataclass(frozen=True)
+class Prepared:
+    pixels: Pixels
+    size: Size  # Of the image that they were made from.
+
+
+@dataclass(frozen=True)
+class Preparer:
+    geometry: Geometry
+
+    def __call__(self, image: Image.Image) -> Prepared:
+        return Prepared(self.geometry(image), image.size)

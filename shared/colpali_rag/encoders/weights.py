@@ -1,0 +1,204 @@
+"""Build a model in which every parameter is accounted for.
+
+`from_pretrained` fills what it cannot match with random numbers, and reports either the base's misses or
+the adapter's, never both. So the tensors are matched here, by name and shape, before any is loaded.
+"""
+
+import math
+import re
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from accelerate import init_empty_weights
+from colpali_engine import models
+from safetensors import safe_open
+from transformers import AutoConfig
+
+from colpali_rag.encoders.checkpoint import Checkpoint, read_json
+from colpali_rag.encoders.families import Family
+from colpali_rag.errors import ModelError
+
+# Parts of a generative backbone that retrieval never runs.
+_UNUSED = re.compile(r"(^|\.)(lm_head|mtp|vision_(model|tower)\.head)\.|\.(inv_freq|position_ids)$")
+
+
+class MissingHeadError(ModelError):
+    """The weights hold no projection under the engine's name for it."""
+
+
+@dataclass(frozen=True)
+class _Tensor:
+    key: str
+    file: Any
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.file.get_slice(self.key).get_shape())
+
+    def read(self) -> torch.Tensor:
+        tensor: torch.Tensor = self.file.get_tensor(self.key)
+        return tensor
+
+
+def load_model(checkpoint: Checkpoint, family: Family, device: torch.device, dtype: torch.dtype) -> Any:
+    if checkpoint.config.get("quantization_config"):
+        raise ModelError(
+            f"{checkpoint.name} is quantized, which is not supported. Use its full-precision original."
+        )
+    config = AutoConfig.from_pretrained(checkpoint.base_folder, trust_remote_code=False)
+    with init_empty_weights(include_buffers=False):
+        model = getattr(models, family.model_class)._from_config(config, dtype=dtype)
+    names = {name for name in model.state_dict() if not _UNUSED.search(name)}
+
+    def rename(key: str) -> str | None:
+        options = (
+            new + key.removeprefix(old) for old, new in (("", ""), *family.renames) if key.startswith(old)
+        )
+        return next((option for option in options if option in names), None)
+
+    base = [
+        tensor for tensor in _tensors(_base_files(checkpoint.base_folder)) if not _UNUSED.search(tensor.key)
+    ]
+    sources = {name: tensor for tensor in base if (name := rename(tensor.key))}
+    deltas = _read_adapter(checkpoint, rename, names, sources) if checkpoint.adapter else {}
+    if f"{family.head}.weight" not in sources:
+        raise MissingHeadError(
+            f"{checkpoint.name} has no retrieval projection ({family.head}.weight), so it would rank at "
+            "random. It looks like a base model: name the adapter that was trained on it."
+        )
+    _refuse(checkpoint, "has no weights for", names - sources.keys())
+    _refuse(
+        checkpoint,
+        f"has weights that {family.name} does not use:",
+        [t.key for t in base if not rename(t.key)],
+    )
+
+    # The engine fixes each family's dimension, but checkpoints differ.
+    model.dim = sources[f"{family.head}.weight"].shape[0]
+    hidden = model.get_submodule(family.head).in_features
+    setattr(model, family.head, torch.nn.Linear(hidden, model.dim, device="meta", dtype=dtype))
+    empty = model.state_dict()
+    _refuse(checkpoint, "has the wrong shape for", [n for n in names if sources[n].shape != empty[n].shape])
+    fitted = [name for name, (a, b, _) in deltas.items() if (b.shape[0], a.shape[1]) == empty[name].shape]
+    _refuse(checkpoint, "has adapter tensors of the wrong shape for", deltas.keys() - fitted)
+
+    # What is never run still needs a place, but no memory.
+    state = {
+        name: torch.zeros((), device=device, dtype=dtype).expand(each.shape) for name, each in empty.items()
+    }
+    for name, source in sources.items():
+        tensor = source.read().to(device)
+        if name in deltas:  # In float32, since half precision would round a small update away.
+            a, b, scale = deltas[name]
+            tensor = tensor.float() + scale * (b.read().to(device).float() @ a.read().to(device).float())
+        state[name] = tensor.to(dtype if tensor.is_floating_point() else tensor.dtype, copy=True)
+    model.load_state_dict(state, assign=True)
+    return model.to(device).eval().requires_grad_(False)
+
+
+def _read_adapter(
+    checkpoint: Checkpoint, rename: Callable[[str], str | None], names: set[str], sources: dict[str, _Tensor]
+) -> dict[str, tuple[_Tensor, _Tensor, float]]:
+    """Put the adapter's whole tensors in `sources`, and return its LoRA factors and their scale."""
+    config = checkpoint.adapter
+    changes_base = str(config.get("init_lora_weights")).lower() not in ("true", "false", "none", "gaussian")
+    unsupported = [
+        key for key in ("use_dora", "fan_in_fan_out", "alora_invocation_tokens") if config.get(key)
+    ]
+    if config.get("peft_type") != "LORA" or changes_base or unsupported:
+        raise ModelError(
+            f"{checkpoint.name} is not a plain LoRA adapter. Merge it with peft, and load the result."
+        )
+    factors: dict[str, dict[str, _Tensor]] = {}
+    unknown = []
+    for tensor in _tensors([checkpoint.folder / "adapter_model.safetensors"]):
+        key = re.sub(
+            r"\.(base_layer|modules_to_save|default)(?=\.)", "", tensor.key.removeprefix("base_model.model.")
+        )
+        lora = re.fullmatch(r"(.+)\.lora_([AB])\.weight", key)
+        if not (name := rename(f"{lora[1]}.weight" if lora else key)):
+            unknown.append(tensor.key)
+        elif lora:
+            factors.setdefault(name, {})[lora[2]] = tensor
+        else:
+            sources[name] = tensor
+    _refuse(checkpoint, "has adapter tensors that match nothing in the model:", unknown)
+    whole = {name for name, pair in factors.items() if len(pair) == 2}
+    _refuse(
+        checkpoint, "lacks adapter tensors for", (factors.keys() | _targets(config, names, whole)) - whole
+    )
+    return {name: (pair["A"], pair["B"], _scale(config, pair["A"])) for name, pair in factors.items()}
+
+
+def _targets(config: dict[str, Any], names: set[str], adapted: set[str]) -> set[str]:
+    """The weights that the adapter's config promises to change."""
+    target = config.get("target_modules") or []
+    pattern = target if isinstance(target, str) else rf"(.*\.)?({'|'.join(map(re.escape, target))})"
+    if config.get("layers_to_transform") is not None or config.get("exclude_modules"):
+        return set()
+
+    # A pattern written for older module names may now match a tower that it never did, so only the
+    # towers that the adapter touches, and the head, are held to it.
+    def tower(name: str) -> str:
+        return re.split(r"\.\d+\.", name)[0]
+
+    towers = {tower(name) for name in adapted}
+    saved = config.get("modules_to_save") or []
+    return {
+        name
+        for name in names
+        if name.endswith(".weight")
+        and re.fullmatch(pattern, module := name.removesuffix(".weight"))
+        and module not in saved
+        and (tower(name) in towers or "." not in module or not adapted)
+    }
+
+
+def _scale(config: dict[str, Any], a: _Tensor) -> float:
+    module, rank = a.key.split(".lora_A")[0], a.shape[0]
+    special = (
+        v
+        for key, v in (config.get("alpha_pattern") or {}).items()
+        if re.fullmatch(rf"(.*\.)?({key})", module)
+    )
+    alpha = next(special, config.get("lora_alpha", 8))
+    return float(alpha / (math.sqrt(rank) if config.get("use_rslora") else rank))
+
+
+def _base_files(folder: Path) -> list[Path]:
+    shards = read_json(folder / "model.safetensors.index.json").get("weight_map", {}).values()
+    return [folder / name for name in sorted(set(shards)) or ["model.safetensors"]]
+
+
+def _tensors(paths: list[Path]) -> list[_Tensor]:
+    found = []
+    for path in paths:
+        try:
+            file = safe_open(path, "pt")
+        except Exception as error:  # safetensors' own error type.
+            raise ModelError(
+                f"{path} is missing, truncated or damaged ({error}). Download it again."
+            ) from None
+        keys = file.keys()
+        found += [_Tensor(key, file) for key in keys]
+    return found
+
+
+def head_differs(checkpoint: Checkpoint, head: Any) -> bool:
+    """Whether the repository's sentence-transformers projection is another one than the engine's."""
+    dense = _tensors(list(checkpoint.folder.glob("1_Dense/*.safetensors")))
+    ours = head.weight.float().cpu()
+    theirs = [tensor.read().float() for tensor in dense if tensor.shape == ours.shape]
+    return any((weight - ours).norm() > 0.02 * ours.norm() for weight in theirs)
+
+
+def _refuse(checkpoint: Checkpoint, problem: str, keys: Collection[str]) -> None:
+    if keys:
+        more = f" and {len(keys) - 6} more" if len(keys) > 6 else ""
+        raise ModelError(
+            f"{checkpoint.name} {problem} {', '.join(sorted(keys)[:6])}{more}. Loading it would give plausible "
+            "nonsense. Download it again, or check that the adapter and its base belong together."
+        )

@@ -1,0 +1,52 @@
+"""Every error that the package raises on purpose."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class ColPaliRagError(Exception):
+    """Base of every error that colpali-rag raises on purpose."""
+
+
+class InputError(ColPaliRagError, ValueError):
+    """An argument cannot be used as given."""
+
+
+class NotFoundError(ColPaliRagError, LookupError):
+    """An index, document, page or image does not exist."""
+
+
+class ReadError(ColPaliRagError):
+    """A file cannot be turned into pages."""
+
+
+class ModelError(ColPaliRagError):
+    """A model cannot be loaded, computes nonsense, or is not the index's."""
+
+
+class StoreError(ColPaliRagError):
+    """The index cannot be opened, read or written."""
+
+
+class AnswerError(ColPaliRagError):
+    """The language model's server gave no complete answer."""
+
+
+class MissingExtraError(ColPaliRagError, ImportError):
+    """An optional dependency is not installed."""
+
+
+@contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    """Turn a failed import into the command that mends it."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise MissingExtraError(
+            f'This needs {error.name}, which is not installed. Run: pip install "colpali-rag[{extra}]"'
+        ) from error
+
+
+def require_positive(name: str, value: object) -> None:
+    if isinstance(value, bool) or not isinstance(value, int) or value < 1:
+        raise InputError(f"{name} must be a whole number of 1 or more, not {value!r}.")

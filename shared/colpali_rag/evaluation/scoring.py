@@ -1,0 +1,96 @@
+"""Run labelled questions through each kind of search, and score the rankings."""
+
+import statistics
+import time
+import unicodedata
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+from colpali_rag.errors import InputError, needs_extra
+from colpali_rag.evaluation.questions import Label
+from colpali_rag.index import PageIndex
+
+with needs_extra("eval"):
+    import ir_measures
+
+_SEARCHES: dict[str, dict[str, Any]] = {
+    "visual": {},
+    "visual, exact": {"exact": True},
+    "text": {"mode": "text"},
+    "hybrid": {"mode": "hybrid"},
+}
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    questions: int
+    k: int
+    results: dict[str, dict[str, float]]
+    share_of_exact: float  # Of the exact top k, how much the default search returned.
+    query_encoding_ms: float
+    unmatched: list[str]  # Labels that point to no indexed page. They are not scored.
+
+
+def evaluate(index: PageIndex, labels: list[Label], k: int = 5) -> Evaluation:
+    relevant, unmatched = _resolve(index, labels)
+    if not relevant:
+        raise InputError(f"No label points to an indexed page. {' '.join(unmatched[:3])}")
+    measures = {"ndcg": ir_measures.nDCG @ k, "recall": ir_measures.R @ k, "mrr": ir_measures.RR @ k}
+    encoder, encoding = index.encoder, []
+    seconds: dict[str, list[float]] = defaultdict(list)
+    runs: dict[str, dict[str, dict[str, float]]] = defaultdict(dict)
+    for number, question in enumerate(relevant):
+        start = time.perf_counter()
+        encoder.encode_queries([question])  # It is remembered, so the searches below are timed without it.
+        encoding.append(time.perf_counter() - start)
+        for name, options in _SEARCHES.items():
+            start = time.perf_counter()
+            hits = index.search(question, k, **options)
+            seconds[name].append(time.perf_counter() - start)
+            # By rank, since the library would break ties in scores its own way.
+            runs[name][str(number)] = {hit.page.id: float(k - rank) for rank, hit in enumerate(hits)}
+    qrels = {str(number): pages for number, pages in enumerate(relevant.values())}
+    results = {}
+    for name, run in runs.items():
+        scores = ir_measures.calc_aggregate(list(measures.values()), qrels, run)
+        results[name] = {key: scores[measure] for key, measure in measures.items()}
+        results[name]["median_ms"] = 1000 * statistics.median(seconds[name])
+    shared = [
+        len(best.keys() & runs["visual"][key].keys()) / len(best)
+        for key, best in runs["visual, exact"].items()
+    ]
+    return Evaluation(
+        len(relevant), k, results, statistics.mean(shared), 1000 * statistics.median(encoding), unmatched
+    )
+
+
+def _resolve(index: PageIndex, labels: list[Label]) -> tuple[dict[str, dict[str, int]], list[str]]:
+    by_name = defaultdict(list)
+    for document in index.documents():
+        by_name[_fold(document.source).split("/")[-1]].append(document.source)
+    numbers: dict[str, set[int]] = {}
+    relevant: dict[str, dict[str, int]] = defaultdict(dict)
+    unmatched = []
+    for label in labels:
+        name = _fold(label.file)
+        namesakes = by_name[name.split("/")[-1]] or by_name[f"{name.split('/')[-1]}.pdf"]
+        tails = (f"/{name}", f"/{name}.pdf")
+        sources = [s for s in namesakes if s == label.file] or [
+            s for s in namesakes if f"/{_fold(s)}".endswith(tails)
+        ]
+        if len(sources) != 1:
+            problem = f"could be any of {', '.join(sources)}" if sources else "is not in the index"
+            unmatched.append(f"{label.file} {problem} (for {label.question!r}).")
+            continue
+        if sources[0] not in numbers:
+            numbers[sources[0]] = {page.number for page in index.pages(sources[0])}
+        if label.page in numbers[sources[0]]:
+            relevant[label.question][f"{sources[0]}#page={label.page}"] = label.relevance
+        else:
+            unmatched.append(f"{label.file} has no page {label.page} (for {label.question!r}).")
+    return relevant, unmatched
+
+
+def _fold(path: str) -> str:
+    return unicodedata.normalize("NFC", path).replace("\\", "/").removeprefix("./").casefold()

@@ -1,0 +1,1 @@
+"""Read, encode and write documents, as a bounded pipeline."""

@@ -1,0 +1,86 @@
+"""Plan a run over files, and work out what has left a synced folder."""
+
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from colpali_rag.errors import InputError, NotFoundError
+from colpali_rag.ingest.feeds import FileFeed
+from colpali_rag.ingest.report import Entry, Report, note
+from colpali_rag.metadata import check_metadata
+from colpali_rag.pages.limits import Limits
+from colpali_rag.pages.reader import Password
+from colpali_rag.pages.sources import File, Passed, is_url, source_name
+from colpali_rag.store.records import DocumentRecord
+
+UserMetadata = Mapping[str, Any] | Callable[[str], Mapping[str, Any] | None] | None
+
+
+def file_feeds(
+    found: list[File | Passed],
+    metadata: UserMetadata,
+    password: Password,
+    root: str | None,
+    limits: Limits,
+    report: Report,
+) -> list[FileFeed]:
+    shared = None if metadata is None or callable(metadata) else check_metadata(metadata)
+    feeds: dict[str, FileFeed] = {}
+    for file in found:
+        if isinstance(file, Passed):
+            if file.failed:
+                note(report.failed, file.source, file.reason)
+            else:
+                report.skipped.append(Entry(file.source, file.reason))
+        elif file.source in feeds:
+            if file.location is None or file.location != feeds[file.source].file.location:
+                note(report.failed, file.source, "Another file in this call has the same name. Rename one.")
+        else:
+            try:
+                own = metadata(file.source) if callable(metadata) else None
+                feeds[file.source] = FileFeed(
+                    file.source,
+                    shared if own is None else check_metadata(own),
+                    stamp=file.stamp,
+                    root=(root or "") if file.location else None,
+                    weight=max(file.size, 1),
+                    file=file,
+                    limits=limits,
+                    password=password(file.source) if callable(password) else password,
+                )
+            except Exception as error:  # The user's functions may raise anything, for one file alone.
+                reason = str(error) if isinstance(error, InputError) else f"Your function raised {error!r}."
+                note(report.failed, file.source, reason)
+    return list(feeds.values())
+
+
+def departed(
+    folder: str,
+    root: str | None,
+    found: list[File | Passed],
+    records: list[DocumentRecord],
+    allow_empty: bool,
+) -> list[DocumentRecord]:
+    """The documents that came from this folder and are no longer in it."""
+    top = source_name(folder, root)
+    for item in found:
+        if item.source == top and (isinstance(item, File) or item.failed):
+            reason = item.reason if isinstance(item, Passed) else "It is a file, not a folder."
+            raise NotFoundError(f"Cannot sync {folder}: {reason} Nothing was removed.")
+    present = {item.source for item in found if isinstance(item, File)}
+    # Nothing is known of what lies below an entry that was passed over.
+    unknown = {item.source for item in found if isinstance(item, Passed)}
+    # A root that is gone, and whose files are here, is this folder's former place.
+    former = {str(record.root) for record in records if record.root and record.source in present}
+    roots = {root, *(old for old in former if not is_url(old) and not os.path.exists(old))} if root else {""}
+    ours = [record for record in records if record.root in roots and top in _above(record.source)]
+    if not present and not allow_empty and any(record.version for record in ours):
+        raise NotFoundError(
+            f"{folder} holds no files, but {len(ours)} indexed documents came from it. Is its drive mounted? "
+            "Nothing was removed. If it is meant to be empty, pass allow_empty=True or --allow-empty."
+        )
+    return [r for r in ours if r.source not in present and unknown.isdisjoint({r.source, *_above(r.source)})]
+
+
+def _above(source: str) -> set[str]:
+    return {"", "/", *(source[:at] for at, letter in enumerate(source) if letter in ("/", os.sep))}

@@ -1,0 +1,1 @@
+"""Files in, page images and text out."""

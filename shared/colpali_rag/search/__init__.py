@@ -1,0 +1,1 @@
+"""Candidates, then MaxSim, then fusion; and the upkeep that keeps candidates good."""

@@ -1,0 +1,29 @@
+"""Fuse visual and text scores without sinking the pages that have no text."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Scores = NDArray[np.float64]
+
+_FEWEST_LETTERS = 25  # A scan often carries a stamp or a page number as its only text.
+
+
+def lacks_text(text: str) -> bool:
+    return len(text) < _FEWEST_LETTERS
+
+
+def fuse(visual: Scores, text: Scores, scanned: NDArray[np.bool_]) -> Scores:
+    """Sum the standardised scores.
+
+    A scan is given the text score that its visual rank would earn among the pages that have text.
+    """
+    text = text.copy()
+    if scanned.any() and not scanned.all():
+        expected = np.interp(visual[scanned], np.sort(visual[~scanned]), np.sort(text[~scanned]))
+        text[scanned] = np.maximum(text[scanned], expected)
+    return _standard(visual) + _standard(text)
+
+
+def _standard(scores: Scores) -> Scores:
+    standard: Scores = (scores - scores.mean()) / max(float(scores.std()), 1e-9)
+    return standard

@@ -1,0 +1,113 @@
+"""Put the service together, and run it."""
+
+import asyncio
+import json
+import logging
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import anyio.to_thread
+import prometheus_client as prometheus
+import uvicorn
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import FileResponse
+from fastapi.staticfiles import StaticFiles
+
+import colpali_rag
+from colpali_rag import ColPaliRagError, InputError, ModelError, NotFoundError, PageIndex, StoreError
+from colpali_rag.service.config import ServiceConfig
+from colpali_rag.service.guard import Guard, is_loopback
+from colpali_rag.service.jobs import Jobs
+from colpali_rag.service.model_routes import model_routes
+from colpali_rag.service.routes import index_routes
+
+logger = logging.getLogger(__name__)
+
+_STATIC = Path(__file__).with_name("static")
+_STATUSES = {InputError: 400, NotFoundError: 404, ModelError: 409, StoreError: 503}
+
+
+def create_app(index: PageIndex, config: ServiceConfig | None = None) -> FastAPI:
+    """The caller still owns the index, and closes it."""
+    config = config or ServiceConfig()
+    if bool(config.base_url) != bool(config.llm):
+        raise InputError("Give both --base-url and --llm, or neither.")
+    jobs, threads = Jobs(index, config.max_jobs), config.max_requests
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        # A thread for each request let in, so that slow ones cannot keep searches waiting for a thread.
+        anyio.to_thread.current_default_thread_limiter().total_tokens = threads
+        yield
+        await asyncio.to_thread(jobs.close)
+
+    # FastAPI's documentation pages load scripts from other sites.
+    app = FastAPI(
+        title="colpali-rag", version=colpali_rag.__version__, lifespan=lifespan, docs_url=None, redoc_url=None
+    )
+    app.include_router(index_routes(index, jobs, config))
+    app.include_router(model_routes(index))
+    app.mount("/static", StaticFiles(directory=_STATIC))
+
+    @app.get("/", include_in_schema=False)
+    async def home() -> FileResponse:
+        return FileResponse(_STATIC / "index.html")
+
+    @app.get("/health")
+    async def health() -> dict[str, str]:
+        return {"status": "ok"}
+
+    @app.exception_handler(ColPaliRagError)
+    async def expected(_: Request, error: ColPaliRagError) -> Response:
+        return _problem(
+            next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), 502), str(error)
+        )
+
+    @app.exception_handler(RequestValidationError)
+    async def invalid(_: Request, error: RequestValidationError) -> Response:
+        # Without the input, which the stock handler echoes whole and may be unable to encode.
+        return _problem(422, [{key: each[key] for key in ("loc", "msg", "type")} for each in error.errors()])
+
+    app.add_middleware(Guard, config=config, jobs_full=jobs.full)
+    _add_metrics(app, index, jobs)
+    return app
+
+
+def serve(index: PageIndex, config: ServiceConfig, host: str = "127.0.0.1", port: int = 8765) -> None:
+    if not config.api_key and not is_loopback(host):
+        raise InputError(f"Serving on {host} needs an API key. Set COLPALI_RAG_API_KEY, or use 127.0.0.1.")
+    app = create_app(index, config)
+    index.encoder.probe  # noqa: B018 (a model that cannot load should stop the start, not the first request)
+    logger.info("Serving on http://%s:%d", f"[{host}]" if ":" in host else host, port)
+    uvicorn.run(app, host=host, port=port, log_level="warning", timeout_graceful_shutdown=20)
+
+
+def _problem(status: int, detail: object) -> Response:
+    return Response(json.dumps({"detail": detail}), status, media_type="application/json")
+
+
+def _add_metrics(app: FastAPI, index: PageIndex, jobs: Jobs) -> None:
+    registry = prometheus.CollectorRegistry()
+    prometheus.ProcessCollector(registry=registry)
+    seconds = prometheus.Histogram(
+        "colpali_rag_request_seconds", "Time until a response starts.", ["route", "status"], registry=registry
+    )
+    prometheus.Gauge("colpali_rag_jobs", "Uploads waiting or running.", registry=registry).set_function(
+        jobs.pending
+    )
+    prometheus.Gauge("colpali_rag_pages", "Pages in the index.", registry=registry).set_function(index.count)
+
+    @app.middleware("http")
+    async def measure(request: Request, call_next: Callable[[Request], Awaitable[Response]]) -> Response:
+        start = time.perf_counter()
+        response = await call_next(request)
+        route = getattr(request.scope.get("route"), "path", "other")
+        seconds.labels(route, response.status_code).observe(time.perf_counter() - start)
+        return response
+
+    @app.get("/metrics", response_class=Response)
+    def metrics() -> Response:
+        return Response(prometheus.generate_latest(registry), media_type=prometheus.CONTENT_TYPE_LATEST)

@@ -1,0 +1,1 @@
+"""Vectors, metadata and images at rest. The only package that imports Qdrant."""

@@ -1,0 +1,65 @@
+"""Open the store at a location. Handles on one folder share one engine."""
+
+import os
+import re
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from colpali_rag.errors import InputError, require_positive
+from colpali_rag.store.backend import ServerOptions
+from colpali_rag.store.catalog import Catalog
+from colpali_rag.store.embedded import EmbeddedBackend
+from colpali_rag.store.folder import claim
+
+
+@dataclass
+class _Shared:
+    backend: EmbeddedBackend
+    catalog: Catalog
+    users: int = 0
+
+
+_open: dict[Path, _Shared] = {}
+_lock = threading.RLock()  # Re-entrant, since garbage collection may release a handle at any moment.
+
+
+def connect(
+    location: Any, collection: str, create: bool, options: ServerOptions
+) -> tuple[Catalog, Callable[[], None]]:
+    """Return the catalog, and the function that gives it up."""
+    if not isinstance(collection, str) or not re.fullmatch(r"[A-Za-z0-9][\w-]{0,99}", collection, re.ASCII):
+        raise InputError(f"A collection's name is letters, digits, _ and -, not {collection!r}.")
+    for name in ("grpc_port", "shards", "replicas"):
+        if getattr(options, name) is not None:
+            require_positive(name, getattr(options, name))
+    if not isinstance(location, str | os.PathLike) or "://" in str(location):
+        from colpali_rag.store.server import ServerBackend  # qdrant-client takes a second to import.
+
+        server = ServerBackend(location, collection, create, options)
+        return Catalog(server), server.close
+    if options.shards or options.replicas or options.quantize:
+        raise InputError("shards, replicas and quantize need a Qdrant server. Give its URL as the index.")
+    if not os.fspath(location):
+        raise InputError("The index location is empty. Give a folder or a Qdrant URL.")
+    with _lock:
+        folder = claim(Path(location).expanduser().resolve(), collection, create)
+        if folder in _open and not _open[folder].backend.in_place():
+            _open.pop(folder).backend.close()
+        if folder not in _open:
+            backend = EmbeddedBackend(folder)
+            _open[folder] = _Shared(backend, Catalog(backend))
+        shared = _open[folder]
+        shared.users += 1
+
+    def release() -> None:
+        with _lock:
+            shared.users -= 1
+            if not shared.users:
+                if _open.get(folder) is shared:
+                    del _open[folder]
+                shared.backend.close()
+
+    return shared.catalog, release
