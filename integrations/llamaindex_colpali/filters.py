@@ -1,0 +1,43 @@
+"""`MetadataFilters` as a `where` filter."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from llama_index.core.vector_stores import MetadataFilter, MetadataFilters
+
+from colpali_rag import InputError
+
+_OPERATORS = {
+    "==": "$eq",
+    "!=": "$ne",
+    ">": "$gt",
+    ">=": "$gte",
+    "<": "$lt",
+    "<=": "$lte",
+    "in": "$in",
+    "nin": "$nin",
+    "any": "$in",  # Any test on a list is a test on its items.
+    "contains": "$eq",
+}
+
+
+def to_where(
+    filters: MetadataFilters | MetadataFilter | Mapping[str, Any] | None,
+) -> Mapping[str, Any] | None:
+    if filters is None or isinstance(filters, Mapping):
+        return filters
+    if isinstance(filters, MetadataFilters):
+        parts = [part for each in filters.filters if (part := to_where(each))]
+        return {f"${filters.condition.value if filters.condition else 'and'}": parts} if parts else None
+    key, operator, value = filters.key, filters.operator.value, filters.value
+    values = value if isinstance(value, list) else [value]
+    if operator == "is_empty":
+        return {key: {"$in": [None, ""]}}
+    if operator == "all":
+        return {"$and": [{key: each} for each in values]} if values else None
+    if operator not in _OPERATORS:
+        raise InputError(
+            f"The filter operator {operator!r} on {key!r} is not supported: metadata is matched whole. Use == "
+            "or in, or mode='hybrid' to match words on the page."
+        )
+    return {key: {_OPERATORS[operator]: values if operator == "any" else value}}

@@ -1,0 +1,42 @@
+"""Add visual ranking, and page images, to another retriever's results."""
+
+import asyncio
+
+from llama_index.core.callbacks import CBEventType, EventPayload
+from llama_index.core.postprocessor.types import BaseNodePostprocessor
+from llama_index.core.schema import NodeWithScore, QueryBundle
+from pydantic import ConfigDict, Field
+
+from colpali_rag import InputError, PageIndex
+from colpali_rag.interop import rerank_by_page
+from llamaindex_colpali.nodes import to_scored
+
+
+class ColPaliRerank(BaseNodePostprocessor):
+    """Replaces chunks by their indexed pages, best first. Nodes that match no page follow, unchanged."""
+
+    model_config = ConfigDict(arbitrary_types_allowed=True, extra="forbid")
+
+    index: PageIndex = Field(exclude=True)
+    top_n: int | None = Field(default=None, ge=1, description="How many pages to keep.")
+
+    @classmethod
+    def class_name(cls) -> str:
+        return "ColPaliRerank"
+
+    def _postprocess_nodes(
+        self, nodes: list[NodeWithScore], query_bundle: QueryBundle | None = None
+    ) -> list[NodeWithScore]:
+        if query_bundle is None:
+            raise InputError("Reranking needs the query. Pass query_str= or query_bundle=.")
+        payload = {EventPayload.NODES: nodes, EventPayload.QUERY_STR: query_bundle.query_str}
+        with self.callback_manager.event(CBEventType.RERANKING, payload=payload) as event:
+            ranked, unmatched = rerank_by_page(self.index, query_bundle.query_str, nodes, self.top_n)
+            result = [*(to_scored(hit, node.metadata) for hit, node in ranked), *unmatched]
+            event.on_end(payload={EventPayload.NODES: result})
+        return result
+
+    async def _apostprocess_nodes(
+        self, nodes: list[NodeWithScore], query_bundle: QueryBundle | None = None
+    ) -> list[NodeWithScore]:
+        return await asyncio.to_thread(self._postprocess_nodes, nodes, query_bundle)
