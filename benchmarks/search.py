@@ -1,0 +1,177 @@
+"""Search quality, speed and size, beside the peers, through the public API. Query encoding is excluded."""
+
+import argparse
+import json
+import subprocess
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+
+from benchmarks.corpus import Corpus
+from colpali_rag import Hit, PageIndex
+
+PEER_QUERIES = 40
+
+
+def ndcg(rankings: Sequence[Sequence[str]], answers: Sequence[str]) -> float:
+    pairs = zip(rankings, answers, strict=True)
+    return float(np.mean([1 / np.log2(list(ids).index(a) + 2) if a in ids else 0 for ids, a in pairs]))
+
+
+def share(rankings: Sequence[Sequence[str]], truth: Sequence[set[str]]) -> float:
+    return float(
+        np.mean([len(best.intersection(ids)) / 5 for ids, best in zip(rankings, truth, strict=False)])
+    )
+
+
+def timed(search: Callable[[Any], Any], queries: Sequence[Any]) -> tuple[float, list[Any]]:
+    """The median in milliseconds, and the results."""
+    for query in queries[:3]:
+        search(query)
+    seconds, results = [], []
+    for query in queries:
+        start = time.perf_counter()
+        results.append(search(query))
+        seconds.append(time.perf_counter() - start)
+    return 1000 * float(np.median(seconds)), results
+
+
+def ids_of(results: Sequence[list[Hit]]) -> list[list[str]]:
+    return [[hit.page.id for hit in hits] for hits in results]
+
+
+def disk_bytes(folder: Path, *patterns: str) -> int:
+    tops = [top for pattern in patterns for top in folder.glob(pattern)]
+    return sum(path.stat().st_blocks * 512 for top in tops for path in top.rglob("*"))
+
+
+def engine_heap() -> int:
+    """Anonymous memory of the storage engine's process. Mapped files are the kernel's to drop."""
+    memory = [child.memory_info() for child in psutil.Process().children()]
+    return int(sum(each.rss - each.shared for each in memory))
+
+
+def measure(corpus: Corpus, folder: Path, truth: list[set[str]] | None) -> dict[str, float]:
+    start, before = time.perf_counter(), psutil.Process().memory_info().rss
+    with PageIndex(folder, create=False) as index:
+        index.search(corpus.queries[0])
+        opening = time.perf_counter() - start
+        median, results = timed(lambda query: index.search(query, k=5), corpus.queries)
+        heap = engine_heap() + max(psutil.Process().memory_info().rss - before, 0)
+    found = ids_of(results)
+    figures = {"ms": median, "ndcg": ndcg(found, corpus.answers), "open_s": opening, "heap_mb": heap / 1e6}
+    return figures | ({"top5": share(found, truth)} if truth else {})
+
+
+def peers(corpus: Corpus, work: Path, plaid_python: str | None, truth: list[set[str]]) -> dict[str, float]:
+    import maxsim_cpu
+    from qdrant_client import QdrantClient, models
+
+    queries = corpus.queries[:PEER_QUERIES]
+    client = QdrantClient(":memory:")
+    maxsim = models.MultiVectorConfig(comparator=models.MultiVectorComparator.MAX_SIM)
+    size = queries[0].shape[1]
+    client.create_collection(
+        "pages", models.VectorParams(size=size, distance="Dot", multivector_config=maxsim)
+    )
+    for at, page in enumerate(corpus.pages):
+        client.upsert("pages", [models.PointStruct(id=at, vector=page.tolist())])
+    medians = {
+        "qdrant-client local": timed(lambda q: client.query_points("pages", q.tolist(), limit=5), queries)[0],
+        "maxsim-cpu": timed(lambda q: maxsim_cpu.maxsim_scores_variable(q, corpus.pages), queries)[0],
+    }
+    if not plaid_python:
+        print("fast-plaid: not run; give --plaid-python.")
+        return medians
+    for rescored, run in run_plaid(corpus, work / "plaid", plaid_python).items():
+        found = [[corpus.ids[at] for at in pages] for pages in run["found"]]
+        name = f"fast-plaid, n_full_scores={rescored} ({share(found, truth):.0%} of the top 5)"
+        medians[name] = 1000 * float(np.median(run["seconds"]))
+    return medians
+
+
+def run_plaid(corpus: Corpus, folder: Path, python: str) -> dict[str, Any]:
+    folder.mkdir(exist_ok=True)
+    for name, arrays in (("pages", corpus.pages), ("queries", corpus.queries[:PEER_QUERIES])):
+        np.savez(folder / name, vectors=np.concatenate(arrays), lengths=[len(each) for each in arrays])
+    subprocess.run([python, "-P", Path(__file__).with_name("plaid_peer.py"), folder], check=True)
+    return dict(json.loads((folder / "result.json").read_text()))
+
+
+def fusion(corpus: Corpus, folder: Path) -> dict[str, list[list[str]]]:
+    with PageIndex(folder, create=False) as index:
+        modes = ("visual", "text", "hybrid")
+        return {mode: ids_of(index.search_many(corpus.questions, k=5, mode=mode)) for mode in modes}
+
+
+def rival_bm25(corpus: Corpus) -> list[list[str]]:
+    import bm25s
+    import Stemmer
+
+    def tokens(texts: list[str]) -> Any:
+        return bm25s.tokenize(texts, stopwords="en", stemmer=Stemmer.Stemmer("english"), show_progress=False)
+
+    model = bm25s.BM25()
+    model.index(tokens(corpus.texts), show_progress=False)
+    best = model.retrieve(tokens(corpus.questions), k=5, show_progress=False)[0]
+    return [[corpus.ids[at] for at in row] for row in best]
+
+
+def truth_for(corpus: Corpus, work: Path, total: int) -> list[set[str]]:
+    if not (path := work / f"truth-{total}.json").exists():
+        path.write_text(json.dumps([sorted(best) for best in corpus.exact_top(total, 5)]))
+    return [set(best) for best in json.loads(path.read_text())]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("corpus", type=Path)
+    parser.add_argument("work", type=Path, help="indexes are built here, and reused by later runs")
+    parser.add_argument("--large", type=int, default=100_000, help="pages in the largest index; 0 skips it")
+    parser.add_argument("--plaid-python", help="the interpreter of an environment that has fast-plaid")
+    args = parser.parse_args()
+    corpus, work = Corpus.load(args.corpus), args.work
+    real, scanned = len(corpus.pages), frozenset(corpus.ids[::2])
+    plans = [(real, "none"), (real, "balanced"), (real, "compact"), (10 * real, "none")]
+    plans += [(args.large, "compact")] * bool(args.large)
+    for total, compression in plans:
+        corpus.build(work / f"{compression}-{total}", total, compression)
+    corpus.build(work / "scanned", real, "none", scanned)
+    corpus.write_questions(work / "questions.csv")
+    truth = {total: truth_for(corpus, work, total) for total in (real, 10 * real)}
+
+    with PageIndex(work / f"none-{real}") as index:
+        median, results = timed(lambda query: index.search(query, k=5, exact=True), corpus.queries)
+    exact = ndcg(ids_of(results), corpus.answers)
+    print(f"exact, {real} pages: {median:.1f} ms, nDCG@5 {exact:.4f}")
+    figures = {plan: measure(corpus, work / f"{plan[1]}-{plan[0]}", truth.get(plan[0])) for plan in plans}
+    ours, float32 = figures[real, "none"]["ms"], sum(page.nbytes for page in corpus.pages) / real
+    for (total, compression), row in figures.items():
+        folder = work / f"{compression}-{total}" / "pages" / "pages" / "segments"
+        vectors = disk_bytes(folder, "*/vector_*-visual", "*/vector_*-codes") / total
+        print(
+            f"{compression}, {total} pages: {row['ms']:.1f} ms ({row['ms'] / ours:.2f}x), exact top 5 "
+            f"{row.get('top5', np.nan):.1%}, "
+            + (f"nDCG@5 {row['ndcg']:.4f} ({row['ndcg'] / exact:.1%} of exact), " if total == real else "")
+            + f"vectors and codes {vectors / 1e3:.1f} kB a page ({float32 / vectors:.1f}x smaller than float32), "
+            f"opens in {row['open_s']:.1f} s, heap {row['heap_mb']:.0f} MB"
+        )
+    for name, median in peers(corpus, work, args.plaid_python, truth[real]).items():
+        print(f"{name}: {median:.1f} ms, {median / ours:.1f}x ours")
+    print(f"bm25s: nDCG@5 {ndcg(rival_bm25(corpus), corpus.answers):.4f}")
+    for mode, found in fusion(corpus, work / f"none-{real}").items():
+        print(f"{mode}: nDCG@5 {ndcg(found, corpus.answers):.4f}")
+    on_scans = [at for at, answer in enumerate(corpus.answers) if answer in scanned]
+    for mode, found in fusion(corpus, work / "scanned").items():
+        only = ndcg([found[at] for at in on_scans], [corpus.answers[at] for at in on_scans])
+        print(
+            f"{mode}, half the text removed: nDCG@5 {ndcg(found, corpus.answers):.4f}; {only:.4f} on those pages"
+        )
+
+
+if __name__ == "__main__":
+    main()
