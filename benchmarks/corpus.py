@@ -62,9 +62,7 @@ class Corpus:
                 None,
             )
 
-    def build(
-        self, folder: Path, total: int, compression: str, scanned: frozenset[str] = frozenset()
-    ) -> None:
+    def build(self, folder: Path, total: int, compression: str, scanned: frozenset[str] = frozenset()) -> None:
         """Index `total` pages, unless an earlier run has."""
         with PageIndex(folder, model=MODEL, resolution=1536, compression=compression) as index:
             if index.count() < total:
@@ -84,9 +82,7 @@ class Corpus:
     def write_questions(self, path: Path) -> None:
         """In the form that `colpali-rag eval` reads."""
         with path.open("w", newline="", encoding="utf-8") as file:
-            rows = (
-                [q, *answer.split("#page=")] for q, answer in zip(self.questions, self.answers, strict=True)
-            )
+            rows = ([q, *answer.split("#page=")] for q, answer in zip(self.questions, self.answers, strict=True))
             csv.writer(file).writerows([["question", "file", "page"], *rows])
 
     def _mix(self, random: np.random.Generator) -> Vectors:

@@ -18,9 +18,7 @@ def tensors(path: Path) -> list[torch.Tensor]:
 def main(folder: Path) -> None:
     plaid = FastPlaid(index=str(folder / "index"), device="cpu")
     if not (folder / "built").exists():
-        plaid.create(
-            documents_embeddings=tensors(folder / "pages.npz"), kmeans_niters=2, n_samples_kmeans=400
-        )
+        plaid.create(documents_embeddings=tensors(folder / "pages.npz"), kmeans_niters=2, n_samples_kmeans=400)
         (folder / "built").touch()
     runs = {}
     for rescored in (64, 256, 1024):

@@ -23,9 +23,7 @@ def ndcg(rankings: Sequence[Sequence[str]], answers: Sequence[str]) -> float:
 
 
 def share(rankings: Sequence[Sequence[str]], truth: Sequence[set[str]]) -> float:
-    return float(
-        np.mean([len(best.intersection(ids)) / 5 for ids, best in zip(rankings, truth, strict=False)])
-    )
+    return float(np.mean([len(best.intersection(ids)) / 5 for ids, best in zip(rankings, truth, strict=False)]))
 
 
 def timed(search: Callable[[Any], Any], queries: Sequence[Any]) -> tuple[float, list[Any]]:
@@ -75,9 +73,7 @@ def peers(corpus: Corpus, work: Path, plaid_python: str | None, truth: list[set[
     client = QdrantClient(":memory:")
     maxsim = models.MultiVectorConfig(comparator=models.MultiVectorComparator.MAX_SIM)
     size = queries[0].shape[1]
-    client.create_collection(
-        "pages", models.VectorParams(size=size, distance="Dot", multivector_config=maxsim)
-    )
+    client.create_collection("pages", models.VectorParams(size=size, distance="Dot", multivector_config=maxsim))
     for at, page in enumerate(corpus.pages):
         client.upsert("pages", [models.PointStruct(id=at, vector=page.tolist())])
     medians = {
@@ -168,9 +164,7 @@ def main() -> None:
     on_scans = [at for at, answer in enumerate(corpus.answers) if answer in scanned]
     for mode, found in fusion(corpus, work / "scanned").items():
         only = ndcg([found[at] for at in on_scans], [corpus.answers[at] for at in on_scans])
-        print(
-            f"{mode}, half the text removed: nDCG@5 {ndcg(found, corpus.answers):.4f}; {only:.4f} on those pages"
-        )
+        print(f"{mode}, half the text removed: nDCG@5 {ndcg(found, corpus.answers):.4f}; {only:.4f} on those pages")
 
 
 if __name__ == "__main__":

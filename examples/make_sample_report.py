@@ -83,9 +83,7 @@ def scan(pdf: Canvas) -> None:
     page = page.rotate(0.8, Image.Resampling.BICUBIC, fillcolor=255).filter(ImageFilter.GaussianBlur(0.6))
     grain = np.random.default_rng(0).normal(0, 4, page.size[::-1])
     jpeg = io.BytesIO()
-    Image.fromarray((np.asarray(page) * 0.93 + grain).clip(0, 255).astype(np.uint8)).save(
-        jpeg, "JPEG", quality=55
-    )
+    Image.fromarray((np.asarray(page) * 0.93 + grain).clip(0, 255).astype(np.uint8)).save(jpeg, "JPEG", quality=55)
     pdf.drawImage(ImageReader(jpeg), 0, 0, WIDTH, HEIGHT)
 
 

@@ -38,9 +38,7 @@ class ColPaliSearchTool(BaseTool):
     response_format: Literal["content", "content_and_artifact"] = "content_and_artifact"
     retriever: Runnable[Any, Any]
 
-    def _run(
-        self, query: str, run_manager: CallbackManagerForToolRun | None = None
-    ) -> tuple[str, dict[str, Any]]:
+    def _run(self, query: str, run_manager: CallbackManagerForToolRun | None = None) -> tuple[str, dict[str, Any]]:
         callbacks = run_manager.get_child() if run_manager else None
         found = unique_contexts(self.retriever.invoke(query, {"callbacks": callbacks}))
         ids = [document.metadata["page_id"] for document in found if "page_id" in document.metadata]
@@ -70,15 +68,11 @@ class ColPaliMiddleware(AgentMiddleware[Any, Any]):
     def _with_pages(self, request: ModelRequest[Any]) -> ModelRequest[Any]:
         messages = list(request.messages)
         results = [(at, message) for at, message in enumerate(messages) if isinstance(message, ToolMessage)]
-        artifacts = [
-            message.artifact for _, message in reversed(results) if isinstance(message.artifact, dict)
-        ]
+        artifacts = [message.artifact for _, message in reversed(results) if isinstance(message.artifact, dict)]
         ids = list(dict.fromkeys(each for artifact in artifacts for each in artifact.get("page_ids", ())))
         if not ids:
             return request
-        content = documents_to_content(
-            [self._page(each) for each in ids[: self._max_images]], **self._options
-        )
+        content = documents_to_content([self._page(each) for each in ids[: self._max_images]], **self._options)
         messages.insert(results[-1][0] + 1, HumanMessage(content))
         return request.override(messages=messages)
 

@@ -35,21 +35,15 @@ class ColPaliRetriever(BaseRetriever):
         settings = {name: options.pop(name) for name in _PER_CALL if name in options}
         return cls(index=index_files(sources, location, **options), **settings)
 
-    def _get_relevant_documents(
-        self, query: Any, *, run_manager: Any = None, **options: Any
-    ) -> list[Document]:
+    def _get_relevant_documents(self, query: Any, *, run_manager: Any = None, **options: Any) -> list[Document]:
         options.pop("verbose", None)  # LangChain's own.
         if unknown := options.keys() - _PER_CALL:
             raise InputError(f"Unknown arguments {sorted(unknown)}. A call takes {', '.join(_PER_CALL)}.")
-        if (
-            isinstance(query, Mapping) and "input" in query
-        ):  # What create_retrieval_chain sends after with_config.
+        if isinstance(query, Mapping) and "input" in query:  # What create_retrieval_chain sends after with_config.
             query = query["input"]
         chosen = {name: options.get(name, getattr(self, name)) for name in _PER_CALL}
         hits = self.index.search(query, where=chosen.pop("filter"), **chosen)
         return [to_document(hit.page, hit.score) for hit in hits]
 
-    async def _aget_relevant_documents(
-        self, query: Any, *, run_manager: Any = None, **options: Any
-    ) -> list[Document]:
+    async def _aget_relevant_documents(self, query: Any, *, run_manager: Any = None, **options: Any) -> list[Document]:
         return await asyncio.to_thread(self._get_relevant_documents, query, **options)

@@ -32,9 +32,7 @@ class ColPaliChatEngine(BaseChatEngine):
     ) -> None:
         self._retriever, self._llm = retriever, chat_model(llm)
         self._memory = memory or Memory.from_defaults()
-        self._system = (
-            [ChatMessage(role=llm.metadata.system_role, content=system_prompt)] if system_prompt else []
-        )
+        self._system = [ChatMessage(role=llm.metadata.system_role, content=system_prompt)] if system_prompt else []
         self._condense, self._options = condense, options
         self.callback_manager = retriever.callback_manager
 
@@ -70,9 +68,7 @@ class ColPaliChatEngine(BaseChatEngine):
                 yield chunk
             self._memory.put_messages(_turn(message, text))
 
-        return StreamingAgentChatResponse(
-            chat_stream=stream(), source_nodes=nodes, is_writing_to_memory=False
-        )
+        return StreamingAgentChatResponse(chat_stream=stream(), source_nodes=nodes, is_writing_to_memory=False)
 
     @trace_method("chat")
     async def astream_chat(self, message: str, chat_history: History = None) -> StreamingAgentChatResponse:
@@ -85,9 +81,7 @@ class ColPaliChatEngine(BaseChatEngine):
                 yield chunk
             await self._memory.aput_messages(_turn(message, text))
 
-        return StreamingAgentChatResponse(
-            achat_stream=stream(), source_nodes=nodes, is_writing_to_memory=False
-        )
+        return StreamingAgentChatResponse(achat_stream=stream(), source_nodes=nodes, is_writing_to_memory=False)
 
     def _prepare(self, message: str, given: History) -> tuple[list[ChatMessage], list[NodeWithScore]]:
         if given is not None:

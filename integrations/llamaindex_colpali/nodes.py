@@ -44,7 +44,7 @@ def to_node(page: Page, score: float | None = None, extra: Mapping[str, Any] | N
         text=page_text(page),
         image=image_base64(page),
         image_mimetype=JPEG if page.has_image else None,
-        metadata=metadata,
+        extra_info=metadata,
         excluded_llm_metadata_keys=[key for key in metadata if key not in _LABEL_KEYS],
         excluded_embed_metadata_keys=list(metadata),
     )
@@ -55,10 +55,7 @@ def to_scored(hit: Hit, extra: Mapping[str, Any] | None = None) -> NodeWithScore
 
 
 def to_blocks(parts: Iterable[TextPart | ImagePart]) -> list[Any]:
-    return [
-        TextBlock(text=part.text) if isinstance(part, TextPart) else _image_block(part.base64)
-        for part in parts
-    ]
+    return [TextBlock(text=part.text) if isinstance(part, TextPart) else _image_block(part.base64) for part in parts]
 
 
 def _image_block(data: str) -> PageBlock:

@@ -17,9 +17,7 @@ class ColPaliReader(BaseReader):
     def __init__(self, **options: Any) -> None:
         self._options = options
 
-    def lazy_load_data(
-        self, file: Any, extra_info: dict[str, Any] | None = None, fs: Any = None
-    ) -> Iterator[Any]:
+    def lazy_load_data(self, file: Any, extra_info: dict[str, Any] | None = None, fs: Any = None) -> Iterator[Any]:
         # Not ImageDocument, which loses its image in chat engines and in JSON.
         with ExitStack() as stack:
             if fs is not None and not is_default_fs(fs):

@@ -1,6 +1,7 @@
 """Add visual ranking, and page images, to another retriever's results."""
 
 import asyncio
+from typing import Any
 
 from llama_index.core.callbacks import CBEventType, EventPayload
 from llama_index.core.postprocessor.types import BaseNodePostprocessor
@@ -29,7 +30,7 @@ class ColPaliRerank(BaseNodePostprocessor):
     ) -> list[NodeWithScore]:
         if query_bundle is None:
             raise InputError("Reranking needs the query. Pass query_str= or query_bundle=.")
-        payload = {EventPayload.NODES: nodes, EventPayload.QUERY_STR: query_bundle.query_str}
+        payload: dict[str, Any] = {EventPayload.NODES: nodes, EventPayload.QUERY_STR: query_bundle.query_str}
         with self.callback_manager.event(CBEventType.RERANKING, payload=payload) as event:
             ranked, unmatched = rerank_by_page(self.index, query_bundle.query_str, nodes, self.top_n)
             result = [*(to_scored(hit, node.metadata) for hit, node in ranked), *unmatched]

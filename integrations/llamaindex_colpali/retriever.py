@@ -80,9 +80,7 @@ class ColPaliRetriever(BaseRetriever):
         """Pages that look like a picture, given as a PIL image or a path."""
         return self.retrieve(_bundle(image))
 
-    async def aimage_to_image_retrieve(
-        self, image: Image.Image | str | Path | QueryBundle
-    ) -> list[NodeWithScore]:
+    async def aimage_to_image_retrieve(self, image: Image.Image | str | Path | QueryBundle) -> list[NodeWithScore]:
         return await self.aretrieve(_bundle(image))
 
     def _retrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:

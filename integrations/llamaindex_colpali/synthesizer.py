@@ -24,23 +24,17 @@ def chat_model(llm: LLM) -> LLM:
         return llm
     if "is_chat_model" in type(llm).model_fields:  # OpenAILike's default, under which it drops images.
         return llm.model_copy(update={"is_chat_model": True})
-    raise InputError(
-        f"{type(llm).__name__} is not a chat model, so it cannot be shown pages. Use one that is."
-    )
+    raise InputError(f"{type(llm).__name__} is not a chat model, so it cannot be shown pages. Use one that is.")
 
 
 def page_message(question: str, nodes: Sequence[NodeWithScore], options: dict[str, Any]) -> ChatMessage:
-    return ChatMessage(
-        role="user", blocks=to_blocks(build_prompt(question, map(as_context, nodes), **options))
-    )
+    return ChatMessage(role="user", blocks=to_blocks(build_prompt(question, map(as_context, nodes), **options)))
 
 
 class ColPaliSynthesizer(BaseSynthesizer):
     """A citation [n] in the answer is `source_nodes[n - 1]`. Other options are those of `build_prompt`."""
 
-    def __init__(
-        self, llm: LLM, *, streaming: bool = False, callback_manager: Any = None, **options: Any
-    ) -> None:
+    def __init__(self, llm: LLM, *, streaming: bool = False, callback_manager: Any = None, **options: Any) -> None:
         super().__init__(llm=chat_model(llm), streaming=streaming, callback_manager=callback_manager)
         build_prompt(None, [], **options)  # A misspelt option fails here, and not at the first question.
         self._options = options
@@ -60,9 +54,7 @@ class ColPaliSynthesizer(BaseSynthesizer):
         return self._llm.chat(messages).message.content or ""
 
     async def aget_response(self, query_str: str, text_chunks: Sequence[str], **kwargs: Any) -> Any:
-        messages = [
-            await asyncio.to_thread(page_message, query_str, kwargs.get("pages", text_chunks), self._options)
-        ]
+        messages = [await asyncio.to_thread(page_message, query_str, kwargs.get("pages", text_chunks), self._options)]
         if not self._streaming:
             return (await self._llm.achat(messages)).message.content or ""
 

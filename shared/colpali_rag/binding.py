@@ -113,11 +113,7 @@ class Binding:
                         raise InputError(f"The archive has {key}={settings[key]}, but the index {ours[key]}.")
                 names = [(each["model"] or {}).get("name") for each in (ours, settings)]
                 both_probed = ours.get("probe") and settings.get("probe")
-                if (
-                    _drift(ours, settings["model"], settings["probe"])
-                    if both_probed
-                    else names[0] != names[1]
-                ):
+                if _drift(ours, settings["model"], settings["probe"]) if both_probed else names[0] != names[1]:
                     raise ModelError(f"The archive was built with {names[1]}, but the index with {names[0]}.")
             else:
                 self._adopt(settings)
@@ -151,9 +147,7 @@ class Binding:
         moved = os.path.isabs(old["name"]) and not os.path.exists(old["name"]) and os.path.isabs(name)
         if on_hub and name != old["origin"]:
             raise ModelError(f"{refusal} {way_out}")
-        if not settings.get("probe") and not (
-            moved and os.path.basename(name) == os.path.basename(old["name"])
-        ):
+        if not settings.get("probe") and not (moved and os.path.basename(name) == os.path.basename(old["name"])):
             raise ModelError(f"{refusal} {way_out}")
         try:
             encoder = self._verified or self._given or self._load(settings)
@@ -170,14 +164,10 @@ class Binding:
         old = (settings or {}).get("model") or {}
         if settings and not self._name and (not old or old["kind"] == "object"):
             made_by = f"the encoder object {old['name']}" if old else "a model that it was never told"
-            raise ModelError(
-                f"This index's vectors come from {made_by}. Pass that as model= to search with text."
-            )
+            raise ModelError(f"This index's vectors come from {made_by}. Pass that as model= to search with text.")
         if not self._name and old.get("kind") == "service":
             # An index may come from anyone, and must not decide where queries and keys are sent.
-            raise ModelError(
-                f"This index was built through the service {old['name']}. Name it with model= or --model."
-            )
+            raise ModelError(f"This index was built through the service {old['name']}. Name it with model= or --model.")
         name = self._name or old.get("name")
         pinned = {key: old[key] for key in ("revision", "base_revision")} if old else {}
         resolution = (settings or {}).get("resolution") or self._chosen.get("resolution")
@@ -197,9 +187,7 @@ class Binding:
     @staticmethod
     def _check_dim(dim: int, settings: Settings, subject: str) -> None:
         if dim != settings["dim"]:
-            raise InputError(
-                f"{subject} {dim} dimensions, but the index has {settings['dim']}. Use its model."
-            )
+            raise InputError(f"{subject} {dim} dimensions, but the index has {settings['dim']}. Use its model.")
 
 
 def _drift(settings: Settings, model: dict[str, Any], probe: dict[str, str]) -> str | None:

@@ -54,9 +54,7 @@ def measure(sample: str, **options: Any) -> PageProfile:
         report = index.add(sample)
         seconds = time.perf_counter() - start
         if not (pages := [page for entry in report.added for page in index.pages(entry.source)]):
-            raise InputError(
-                f"Nothing in {sample} could be indexed ({report}), so there is nothing to measure."
-            )
+            raise InputError(f"Nothing in {sample} could be indexed ({report}), so there is nothing to measure.")
         encoded = index.encoder.encode_pages([page.image() for page in pages[:: len(pages) // 4 + 1]])
         return PageProfile(
             round(statistics.mean(map(len, encoded))),

@@ -93,8 +93,6 @@ def list_sources(items: Iterable[Any], numbered: bool = True) -> str:
     """A line for each page or passage, for a tool's result."""
     lines = []
     for number, context in enumerate(map(as_context, items), 1):
-        line = (
-            context if isinstance(context, str) else f"{one_line(context.file_name)}, page {context.number}"
-        )
+        line = context if isinstance(context, str) else f"{one_line(context.file_name)}, page {context.number}"
         lines.append(f"[{number}] {line}" if numbered else line)
     return "\n".join(lines) or "No pages were found."

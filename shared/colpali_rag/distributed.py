@@ -79,9 +79,7 @@ def add_with_ray(
                 _merge(report, name, [Entry(**entry) for entry in entries])
                 done += len(entries) * (name != "warnings")
             if callback:
-                callback(
-                    Progress("", done, len(files), sum(e.pages for e in report.added), done / len(files))
-                )
+                callback(Progress("", done, len(files), sum(e.pages for e in report.added), done / len(files)))
         # What a worker finished just before it died looks unchanged to the one that took over.
         after = {document.source: document.version for document in index.documents()}
         report.added += [e for e in report.unchanged if before.get(e.source) != after.get(e.source)]
@@ -121,9 +119,7 @@ def _run(ray: Any, arguments: tuple[Any, ...], workers: int, gpu_share: float) -
         for batch in results.iter_batches(batch_size=None, prefetch_batches=0):
             yield from map(json.loads, batch["result"])
     except ray.exceptions.RayError as error:
-        raise ColPaliRagError(
-            f"The Ray run failed: {error}\nRun the same command again to finish it."
-        ) from error
+        raise ColPaliRagError(f"The Ray run failed: {error}\nRun the same command again to finish it.") from error
 
 
 def _merge(report: Report, name: str, entries: list[Entry]) -> None:

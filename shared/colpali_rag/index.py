@@ -79,18 +79,14 @@ class PageIndex:
                 require_positive(name, value)
         if compression is not None:
             if compression not in COMPRESSIONS:
-                raise InputError(
-                    f"compression must be one of {', '.join(COMPRESSIONS)}, not {compression!r}."
-                )
+                raise InputError(f"compression must be one of {', '.join(COMPRESSIONS)}, not {compression!r}.")
             chosen["compression"] = compression
         loading = {"device": device, "dtype": dtype, "max_gpu_memory": max_gpu_memory}
         server = ServerOptions(api_key, grpc_port, shards, replicas, quantize)
         self._store, release = connect(location, collection, create, server)
         self._release = weakref.finalize(self, release)
         try:
-            self._binding = Binding(
-                self._store, model, chosen, {**loading, "trust_remote_code": trust_remote_code}
-            )
+            self._binding = Binding(self._store, model, chosen, {**loading, "trust_remote_code": trust_remote_code})
         except BaseException:
             self._release()
             raise
@@ -194,9 +190,7 @@ class PageIndex:
         max_per_document: int | None = None,
     ) -> list[Hit]:
         """The best `k` pages for text, a PIL image or an `(n, dim)` array."""
-        return self.search_many(
-            [query], k, where=where, mode=mode, exact=exact, max_per_document=max_per_document
-        )[0]
+        return self.search_many([query], k, where=where, mode=mode, exact=exact, max_per_document=max_per_document)[0]
 
     def search_many(
         self,
@@ -251,7 +245,8 @@ class PageIndex:
         encoded = self.encoder.encode_queries([query])[0]
         assert vectors is not None
         score = min(float((encoded @ vectors.T).max(axis=1).mean()), 1.0)
-        cells, total = self.encoder.locate(tuple(point.payload["size"] or page.image().size))
+        width, height = point.payload["size"] or page.image().size
+        cells, total = self.encoder.locate((width, height))
         if total != len(vectors):  # Pooled vectors have no place on the page, so it is encoded again.
             image = page.image()
             cells, vectors = self.encoder.locate(image.size)[0], self.encoder.encode_pages([image])[0]
@@ -351,9 +346,7 @@ class PageIndex:
         of_images = iter(self.encoder.encode_pages(images) if images else ())
         encoded = []
         for query in queries:
-            made = (
-                of_texts if isinstance(query, str) else of_images if isinstance(query, Image.Image) else None
-            )
+            made = of_texts if isinstance(query, str) else of_images if isinstance(query, Image.Image) else None
             encoded.append(next(made) if made else as_vectors(query, "A query that is not text or an image"))
             self._binding.check_dim(encoded[-1].shape[1], "The query has")
         return encoded
@@ -369,9 +362,7 @@ class PageIndex:
         report = Report()
         return self._run(file_feeds(found, metadata, password, root, self._limits, report), report, progress)
 
-    def _run(
-        self, feeds: Sequence[Feed], report: Report, progress: bool | OnProgress | None = None
-    ) -> Report:
+    def _run(self, feeds: Sequence[Feed], report: Report, progress: bool | OnProgress | None = None) -> Report:
         with progress_callback(progress) as callback:
             self._pipeline(report, callback).run(feeds, len(feeds), sum(feed.weight for feed in feeds))
         return report

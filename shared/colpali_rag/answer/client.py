@@ -90,26 +90,20 @@ def _complete(
 
     url = base_url.rstrip("/").removesuffix("/chat/completions") + "/chat/completions"
     server = re.sub(r"(?<=://)[^/]*@", "", base_url)
-    headers = {"Content-Type": "application/json"} | (
-        {"Authorization": f"Bearer {api_key}"} if api_key else {}
-    )
+    headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {api_key}"} if api_key else {})
     limits = httpx.Timeout(timeout, connect=min(timeout, 10))
     pieces: list[str] = []
 
     def attempt() -> None:
         try:
-            with httpx.stream(
-                "POST", url, content=json.dumps(body), headers=headers, timeout=limits
-            ) as response:
+            with httpx.stream("POST", url, content=json.dumps(body), headers=headers, timeout=limits) as response:
                 _check_status(response, server)
                 for piece in _pieces(response, server):
                     pieces.append(piece)
                     if on_token:
                         on_token(piece)
         except httpx.RequestError as error:
-            what = (
-                f"timed out after {timeout:g} s" if isinstance(error, httpx.TimeoutException) else str(error)
-            )
+            what = f"timed out after {timeout:g} s" if isinstance(error, httpx.TimeoutException) else str(error)
             if pieces:  # A second try would repeat what the caller has already shown.
                 raise AnswerError(f"The answer from {server} broke off ({what}). Ask again.") from error
             raise TransientError(what) from error
@@ -153,13 +147,10 @@ def _pieces(response: "httpx.Response", server: str) -> Iterator[str]:
                 raise AnswerError(f"{server} failed while answering: {str(event['error'])[:500]}")
             choices = event.get("choices") or [] if streamed else event["choices"]
             found = [
-                ((c.get("delta") or c.get("message") or {}).get("content"), c.get("finish_reason"))
-                for c in choices
+                ((c.get("delta") or c.get("message") or {}).get("content"), c.get("finish_reason")) for c in choices
             ]
         except (ValueError, AttributeError, KeyError, TypeError):
-            raise AnswerError(
-                f"{server} did not answer as an OpenAI-compatible server: {data[:100]!r}"
-            ) from None
+            raise AnswerError(f"{server} did not answer as an OpenAI-compatible server: {data[:100]!r}") from None
         for text, reason in found[:1]:
             finished |= bool(reason)
             if reason == "length":

@@ -90,7 +90,7 @@ def _names(pages: list[Page]) -> dict[str, str]:
     namesakes = defaultdict(set)
     for page in pages:
         namesakes[page.file_name].add(page.source)
-    names = {}
+    names: dict[str, str] = {}
     for name, sources in namesakes.items():
         paths, depth = {source: source.replace("\\", "/").split("/") for source in sources}, 1
         while len({tuple(path[-depth:]) for path in paths.values()}) < len(set(map(tuple, paths.values()))):

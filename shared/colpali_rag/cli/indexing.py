@@ -25,9 +25,7 @@ def index_files(
     password: Annotated[str | None, env("PASSWORD", "For locked PDFs.")] = None,
     root: Annotated[str | None, typer.Option(help="Name sources relative to this folder.")] = None,
     sync: Annotated[bool, typer.Option("--sync", help="Also remove what has left the folder.")] = False,
-    allow_empty: Annotated[
-        bool, typer.Option("--allow-empty", help="Let --sync take an empty folder.")
-    ] = False,
+    allow_empty: Annotated[bool, typer.Option("--allow-empty", help="Let --sync take an empty folder.")] = False,
     compression: Annotated[Compression | None, typer.Option(help="For a new index.")] = None,
     image_size: Annotated[int | None, typer.Option(min=0, help="Of stored images; 0 stores none.")] = None,
     max_bytes: Annotated[int, typer.Option(min=1)] = _LIMITS.max_bytes,
@@ -36,9 +34,7 @@ def index_files(
     max_seconds: Annotated[float, typer.Option(min=0.001, help="For one page.")] = _LIMITS.max_seconds,
     shards: Shards = None,
     replicas: Replicas = None,
-    quantize: Annotated[
-        bool, typer.Option("--quantize", help="Keep an int8 copy in the server's memory.")
-    ] = False,
+    quantize: Annotated[bool, typer.Option("--quantize", help="Keep an int8 copy in the server's memory.")] = False,
     ray: Annotated[bool, typer.Option("--ray", help="Spread the files over a Ray cluster's GPUs.")] = False,
     workers: Annotated[int | None, typer.Option(min=1, help="Ray workers; one a GPU by default.")] = None,
     as_json: Json = False,
@@ -62,9 +58,7 @@ def index_files(
     if ray:
         from colpali_rag.distributed import add_with_ray
 
-        report = add_with_ray(
-            paths, workers=workers, progress=True, **adding, **options.arguments(), **settings
-        )
+        report = add_with_ray(paths, workers=workers, progress=True, **adding, **options.arguments(), **settings)
     else:
         with options.open(create=True, **settings) as index:
             if sync:
@@ -85,9 +79,7 @@ def info(options: IndexOptions, as_json: Json = False) -> None:
     else:
         print_table(["", ""], settings.items())
         print()
-        print_table(
-            ["Source", "Pages", "Metadata"], ((d.source, d.pages, d.metadata or "") for d in documents)
-        )
+        print_table(["Source", "Pages", "Metadata"], ((d.source, d.pages, d.metadata or "") for d in documents))
 
 
 @app.command()

@@ -39,9 +39,7 @@ def check(
     as_json: Json = False,
 ) -> None:
     """Load a model, see that it retrieves, and print what a bug report needs."""
-    facts = diagnose(
-        model, resolution=resolution, device=device, dtype=dtype, trust_remote_code=trust_remote_code
-    )
+    facts = diagnose(model, resolution=resolution, device=device, dtype=dtype, trust_remote_code=trust_remote_code)
     if as_json:
         print_json(facts)
     else:

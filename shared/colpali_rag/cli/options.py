@@ -69,9 +69,7 @@ class IndexOptions:
 def with_index(command: Callable[..., None]) -> Callable[..., None]:
     """Give a command each field of `IndexOptions` as an option, gathered into its first parameter."""
     shared = [
-        inspect.Parameter(
-            each.name, inspect.Parameter.KEYWORD_ONLY, default=each.default, annotation=each.type
-        )
+        inspect.Parameter(each.name, inspect.Parameter.KEYWORD_ONLY, default=each.default, annotation=each.type)
         for each in fields(IndexOptions)
     ]
 

@@ -44,9 +44,7 @@ def search(
     """Find the pages that best match a query."""
     condition = json_object(where, "--where")
     with options.open() as index:
-        hits = index.search(
-            query, k, where=condition, mode=mode.value, exact=exact, max_per_document=max_per_document
-        )
+        hits = index.search(query, k, where=condition, mode=mode.value, exact=exact, max_per_document=max_per_document)
         for rank, hit in enumerate(hits, 1):
             stem = f"{rank}-{_safe(Path(hit.page.file_name).stem)}-page-{hit.page.number}"
             if save_images:
@@ -99,9 +97,7 @@ def ask(
             timeout=timeout,
         )
     if as_json:
-        print_json(
-            {"answer": answer.text, "pages": [flat_metadata(hit.page, hit.score) for hit in answer.hits]}
-        )
+        print_json({"answer": answer.text, "pages": [flat_metadata(hit.page, hit.score) for hit in answer.hits]})
     else:
         print("\n")
         for number, page in enumerate(answer.pages, 1):

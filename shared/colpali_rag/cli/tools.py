@@ -57,9 +57,7 @@ def serve(
 @with_index
 def evaluate(
     options: IndexOptions,
-    data: Annotated[
-        str, typer.Argument(help="A CSV or JSON Lines file, or a ViDoRe data set's name or folder.")
-    ],
+    data: Annotated[str, typer.Argument(help="A CSV or JSON Lines file, or a ViDoRe data set's name or folder.")],
     k: K = 5,
     as_json: Json = False,
 ) -> None:
@@ -88,25 +86,19 @@ def evaluate(
     print_table(["Search", f"nDCG@{k}", f"Recall@{k}", f"MRR@{k}", "Median ms"], rows)
     lost = result.results["visual, exact"]["ndcg"] - result.results["visual"]["ndcg"]
     print(f"\n{result.questions} questions; {len(result.unmatched)} labels point to no indexed page.")
-    print(
-        f"The default search returns {result.share_of_exact:.1%} of the exact top {k}, and loses {lost:.3f} nDCG."
-    )
+    print(f"The default search returns {result.share_of_exact:.1%} of the exact top {k}, and loses {lost:.3f} nDCG.")
     print(f"Encoding a query adds {result.query_encoding_ms:.0f} ms to visual and hybrid search.")
 
 
 @app.command()
 def plan(
     pages: Annotated[int, typer.Option(min=1, help="How many pages you expect.")],
-    measure: Annotated[
-        str | None, typer.Option(help="Index this file or folder to measure the rest.")
-    ] = None,
+    measure: Annotated[str | None, typer.Option(help="Index this file or folder to measure the rest.")] = None,
     pages_per_second: Annotated[float | None, typer.Option("--pages-per-second", "--rate", min=1e-6)] = None,
     price_per_hour: Annotated[float | None, typer.Option("--price-per-hour", "--price", min=0)] = None,
     vectors_per_page: Annotated[int | None, typer.Option(min=1)] = None,
     dim: Annotated[int | None, typer.Option(min=1)] = None,
-    image_kb: Annotated[
-        float | None, typer.Option(min=0, help="Of a stored image; 0 if none is stored.")
-    ] = None,
+    image_kb: Annotated[float | None, typer.Option(min=0, help="Of a stored image; 0 if none is stored.")] = None,
     model: Annotated[str | None, env("MODEL", "The model for --measure.")] = None,
     resolution: Resolution = None,
     device: Device = None,
@@ -131,15 +123,11 @@ def plan(
     if as_json:
         print_json(result)
         return
-    print(
-        f"{pages:,} pages, each {page.vectors} vectors of {page.dim} and a {decimal(page.image_bytes)} image\n"
-    )
+    print(f"{pages:,} pages, each {page.vectors} vectors of {page.dim} and a {decimal(page.image_bytes)} image\n")
     columns = ["Compression", "Vectors", "Images", "Other", "Disk", "Memory", "With vectors cached"]
     print_table(columns, ([name, *map(decimal, row.values())] for name, row in result["sizes"].items()))
     if result["hours"] is None:
         print("\nFor time and cost, give --pages-per-second, or --measure with a sample.")
     else:
         cost = "" if result["cost"] is None else f", costing {result['cost']:,.2f}"
-        print(
-            f"\nIndexing at {page.pages_per_second:.3g} pages a second takes {result['hours']:,.1f} hours{cost}."
-        )
+        print(f"\nIndexing at {page.pages_per_second:.3g} pages a second takes {result['hours']:,.1f} hours{cost}.")

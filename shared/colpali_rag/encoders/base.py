@@ -91,9 +91,7 @@ class BaseEncoder(ABC):
     @functools.cached_property
     def probe(self) -> dict[str, str]:
         """A few vectors for fixed inputs. If they change, the model has."""
-        return {
-            name: pack(vectors[:: -(-len(vectors) // _PROBE_ROWS)]) for name, vectors in self._probe().items()
-        }
+        return {name: pack(vectors[:: -(-len(vectors) // _PROBE_ROWS)]) for name, vectors in self._probe().items()}
 
     def _probe(self) -> dict[str, Vectors]:
         return {"query": self.encode_queries([PROBE_QUERY])[0], "page": self.encode_pages([probe_page()])[0]}

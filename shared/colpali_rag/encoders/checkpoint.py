@@ -45,9 +45,7 @@ class Checkpoint:
     @property
     def processor_folder(self) -> Path:
         names = ("preprocessor_config.json", "processor_config.json")
-        complete = (self.folder / "tokenizer_config.json").exists() and any(
-            (self.folder / n).exists() for n in names
-        )
+        complete = (self.folder / "tokenizer_config.json").exists() and any((self.folder / n).exists() for n in names)
         return self.folder if complete else self.base_folder
 
     def prompts(self, family: Family) -> Prompts:
@@ -59,9 +57,7 @@ class Checkpoint:
         try:
             return replace(prompts, **read_json(self.folder / MANIFEST).get("prompts", {}))
         except TypeError:
-            raise ModelError(
-                f"The prompts in {self.folder / MANIFEST} may be only {list(vars(prompts))}."
-            ) from None
+            raise ModelError(f"The prompts in {self.folder / MANIFEST} may be only {list(vars(prompts))}.") from None
 
     def files(self) -> tuple[tuple[str, int, int], ...]:
         """Changes when any file does."""
@@ -86,9 +82,7 @@ def canonical_name(model: str | os.PathLike[str]) -> str:
     if "://" in text:
         return text.rstrip("/")
     path = os.path.expanduser(text)
-    is_path = (
-        not isinstance(model, str) or os.path.isdir(path) or not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", text)
-    )
+    is_path = not isinstance(model, str) or os.path.isdir(path) or not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", text)
     return os.path.abspath(path) if is_path else text
 
 
@@ -116,9 +110,7 @@ def find_checkpoint(
         base_commit = base_commit or manifest.get("base_revision")
         found = replace(found, base_folder=base_folder, base_name=base, base_revision=base_commit)
     if not found.config:
-        raise ModelError(
-            f"{found.base_name or name} has no config.json, so it is not a model. Check the name."
-        )
+        raise ModelError(f"{found.base_name or name} has no config.json, so it is not a model. Check the name.")
     if not all(any(each.glob("*.safetensors")) for each in (folder, found.base_folder)):
         raise ModelError(
             f"{name} or its base has no safetensors weights. Pickled weights (.bin, .pt) can run code and "
@@ -172,17 +164,14 @@ def _fetch(name: str, revision: str | None, code: bool) -> tuple[Path, str | Non
     if os.path.isabs(name):
         if not os.path.isdir(name):
             raise ModelError(
-                f"The model folder {name} does not exist. If it has moved, give its new place with "
-                "model= or --model."
+                f"The model folder {name} does not exist. If it has moved, give its new place with model= or --model."
             )
         return Path(name), None
     from huggingface_hub import snapshot_download
 
     try:
         wanted = [*_WANTED, "*.py"] if code else _WANTED
-        folder = Path(
-            snapshot_download(name, revision=revision, allow_patterns=wanted, ignore_patterns=_UNWANTED)
-        )
+        folder = Path(snapshot_download(name, revision=revision, allow_patterns=wanted, ignore_patterns=_UNWANTED))
     except Exception as error:  # The hub's errors and those of its HTTP library.
         raise ModelError(
             f"Cannot download {name}: {_why(error)} To use another model, give a hub name or a folder with "

@@ -14,9 +14,7 @@ _ROOM_FOR_COLQWEN2 = 8 * 2**30
 
 def choose_device(device: Any) -> torch.device:
     if device in (None, "auto"):
-        device = (
-            "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
-        )
+        device = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
     if not re.fullmatch(r"cpu|mps|cuda(:\d+)?", str(device)):
         raise InputError(f"device must be cpu, mps, cuda or cuda:N, not {device!r}.")
     chosen = torch.device(device)
@@ -66,9 +64,7 @@ def limit_memory(device: torch.device, limit: float | str | None) -> None:
     if isinstance(limit, str) and (match := re.fullmatch(r"(\d+\.?\d*) *([MG]I?B)", limit.upper())):
         limit = float(match[1]) * _UNITS[match[2]]
     if isinstance(limit, str) or not (0 < limit <= 1 or limit >= 2**20):
-        raise InputError(
-            f"max_gpu_memory is a size such as '12GB', bytes, or a share up to 1, not {limit!r}."
-        )
+        raise InputError(f"max_gpu_memory is a size such as '12GB', bytes, or a share up to 1, not {limit!r}.")
     if device.type == "cuda":
         share = limit if limit <= 1 else limit / torch.cuda.get_device_properties(device).total_memory
         torch.cuda.set_per_process_memory_fraction(min(float(share), 1.0), device)

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import copy
+import itertools
 import logging
 import os
 import re
@@ -67,9 +68,7 @@ class EngineEncoder(BaseEncoder):
         )
         self._query_stream = torch.cuda.Stream(model.device, priority=-1) if experimental else None
         self._page_lane, self._query_lane = ThreadPoolExecutor(1, "colpali-rag-pages"), QueryLane()
-        markup = [
-            token for token in processor.tokenizer.get_added_vocab() if re.fullmatch(r"[<\[].+[>\]]", token)
-        ]
+        markup = [token for token in processor.tokenizer.get_added_vocab() if re.fullmatch(r"[<\[].+[>\]]", token)]
         self._markup = re.compile("|".join(map(re.escape, markup)) or r"(?!)")
         self.page_edge = self._pages.page_edge
         self.batch_size = batch_size or (1 if model.device.type == "cpu" else _GPU_BATCH)
@@ -116,22 +115,18 @@ class EngineEncoder(BaseEncoder):
             decode = self._query_processor.tokenizer.decode
             whole, starts = decode(ids), [decode(ids[:end]) for end in range(len(ids) + 1)]
         # A token that ends inside a character decodes to a stand-in, and shares that character's place.
-        ends = [len(os.path.commonprefix([start, whole])) for start in starts]
-        spans = [(begin, max(end, begin + 1)) for begin, end in zip(ends, ends[1:], strict=False)]  # noqa: RUF007
+        ends = [len(os.path.commonprefix([start, whole])) for start in starts]  # noqa: RUF071 (these are not paths)
+        spans = [(begin, max(end, begin + 1)) for begin, end in itertools.pairwise(ends)]
         found: list[Word] = []
         cursor = max(whole.rfind(self._as_text(query).strip()), 0)
         for word in re.findall(r"\w+(?:[.,'\u2019-]\w+)*", query):
             if (at := whole.find(word, cursor)) >= 0:
                 cursor = at + len(word)
-                found.append(
-                    (word, [row for row, (begin, end) in enumerate(spans) if begin < cursor and end > at])
-                )
+                found.append((word, [row for row, (begin, end) in enumerate(spans) if begin < cursor and end > at]))
         return found
 
     def _probe(self) -> dict[str, Vectors]:
-        inputs = {
-            key: value.to(self._model.device) for key, value in self._pages.stock(probe_page(), True).items()
-        }
+        inputs = {key: value.to(self._model.device) for key, value in self._pages.stock(probe_page(), True).items()}
         return {"query": self.encode_queries([PROBE_QUERY])[0], "page": self._run(self._model, inputs)[0]}
 
     def _try_pages(self, pages: list[Any]) -> list[Vectors] | None:
@@ -184,13 +179,8 @@ class EngineEncoder(BaseEncoder):
     def _run(self, forward: Callable[..., torch.Tensor], inputs: Inputs) -> list[Vectors]:
         with torch.inference_mode():
             output = forward(**inputs, use_cache=False).float().cpu().numpy()
-        rows = [
-            each[mask]
-            for each, mask in zip(output, inputs["attention_mask"].bool().cpu().numpy(), strict=True)
-        ]
+        rows = [each[mask] for each, mask in zip(output, inputs["attention_mask"].bool().cpu().numpy(), strict=True)]
         if not all(np.isfinite(each).all() for each in rows):
-            advice = (
-                "Its weights are damaged" if self.info.dtype == "float32" else "Load it with dtype='float32'"
-            )
+            advice = "Its weights are damaged" if self.info.dtype == "float32" else "Load it with dtype='float32'"
             raise ModelError(f"{self.info.name} gave non-finite vectors in {self.info.dtype}. {advice}.")
         return checked(rows, len(rows), self.info.name)

@@ -41,9 +41,7 @@ _SMOL_SUFFIX = "<end_of_utterance>" * 10
 
 def _qwen(name: str, model_type: str, model: str, processor: str, plain: bool = True) -> Family:
     text_model = "language_model" if plain else None
-    return Family(
-        name, model_type, model, processor, _QWEN, "dynamic", renames=_QWEN_RENAMES, text_model=text_model
-    )
+    return Family(name, model_type, model, processor, _QWEN, "dynamic", renames=_QWEN_RENAMES, text_model=text_model)
 
 
 FAMILIES = {

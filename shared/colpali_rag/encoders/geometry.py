@@ -48,9 +48,7 @@ class Dynamic:
         area = size[0] * size[1]
         cells = [round(side / self.cell) for side in size]
         if cells[0] * cells[1] * self.cell**2 > self.max_pixels:
-            cells = [
-                max(1, math.floor(side / math.sqrt(area / self.max_pixels) / self.cell)) for side in size
-            ]
+            cells = [max(1, math.floor(side / math.sqrt(area / self.max_pixels) / self.cell)) for side in size]
         elif cells[0] * cells[1] * self.cell**2 < self.min_pixels:
             cells = [math.ceil(side * math.sqrt(self.min_pixels / area) / self.cell) for side in size]
         return cells[0] * self.cell, cells[1] * self.cell

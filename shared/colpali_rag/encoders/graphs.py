@@ -17,15 +17,11 @@ class QueryGraphs:
         self._bidirectional, self._device = family.bidirectional, model.device
         self._graphs: dict[int, tuple[Any, torch.Tensor, torch.Tensor, torch.Tensor]] = {}
 
-    def __call__(
-        self, module: Any, stock: Any, input_ids: torch.Tensor, attention_mask: torch.Tensor, **_: Any
-    ) -> Any:
+    def __call__(self, module: Any, stock: Any, input_ids: torch.Tensor, attention_mask: torch.Tensor, **_: Any) -> Any:
         count, length = input_ids.shape
         if count > 1 or not (bucket := next((size for size in BUCKETS if size >= length), None)):
             return None  # A batch already shares its launches.
-        ids, mask = (
-            torch.nn.functional.pad(each, (0, bucket - length)) for each in (input_ids, attention_mask)
-        )
+        ids, mask = (torch.nn.functional.pad(each, (0, bucket - length)) for each in (input_ids, attention_mask))
         if self._device.type != "cuda":
             return self._forward(ids, mask)[:, :length]
         with torch.cuda.device(self._device):
@@ -37,9 +33,7 @@ class QueryGraphs:
             graph.replay()
             return output[:, :length].clone()
 
-    def _capture(
-        self, ids: torch.Tensor, mask: torch.Tensor
-    ) -> tuple[Any, torch.Tensor, torch.Tensor, torch.Tensor]:
+    def _capture(self, ids: torch.Tensor, mask: torch.Tensor) -> tuple[Any, torch.Tensor, torch.Tensor, torch.Tensor]:
         self._forward(ids, mask)  # Libraries allocate on first use, which a capture forbids.
         graph = torch.cuda.CUDAGraph()
         # Thread-local, so that the page lane may go on launching work meanwhile.

@@ -41,9 +41,7 @@ class QueryLane:
             if batch := [entry for entry in taken if entry[2].set_running_or_notify_cancel()]:
                 self._run(batch, encode)
 
-    def _run(
-        self, batch: list[tuple[str, Any, Future[Vectors]]], encode: Callable[[list[Any]], list[Vectors]]
-    ) -> None:
+    def _run(self, batch: list[tuple[str, Any, Future[Vectors]]], encode: Callable[[list[Any]], list[Vectors]]) -> None:
         try:
             results = encode([tokens for _, tokens, _ in batch])
         except Exception as error:

@@ -54,9 +54,7 @@ def load_encoder(
     if model is None:
         model, suggested = devices.default_model(where)
         resolution = resolution or suggested
-        logger.info(
-            "No model was named: using %s on %s, at resolution %s.", model, where, resolution or "native"
-        )
+        logger.info("No model was named: using %s on %s, at resolution %s.", model, where, resolution or "native")
     found = find_checkpoint(model, revision, base_revision, trust_remote_code)
     precision = devices.choose_dtype(dtype, where, found.family.float16_safe if found.family else True)
     weights = (found.files(), str(where), precision)
@@ -77,9 +75,7 @@ def load_encoder(
                 raise
             except Exception as error:  # transformers raises anything for a broken folder.
                 advice = "Use a smaller model" if devices.is_out_of_memory(error) else "Download it again"
-                raise ModelError(
-                    f"Cannot load {found.name} ({type(error).__name__}: {error}). {advice}."
-                ) from error
+                raise ModelError(f"Cannot load {found.name} ({type(error).__name__}: {error}). {advice}.") from error
             _shared[key] = encoder
             logger.info("Loaded %s on %s in %s.", found.name, where, encoder.info.dtype)
     assert isinstance(encoder, BaseEncoder)

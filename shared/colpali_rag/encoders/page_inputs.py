@@ -35,9 +35,7 @@ class PageInputs:
         self._processor, self._device, self._pinned = processor, device, pinned
         self._lock = threading.Lock()  # Fast tokenizers are not thread-safe.
         self._templates: dict[tuple[int, ...], Inputs] = {}
-        self.geometry, self.resolution, self.page_edge = _configure(
-            processor.image_processor, family, resolution
-        )
+        self.geometry, self.resolution, self.page_edge = _configure(processor.image_processor, family, resolution)
 
     @functools.cached_property
     def prepare(self) -> Callable[[Image.Image], Any] | None:
@@ -79,9 +77,7 @@ class PageInputs:
             stock = self.stock(Image.new("RGB", pages[0].size, "white"))
             ours = self._pixel_values(torch.zeros(1, *shape, dtype=torch.uint8, device="meta"))
             if ours.shape != stock["pixel_values"].shape:
-                raise ModelError(
-                    f"The processor fits a {pages[0].size} image unexpectedly. Please report this."
-                )
+                raise ModelError(f"The processor fits a {pages[0].size} image unexpectedly. Please report this.")
             # No tile is padded, so the pixel mask says nothing.
             self._templates[shape] = {k: v.to(self._device) for k, v in stock.items() if "pixel_" not in k}
         pixels = torch.from_numpy(np.stack([page.pixels for page in pages]))
@@ -94,31 +90,21 @@ class PageInputs:
         try:
             return self.geometry.grid(size, np.flatnonzero(ids == image_token)), len(ids)
         except ValueError:
-            raise ModelError(
-                "This checkpoint lays pages out unlike its family, so it has no heat maps."
-            ) from None
+            raise ModelError("This checkpoint lays pages out unlike its family, so it has no heat maps.") from None
 
     def _pixel_values(self, pixels: torch.Tensor) -> torch.Tensor:
         settings, geometry = self._processor.image_processor, self.geometry
         count, height, width, _ = pixels.shape
-        mean, spread = (
-            torch.tensor(v, device=pixels.device) for v in (settings.image_mean, settings.image_std)
-        )
+        mean, spread = (torch.tensor(v, device=pixels.device) for v in (settings.image_mean, settings.image_std))
         if isinstance(geometry, Tiled):
             side = geometry.tile
-            tiles = (
-                pixels.view(count, height // side, side, width // side, side, 3).transpose(2, 3).flatten(1, 2)
-            )
-            pixels = tiles[
-                :, : tiles.shape[1] - (width // side - 1)
-            ]  # The thumbnail's row is otherwise empty.
-        values = (pixels.float() * settings.rescale_factor - mean) / spread
+            tiles = pixels.view(count, height // side, side, width // side, side, 3).transpose(2, 3).flatten(1, 2)
+            pixels = tiles[:, : tiles.shape[1] - (width // side - 1)]  # The thumbnail's row is otherwise empty.
+        values: torch.Tensor = (pixels.float() * settings.rescale_factor - mean) / spread
         if not isinstance(geometry, Dynamic):
             return values.movedim(-1, -3).contiguous()
         patch, merge, frames = settings.patch_size, settings.merge_size, settings.temporal_patch_size
-        values = values.view(
-            count, height // geometry.cell, merge, patch, width // geometry.cell, merge, patch, 3
-        )
+        values = values.view(count, height // geometry.cell, merge, patch, width // geometry.cell, merge, patch, 3)
         values = values.permute(0, 1, 4, 2, 5, 7, 3, 6).reshape(count, -1, 3, 1, patch * patch)
         return values.expand(-1, -1, -1, frames, -1).flatten(2)
 
@@ -135,9 +121,7 @@ def _configure(settings: Any, family: Family, resolution: int | None) -> tuple[G
     if family.layout == "fixed":
         side = size["height"]
         if resolution not in (None, side):
-            raise InputError(
-                f"{family.name} sees every page at {side} pixels, not {resolution}. Omit resolution."
-            )
+            raise InputError(f"{family.name} sees every page at {side} pixels, not {resolution}. Omit resolution.")
         return Fixed(side, resample), side, 2 * side
     if family.layout == "tiled":
         size["longest_edge"] = edge = resolution or size["longest_edge"]

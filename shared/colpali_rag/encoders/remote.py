@@ -22,17 +22,13 @@ _QUERY_BATCH = 32
 class RemoteEncoder(BaseEncoder):
     def __init__(self, url: str, api_key: str | None = None) -> None:
         if "@" in url:
-            raise InputError(
-                "The index would record the credentials in this URL. Set COLPALI_RAG_API_KEY instead."
-            )
+            raise InputError("The index would record the credentials in this URL. Set COLPALI_RAG_API_KEY instead.")
         key = api_key or os.environ.get("COLPALI_RAG_API_KEY")
         self._url = url
         self._client = httpx.Client(headers={"Authorization": f"Bearer {key}"} if key else {}, timeout=600)
         described = self._call("GET", "model")
         known = {each.name: described["info"].get(each.name) for each in fields(ModelInfo)}
-        self.info = replace(
-            ModelInfo(**known), name=url, kind="service", origin=known["origin"] or known["name"]
-        )
+        self.info = replace(ModelInfo(**known), name=url, kind="service", origin=known["origin"] or known["name"])
         self.page_edge, self.probe = described["page_edge"], described["probe"]
 
     def encode_prepared(self, pages: Sequence[Any]) -> list[Vectors]:
@@ -58,9 +54,7 @@ class RemoteEncoder(BaseEncoder):
     def _embed(self, kind: str, inputs: list[str]) -> list[Vectors]:
         reply = self._call("POST", "embeddings", json={kind: inputs})
         if reply["probe"] != self.probe["query"][-64:]:
-            raise ModelError(
-                f"The service at {self._url} restarted with another model. Open the index again."
-            )
+            raise ModelError(f"The service at {self._url} restarted with another model. Open the index again.")
         return checked([unpack(each, "<f4") for each in reply["vectors"]], len(inputs), self._url)
 
     def _call(self, method: str, path: str, **request: Any) -> Any:

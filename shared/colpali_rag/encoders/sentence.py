@@ -33,9 +33,7 @@ class SentenceEncoder(BaseEncoder):
         trust_remote_code: bool,
     ) -> None:
         if info.resolution:
-            raise InputError(
-                f"{info.name} loads through sentence-transformers at its own size. Omit resolution."
-            )
+            raise InputError(f"{info.name} loads through sentence-transformers at its own size. Omit resolution.")
         if checkpoint.config.get("auto_map") and not trust_remote_code:
             raise ModelError(
                 f"{info.name} needs code from its repository to run. If you trust it, pass "
@@ -98,7 +96,8 @@ def _account_for(model: Any, checkpoint: Checkpoint) -> None:
         return len(flat), flat[:: len(flat) // 16 + 1].to(model.dtype).float().numpy().tobytes()
 
     loaded = {name: mark(parameter) for name, parameter in model.named_parameters()}
-    stored, adapter = set(), {}
+    stored = set()
+    adapter: dict[str, tuple[int, bytes]] = {}
     for path in {*checkpoint.folder.glob("**/*.safetensors"), *checkpoint.base_folder.glob("*.safetensors")}:
         file = safe_open(path, "pt")
         marks = {key: mark(file.get_tensor(key)) for key in list(file.keys())}

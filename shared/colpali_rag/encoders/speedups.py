@@ -113,9 +113,8 @@ def _batched_attention(
 
     query, key, output = rotate(query), rotate(key), torch.empty_like(value)
     for rows in _windows(cu_seqlens):
-        attended = functional.scaled_dot_product_attention(
-            *(x[rows].transpose(1, 2) for x in (query, key, value))
-        )
+        queries, keys, values = (each[rows].transpose(1, 2) for each in (query, key, value))
+        attended = functional.scaled_dot_product_attention(queries, keys, values)
         output[rows] = attended.transpose(1, 2)
     return module.proj(output.reshape(tokens, -1))
 
@@ -138,18 +137,14 @@ class _BlankTiles:
     def __init__(self) -> None:
         self._features: torch.Tensor | None = None
 
-    def __call__(
-        self, module: Any, stock: Any, pixel_values: Any, patch_attention_mask: Any, **kwargs: Any
-    ) -> Any:
+    def __call__(self, module: Any, stock: Any, pixel_values: Any, patch_attention_mask: Any, **kwargs: Any) -> Any:
         blank = (pixel_values.flatten(1).amin(1) > 0.999) & patch_attention_mask.flatten(1).all(1)
         blank &= pixel_values.flatten(1).amax(1) < 1.001
         if not blank.any():
             return None
 
         def run(rows: torch.Tensor) -> Any:
-            return stock(
-                pixel_values=pixel_values[rows], patch_attention_mask=patch_attention_mask[rows], **kwargs
-            )[0]
+            return stock(pixel_values=pixel_values[rows], patch_attention_mask=patch_attention_mask[rows], **kwargs)[0]
 
         if self._features is None:
             self._features = run(blank.nonzero()[0])

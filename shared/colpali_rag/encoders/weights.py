@@ -45,23 +45,17 @@ class _Tensor:
 
 def load_model(checkpoint: Checkpoint, family: Family, device: torch.device, dtype: torch.dtype) -> Any:
     if checkpoint.config.get("quantization_config"):
-        raise ModelError(
-            f"{checkpoint.name} is quantized, which is not supported. Use its full-precision original."
-        )
+        raise ModelError(f"{checkpoint.name} is quantized, which is not supported. Use its full-precision original.")
     config = AutoConfig.from_pretrained(checkpoint.base_folder, trust_remote_code=False)
     with init_empty_weights(include_buffers=False):
         model = getattr(models, family.model_class)._from_config(config, dtype=dtype)
     names = {name for name in model.state_dict() if not _UNUSED.search(name)}
 
     def rename(key: str) -> str | None:
-        options = (
-            new + key.removeprefix(old) for old, new in (("", ""), *family.renames) if key.startswith(old)
-        )
+        options = (new + key.removeprefix(old) for old, new in (("", ""), *family.renames) if key.startswith(old))
         return next((option for option in options if option in names), None)
 
-    base = [
-        tensor for tensor in _tensors(_base_files(checkpoint.base_folder)) if not _UNUSED.search(tensor.key)
-    ]
+    base = [tensor for tensor in _tensors(_base_files(checkpoint.base_folder)) if not _UNUSED.search(tensor.key)]
     sources = {name: tensor for tensor in base if (name := rename(tensor.key))}
     deltas = _read_adapter(checkpoint, rename, names, sources) if checkpoint.adapter else {}
     if f"{family.head}.weight" not in sources:
@@ -86,9 +80,7 @@ def load_model(checkpoint: Checkpoint, family: Family, device: torch.device, dty
     _refuse(checkpoint, "has adapter tensors of the wrong shape for", deltas.keys() - fitted)
 
     # What is never run still needs a place, but no memory.
-    state = {
-        name: torch.zeros((), device=device, dtype=dtype).expand(each.shape) for name, each in empty.items()
-    }
+    state = {name: torch.zeros((), device=device, dtype=dtype).expand(each.shape) for name, each in empty.items()}
     for name, source in sources.items():
         tensor = source.read().to(device)
         if name in deltas:  # In float32, since half precision would round a small update away.
@@ -105,19 +97,13 @@ def _read_adapter(
     """Put the adapter's whole tensors in `sources`, and return its LoRA factors and their scale."""
     config = checkpoint.adapter
     changes_base = str(config.get("init_lora_weights")).lower() not in ("true", "false", "none", "gaussian")
-    unsupported = [
-        key for key in ("use_dora", "fan_in_fan_out", "alora_invocation_tokens") if config.get(key)
-    ]
+    unsupported = [key for key in ("use_dora", "fan_in_fan_out", "alora_invocation_tokens") if config.get(key)]
     if config.get("peft_type") != "LORA" or changes_base or unsupported:
-        raise ModelError(
-            f"{checkpoint.name} is not a plain LoRA adapter. Merge it with peft, and load the result."
-        )
+        raise ModelError(f"{checkpoint.name} is not a plain LoRA adapter. Merge it with peft, and load the result.")
     factors: dict[str, dict[str, _Tensor]] = {}
     unknown = []
     for tensor in _tensors([checkpoint.folder / "adapter_model.safetensors"]):
-        key = re.sub(
-            r"\.(base_layer|modules_to_save|default)(?=\.)", "", tensor.key.removeprefix("base_model.model.")
-        )
+        key = re.sub(r"\.(base_layer|modules_to_save|default)(?=\.)", "", tensor.key.removeprefix("base_model.model."))
         lora = re.fullmatch(r"(.+)\.lora_([AB])\.weight", key)
         if not (name := rename(f"{lora[1]}.weight" if lora else key)):
             unknown.append(tensor.key)
@@ -127,9 +113,7 @@ def _read_adapter(
             sources[name] = tensor
     _refuse(checkpoint, "has adapter tensors that match nothing in the model:", unknown)
     whole = {name for name, pair in factors.items() if len(pair) == 2}
-    _refuse(
-        checkpoint, "lacks adapter tensors for", (factors.keys() | _targets(config, names, whole)) - whole
-    )
+    _refuse(checkpoint, "lacks adapter tensors for", (factors.keys() | _targets(config, names, whole)) - whole)
     return {name: (pair["A"], pair["B"], _scale(config, pair["A"])) for name, pair in factors.items()}
 
 
@@ -159,11 +143,7 @@ def _targets(config: dict[str, Any], names: set[str], adapted: set[str]) -> set[
 
 def _scale(config: dict[str, Any], a: _Tensor) -> float:
     module, rank = a.key.split(".lora_A")[0], a.shape[0]
-    special = (
-        v
-        for key, v in (config.get("alpha_pattern") or {}).items()
-        if re.fullmatch(rf"(.*\.)?({key})", module)
-    )
+    special = (v for key, v in (config.get("alpha_pattern") or {}).items() if re.fullmatch(rf"(.*\.)?({key})", module))
     alpha = next(special, config.get("lora_alpha", 8))
     return float(alpha / (math.sqrt(rank) if config.get("use_rslora") else rank))
 
@@ -179,9 +159,7 @@ def _tensors(paths: list[Path]) -> list[_Tensor]:
         try:
             file = safe_open(path, "pt")
         except Exception as error:  # safetensors' own error type.
-            raise ModelError(
-                f"{path} is missing, truncated or damaged ({error}). Download it again."
-            ) from None
+            raise ModelError(f"{path} is missing, truncated or damaged ({error}). Download it again.") from None
         keys = file.keys()
         found += [_Tensor(key, file) for key in keys]
     return found

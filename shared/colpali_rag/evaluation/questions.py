@@ -49,13 +49,9 @@ def _decode(path: Path) -> str:
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise InputError(f"{path} is a workbook. Save it as CSV.")
     try:
-        text = data.decode(
-            "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
-        )
+        text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
     except UnicodeDecodeError:
-        logger.warning(
-            "%s is not UTF-8, so it was read as Windows-1252. If that is wrong, save it as UTF-8.", path
-        )
+        logger.warning("%s is not UTF-8, so it was read as Windows-1252. If that is wrong, save it as UTF-8.", path)
         text = data.decode("cp1252", errors="replace")
     if "\0" in text:
         raise InputError(f"{path} is not text in a known encoding. Save it as UTF-8.")

@@ -56,13 +56,8 @@ def evaluate(index: PageIndex, labels: list[Label], k: int = 5) -> Evaluation:
         scores = ir_measures.calc_aggregate(list(measures.values()), qrels, run)
         results[name] = {key: scores[measure] for key, measure in measures.items()}
         results[name]["median_ms"] = 1000 * statistics.median(seconds[name])
-    shared = [
-        len(best.keys() & runs["visual"][key].keys()) / len(best)
-        for key, best in runs["visual, exact"].items()
-    ]
-    return Evaluation(
-        len(relevant), k, results, statistics.mean(shared), 1000 * statistics.median(encoding), unmatched
-    )
+    shared = [len(best.keys() & runs["visual"][key].keys()) / len(best) for key, best in runs["visual, exact"].items()]
+    return Evaluation(len(relevant), k, results, statistics.mean(shared), 1000 * statistics.median(encoding), unmatched)
 
 
 def _resolve(index: PageIndex, labels: list[Label]) -> tuple[dict[str, dict[str, int]], list[str]]:
@@ -76,9 +71,7 @@ def _resolve(index: PageIndex, labels: list[Label]) -> tuple[dict[str, dict[str,
         name = _fold(label.file)
         namesakes = by_name[name.split("/")[-1]] or by_name[f"{name.split('/')[-1]}.pdf"]
         tails = (f"/{name}", f"/{name}.pdf")
-        sources = [s for s in namesakes if s == label.file] or [
-            s for s in namesakes if f"/{_fold(s)}".endswith(tails)
-        ]
+        sources = [s for s in namesakes if s == label.file] or [s for s in namesakes if f"/{_fold(s)}".endswith(tails)]
         if len(sources) != 1:
             problem = f"could be any of {', '.join(sources)}" if sources else "is not in the index"
             unmatched.append(f"{label.file} {problem} (for {label.question!r}).")

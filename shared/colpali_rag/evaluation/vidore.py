@@ -26,9 +26,7 @@ def fetch(name: str) -> Path:
         return Path(snapshot_download(name, repo_type="dataset", allow_patterns="*.parquet"))
     except Exception as error:  # The hub's errors and those of its HTTP library.
         reason = str(error).strip().splitlines()[0]
-        raise InputError(
-            f"{name} is neither a local path nor a data set that the hub serves ({reason})."
-        ) from error
+        raise InputError(f"{name} is neither a local path nor a data set that the hub serves ({reason}).") from error
 
 
 def load_vidore(folder: Path, index: PageIndex) -> list[Label]:

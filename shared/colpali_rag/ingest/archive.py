@@ -69,13 +69,9 @@ def _write_document(archive: zipfile.ZipFile, folder: str, catalog: Catalog, rec
                 }
             )
     if len(pages) != record.pages:
-        raise StoreError(
-            f"{record.source} changed during the export or has lost pages. Add it, and export again."
-        )
+        raise StoreError(f"{record.source} changed during the export or has lost pages. Add it, and export again.")
     described = {key: getattr(record, key) for key in ("source", "content", "metadata", "root")}
-    archive.writestr(
-        f"{folder}/document.json", json.dumps({**described, "pages": pages}), zipfile.ZIP_DEFLATED
-    )
+    archive.writestr(f"{folder}/document.json", json.dumps({**described, "pages": pages}), zipfile.ZIP_DEFLATED)
 
 
 class Archive:
@@ -98,11 +94,7 @@ class Archive:
                 feed = ReadyFeed(
                     str(document["source"]),
                     check_metadata(document["metadata"]),
-                    {
-                        number: check_metadata(page["metadata"])
-                        for number, page in pages.items()
-                        if page["metadata"]
-                    },
+                    {number: check_metadata(page["metadata"]) for number, page in pages.items() if page["metadata"]},
                     root=document["root"],
                     content=str(document["content"]),
                     numbers=sorted(pages),
@@ -114,13 +106,9 @@ class Archive:
         with self._reading():
             page = pages[number]
             vectors = np.load(io.BytesIO(self._zip.read(f"{folder}/{number}.npy")), allow_pickle=False)
-            as_vectors(
-                vectors, f"Page {number}"
-            )  # Checked, but stored as they were, so that scores stay equal.
+            as_vectors(vectors, f"Page {number}")  # Checked, but stored as they were, so that scores stay equal.
             jpeg = self._zip.read(f"{folder}/{number}.jpg") if page["has_image"] else None
-            return StoredPage(
-                number, vectors.astype(np.float32), page["label"], page["text"], jpeg, page["size"]
-            )
+            return StoredPage(number, vectors.astype(np.float32), page["label"], page["text"], jpeg, page["size"])
 
     @contextmanager
     def _reading(self) -> Iterator[None]:

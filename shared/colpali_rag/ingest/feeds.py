@@ -123,9 +123,7 @@ def spool_pages(pages: Iterable[Any], cleanup: ExitStack) -> list[Feed]:
         first, *others = feed.page_metadata.values()
         common = {key: value for key, value in first.items() if all(o.get(key, ...) == value for o in others)}
         feed.metadata = common if first or any(others) else None
-        own = {
-            n: {k: v for k, v in each.items() if k not in common} for n, each in feed.page_metadata.items()
-        }
+        own = {n: {k: v for k, v in each.items() if k not in common} for n, each in feed.page_metadata.items()}
         feed.page_metadata = {number: each for number, each in own.items() if each}
     return list(feeds.values())
 
@@ -174,9 +172,7 @@ def vectors_feed(
         if images and images[at] is not None:
             made = finish(_picture(images[at]), "", "", [], Recipe(0, image_size))
             page.jpeg, page.size = made.jpeg, made.size
-        digest.update(
-            json.dumps([array.shape, page.text, len(page.jpeg or b"")]).encode() + (page.jpeg or b"")
-        )
+        digest.update(json.dumps([array.shape, page.text, len(page.jpeg or b"")]).encode() + (page.jpeg or b""))
         digest.update(array.tobytes())
         pages.append(page)
     return ReadyFeed(

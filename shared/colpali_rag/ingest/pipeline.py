@@ -140,9 +140,7 @@ class Pipeline:
         content = str(old.content) if known else feed.open(document.cleanup)
         version = version_of(feed, content, metadata)
         if whole and version == old.version:
-            current = replace(
-                old, stamp=feed.stamp, root=feed.root, state="cleaning" if old.hidden else "settled"
-            )
+            current = replace(old, stamp=feed.stamp, root=feed.root, state="cleaning" if old.hidden else "settled")
             if current != old:
                 catalog.records.put_document(current)
             if old.hidden:
@@ -215,9 +213,7 @@ class Pipeline:
             document.error = document.error or str(error)
             return None
 
-    def _encode(
-        self, batch: list[tuple[_Document, int, Future[_Fetched]]]
-    ) -> list[tuple[_Document, StoredPage, bool]]:
+    def _encode(self, batch: list[tuple[_Document, int, Future[_Fetched]]]) -> list[tuple[_Document, StoredPage, bool]]:
         """Returns each page, and whether its vectors are new from the model."""
         pages, rendered = [], []
         for document, number, future in batch:
@@ -233,9 +229,7 @@ class Pipeline:
         if rendered and not self._stop.is_set():
             results = self._load_model().encode_prepared([page.picture for *_, page in rendered])
             for (document, number, page), vectors in zip(rendered, results, strict=True):
-                pages.append(
-                    (document, StoredPage(number, vectors, page.label, page.text, page.jpeg, page.size), True)
-                )
+                pages.append((document, StoredPage(number, vectors, page.label, page.text, page.jpeg, page.size), True))
         return pages
 
     def _compress(self, encoded: Future[list[tuple[_Document, StoredPage, bool]]]) -> list[_Ready]:

@@ -34,10 +34,7 @@ class Report:
             raise ReadError(f"{len(self.failed)} of the files could not be indexed:{lines}")
 
     def __str__(self) -> str:
-        return (
-            ", ".join(f"{len(entries)} {name}" for name, entries in vars(self).items() if entries)
-            or "nothing found"
-        )
+        return ", ".join(f"{len(entries)} {name}" for name, entries in vars(self).items() if entries) or "nothing found"
 
 
 def note(entries: list[Entry], source: str, reason: str) -> None:
@@ -74,9 +71,7 @@ def progress_callback(progress: bool | OnProgress | None) -> Iterator[OnProgress
         bars.TimeRemainingColumn(),
         bars.TextColumn("left"),
     )
-    with bars.Progress(
-        *columns, console=Console(stderr=True), speed_estimate_period=600, redirect_stdout=False
-    ) as bar:
+    with bars.Progress(*columns, console=Console(stderr=True), speed_estimate_period=600, redirect_stdout=False) as bar:
         task = bar.add_task("Starting", total=1)
         yield lambda now: bar.update(
             task,

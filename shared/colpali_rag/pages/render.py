@@ -110,9 +110,7 @@ class Worker:
         if self._file is None or self._token != job.token or self._uses > _REOPEN_EVERY:
             self.release()
             is_pdf = job.kind == "pdf"
-            self._file = (
-                PdfFile(job.path, job.password) if is_pdf else PictureFile(job.path, job.kind, job.limits)
-            )
+            self._file = PdfFile(job.path, job.password) if is_pdf else PictureFile(job.path, job.kind, job.limits)
             self._token, self._uses = job.token, 0
         return self._file
 

@@ -46,9 +46,7 @@ def refine(vectors: Vectors, centroids: Vectors, rounds: int) -> Vectors:
 
     count = len(vectors)
     for _ in range(rounds):
-        owners = np.concatenate(
-            [(vectors[at : at + 1024] @ centroids.T).argmax(1) for at in range(0, count, 1024)]
-        )
+        owners = np.concatenate([(vectors[at : at + 1024] @ centroids.T).argmax(1) for at in range(0, count, 1024)])
         members = csr_array((np.ones(count, np.float32), (owners, np.arange(count))), (len(centroids), count))
         sums = members @ vectors
         centroids = np.where(sums.any(axis=1, keepdims=True), unit(sums), centroids)

@@ -50,9 +50,7 @@ class Searcher:
                 if not over:
                     return points
                 for version in over:
-                    kept[version] = [p.id for p in points if p.payload["version"] == version][
-                        :max_per_document
-                    ]
+                    kept[version] = [p.id for p in points if p.payload["version"] == version][:max_per_document]
 
         return self._hits(self._consistent(rank))
 

@@ -98,9 +98,7 @@ class Codebooks:
         ids = [point.id for point in scan(backend, "pages", not_coded_by([book.generation]), ["version"])]
         for start in range(0, len(ids), _BATCH):
             pages = self._vectors(ids[start : start + _BATCH])
-            backend.set_codes(
-                {each: book.page_codes(v, codes_per_page) for each, v in pages}, book.generation
-            )
+            backend.set_codes({each: book.page_codes(v, codes_per_page) for each, v in pages}, book.generation)
             if start and start % COMPACT_EVERY == 0:
                 self._take_lease(force=True)
                 backend.optimize()

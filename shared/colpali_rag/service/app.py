@@ -62,9 +62,7 @@ def create_app(index: PageIndex, config: ServiceConfig | None = None) -> FastAPI
 
     @app.exception_handler(ColPaliRagError)
     async def expected(_: Request, error: ColPaliRagError) -> Response:
-        return _problem(
-            next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), 502), str(error)
-        )
+        return _problem(next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), 502), str(error))
 
     @app.exception_handler(RequestValidationError)
     async def invalid(_: Request, error: RequestValidationError) -> Response:
@@ -95,9 +93,7 @@ def _add_metrics(app: FastAPI, index: PageIndex, jobs: Jobs) -> None:
     seconds = prometheus.Histogram(
         "colpali_rag_request_seconds", "Time until a response starts.", ["route", "status"], registry=registry
     )
-    prometheus.Gauge("colpali_rag_jobs", "Uploads waiting or running.", registry=registry).set_function(
-        jobs.pending
-    )
+    prometheus.Gauge("colpali_rag_jobs", "Uploads waiting or running.", registry=registry).set_function(jobs.pending)
     prometheus.Gauge("colpali_rag_pages", "Pages in the index.", registry=registry).set_function(index.count)
 
     @app.middleware("http")

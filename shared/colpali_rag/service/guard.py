@@ -40,9 +40,7 @@ class Guard:
             return
         path = scope["path"].removeprefix(scope.get("root_path", ""))
         upload = (scope["method"], path) == ("POST", "/documents")
-        megabytes = (
-            self._config.max_upload_mb if upload else _EMBEDDINGS_MB if path == "/embeddings" else _JSON_MB
-        )
+        megabytes = self._config.max_upload_mb if upload else _EMBEDDINGS_MB if path == "/embeddings" else _JSON_MB
         too_large = HTTPException(413, f"The request is over the limit of {megabytes} MB.")
         received = 0
 

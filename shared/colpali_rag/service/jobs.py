@@ -5,6 +5,7 @@ import shutil
 import tempfile
 import threading
 import uuid
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import asdict
@@ -48,7 +49,7 @@ class Jobs:
             raise HTTPException(404, "There is no such job. Jobs are forgotten when the service restarts.")
         return job
 
-    def submit(self, files: list[tuple[str, IO[bytes]]], **options: Any) -> Job:
+    def submit(self, files: Sequence[tuple[str, IO[bytes]]], **options: Any) -> Job:
         with ExitStack() as cleanup:
             copies = []
             for name, stream in files:  # The request's own files close when it ends.
@@ -56,14 +57,10 @@ class Jobs:
                 shutil.copyfileobj(stream, copies[-1][1])
             with self._lock:
                 if self.full():
-                    raise HTTPException(
-                        429, "The upload queue is full. Try again shortly.", {"Retry-After": "1"}
-                    )
+                    raise HTTPException(429, "The upload queue is full. Try again shortly.", {"Retry-After": "1"})
                 job = Job(id=uuid.uuid4().hex, files=[name for name, _ in files])
                 self._jobs[job.id] = job
-                for old in [each for each in self._jobs.values() if each.state in ("done", "failed")][
-                    :-_REMEMBERED
-                ]:
+                for old in [each for each in self._jobs.values() if each.state in ("done", "failed")][:-_REMEMBERED]:
                     del self._jobs[old.id]
                 self._worker.submit(self._run, job, copies, options, cleanup.pop_all())
         return job

@@ -39,9 +39,7 @@ def model_routes(index: PageIndex) -> APIRouter:
     @router.post("/embeddings")
     def embeddings(body: EmbeddingsRequest) -> Embeddings:
         encoder = index.encoder
-        vectors = encoder.encode_queries(body.queries) + encoder.encode_pages(
-            [decode_image(i) for i in body.images]
-        )
+        vectors = encoder.encode_queries(body.queries) + encoder.encode_pages([decode_image(i) for i in body.images])
         return Embeddings(vectors=[pack(each, "<f4") for each in vectors], probe=encoder.probe["query"][-64:])
 
     return router

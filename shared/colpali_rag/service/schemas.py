@@ -44,9 +44,7 @@ class EmbeddingsRequest(Body):
 
 
 class Embeddings(BaseModel):
-    vectors: list[str] = Field(
-        description="Queries, then images. Each is `DIM:` and base64 of little-endian float32."
-    )
+    vectors: list[str] = Field(description="Queries, then images. Each is `DIM:` and base64 of little-endian float32.")
     probe: str = Field(description="Changes when the model does.")
 
 
@@ -76,9 +74,7 @@ def decode_image(data: str) -> Image.Image:
     try:
         image = Image.open(io.BytesIO(base64.b64decode(data, validate=True)), formats=["PNG", "JPEG", "WEBP"])
         if image.width * image.height > _MAX_PIXELS or max(image.size) > 100 * min(image.size):
-            raise ValueError(
-                f"it is {image.size}; the limits are {_MAX_PIXELS:,} pixels and an aspect of 100"
-            )
+            raise ValueError(f"it is {image.size}; the limits are {_MAX_PIXELS:,} pixels and an aspect of 100")
         image.load()
     except (ValueError, OSError, SyntaxError, Image.DecompressionBombError) as error:
         raise InputError(f"An image must be a PNG, JPEG or WebP file in base64: {error}") from None

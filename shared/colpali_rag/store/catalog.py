@@ -106,9 +106,7 @@ class Catalog:
             }
             sparse = {name: v for name, v in ((WORDS, page_words(page.text)), (CODES, codes)) if v and v[0]}
             points.append(Point(point_id(record.version, page.number), payload, page.vectors, sparse))
-        self.backend.put_images(
-            [(str(r.version), page.number, page.jpeg) for r, page, _ in pages if page.jpeg]
-        )
+        self.backend.put_images([(str(r.version), page.number, page.jpeg) for r, page, _ in pages if page.jpeg])
         self.backend.upsert("pages", points)
         self._size = self._size[0], self._size[1] + len(points)
 
@@ -202,9 +200,7 @@ class Catalog:
         source, number = split_page_id(page_id)
         while True:
             record = self.resolve(source)
-            if found := self.backend.retrieve(
-                "pages", [point_id(record.version, number)], PAGE_FIELDS, vectors
-            ):
+            if found := self.backend.retrieve("pages", [point_id(record.version, number)], PAGE_FIELDS, vectors):
                 return found[0]
             if self.resolve(source).version == record.version:
                 raise NotFoundError(f"{record.source} has no page {number}; {record.pages} are indexed.")

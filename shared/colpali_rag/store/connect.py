@@ -26,9 +26,7 @@ _open: dict[Path, _Shared] = {}
 _lock = threading.RLock()  # Re-entrant, since garbage collection may release a handle at any moment.
 
 
-def connect(
-    location: Any, collection: str, create: bool, options: ServerOptions
-) -> tuple[Catalog, Callable[[], None]]:
+def connect(location: Any, collection: str, create: bool, options: ServerOptions) -> tuple[Catalog, Callable[[], None]]:
     """Return the catalog, and the function that gives it up."""
     if not isinstance(collection, str) or not re.fullmatch(r"[A-Za-z0-9][\w-]{0,99}", collection, re.ASCII):
         raise InputError(f"A collection's name is letters, digits, _ and -, not {collection!r}.")

@@ -75,9 +75,7 @@ class EdgeEngine:
     ) -> tuple[list[Point], str | None]:
         if table not in self._shards:
             return [], None
-        found, following = self._shards[table].scroll(
-            edge.ScrollRequest(offset, limit, _filter(where), fields, False)
-        )
+        found, following = self._shards[table].scroll(edge.ScrollRequest(offset, limit, _filter(where), fields, False))
         return [Point.read(record) for record in found], None if following is None else str(following)
 
     def count(self, table: Table, where: Filter | None) -> int:

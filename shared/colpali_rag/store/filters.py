@@ -77,8 +77,7 @@ def _ordered(key: str, value: Any) -> tuple[str, float] | None:
 def _clauses(where: Any, has_field: Callable[[str], bool], depth: int) -> Filter:
     if not isinstance(where, Mapping) or not where or depth > MAX_DEPTH:
         raise InputError(
-            f'A filter is a dictionary such as {{"year": {{"$gte": 2024}}}}, at most {MAX_DEPTH} deep, '
-            f"not {where!r}."
+            f'A filter is a dictionary such as {{"year": {{"$gte": 2024}}}}, at most {MAX_DEPTH} deep, not {where!r}.'
         )
     parts: list[Filter] = []
     for key, value in where.items():
@@ -121,8 +120,7 @@ def _tests(key: str, tests: Any, has_field: Callable[[str], bool], depth: int) -
             parts.append(none_of(_tests(key, value, has_field, depth + 1)))
         else:
             raise InputError(
-                f"Unknown filter operator {operator!r} on {key!r}. Use one of {_OPERATORS}, and 'a.b' for "
-                "a nested key."
+                f"Unknown filter operator {operator!r} on {key!r}. Use one of {_OPERATORS}, and 'a.b' for a nested key."
             )
     return {"must": parts}
 

@@ -61,9 +61,7 @@ class Records:
         return {record.source: record for record in found}
 
     def all_documents(self, where: Filter | None = None) -> Iterator[DocumentRecord]:
-        return map(
-            _document, scan(self._backend, "records", all_of(among("kind", ["document"]), where), True)
-        )
+        return map(_document, scan(self._backend, "records", all_of(among("kind", ["document"]), where), True))
 
     def unsettled(self) -> list[DocumentRecord]:
         return list(self.all_documents(among("state", ["writing", "cleaning"])))

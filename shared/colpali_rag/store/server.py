@@ -72,14 +72,10 @@ class ServerBackend:
                 on_disk=True,
                 multivector_config=models.MultiVectorConfig(comparator=models.MultiVectorComparator.MAX_SIM),
                 hnsw_config=models.HnswConfigDiff(m=0),  # A graph over multi-vectors takes hours to build.
-                quantization_config=models.ScalarQuantization(scalar=int8)
-                if self._options.quantize
-                else None,
+                quantization_config=models.ScalarQuantization(scalar=int8) if self._options.quantize else None,
             )
             sparse = {
-                CODES: models.SparseVectorParams(
-                    index=models.SparseIndexParams(datatype=models.Datatype.UINT8)
-                ),
+                CODES: models.SparseVectorParams(index=models.SparseIndexParams(datatype=models.Datatype.UINT8)),
                 WORDS: models.SparseVectorParams(modifier=models.Modifier.IDF),
             }
             self._create("pages", vectors_config={VISUAL: visual}, sparse_vectors_config=sparse)
@@ -107,9 +103,7 @@ class ServerBackend:
     def retrieve(self, table: Table, ids: list[str], fields: Fields, vectors: bool) -> list[Point]:
         if not self._has(table):
             return []
-        found = self._call(
-            self._client.retrieve, self._names[table], ids, fields, [VISUAL] if vectors else False
-        )
+        found = self._call(self._client.retrieve, self._names[table], ids, fields, [VISUAL] if vectors else False)
         return [Point.read(record) for record in found]
 
     def scroll(
@@ -123,11 +117,7 @@ class ServerBackend:
         return [Point.read(record) for record in found], None if following is None else str(following)
 
     def count(self, table: Table, where: Filter | None) -> int:
-        return (
-            self._call(self._client.count, self._names[table], _filter(where)).count
-            if self._has(table)
-            else 0
-        )
+        return self._call(self._client.count, self._names[table], _filter(where)).count if self._has(table) else 0
 
     def delete(self, table: Table, where: Filter) -> None:
         self._delete(table, where)
@@ -173,9 +163,7 @@ class ServerBackend:
         self._upsert("images", points)
 
     def get_image(self, version: str, number: int) -> bytes | None:
-        found = self._call(
-            self._client.retrieve, self._names["images"], [point_id(version, number)], ["jpeg"]
-        )
+        found = self._call(self._client.retrieve, self._names["images"], [point_id(version, number)], ["jpeg"])
         return base64.b64decode(Point.read(found[0]).payload["jpeg"]) if found else None
 
     def delete_images(self, versions: list[str]) -> None:
@@ -241,9 +229,7 @@ class ServerBackend:
             self._ready.add(table)
 
     def _index(self, table: str, field: str, kind: str) -> None:
-        self._call(
-            self._client.create_payload_index, self._names[table], field, models.PayloadSchemaType(kind)
-        )
+        self._call(self._client.create_payload_index, self._names[table], field, models.PayloadSchemaType(kind))
 
 
 def _within_limit(points: list[Point], bytes_a_float: int) -> Iterator[list[Point]]:

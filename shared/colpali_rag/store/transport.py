@@ -56,9 +56,7 @@ class Transport:
         # Collections are made over REST, where a server refuses an option that it does not know.
         self.admin = self.client
         self.local = type(self.client._client).__name__ == "QdrantLocal"
-        self._guard = (
-            threading.Lock() if self.local else contextlib.nullcontext()
-        )  # Local mode is not thread-safe.
+        self._guard = threading.Lock() if self.local else contextlib.nullcontext()  # Local mode is not thread-safe.
         try:
             if not self.local:
                 self._check_version()
@@ -141,9 +139,7 @@ class Transport:
 
 
 def rest_point(point: Point) -> models.PointStruct:
-    vectors: dict[str, Any] = {
-        n: models.SparseVector(indices=i, values=v) for n, (i, v) in point.sparse.items()
-    }
+    vectors: dict[str, Any] = {n: models.SparseVector(indices=i, values=v) for n, (i, v) in point.sparse.items()}
     if point.vectors is not None:
         vectors[VISUAL] = point.vectors.tolist()
     return models.PointStruct(id=point.id, vector=vectors, payload=point.payload)
