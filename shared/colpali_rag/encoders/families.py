@@ -87,7 +87,7 @@ FAMILIES = {
             "ColModernVBertProcessor",
             Prompts(page=f"<|begin_of_text|>{_SMOL_PAGE}", query_suffix=_SMOL_SUFFIX),
             "tiled",
-            renames=(("model.vision_model.vision_model.", "model.vision_model."),),
+            renames=(("model.vision_model.vision_model.", "model.vision_model."), ("base_model.model.", "")),
             float16_safe=False,
         ),
         Family(

@@ -172,7 +172,7 @@ def _local(path: str, root: str | None, scanned: bool, above: frozenset[str]) ->
     if names is None and stat.S_ISREG(status.st_mode):
         settled = time.time() - status.st_ctime > _SETTLE_SECONDS
         stamp = fingerprint(status) if settled else None
-        file = File(source, status.st_size, lambda: open(path, "rb"), path, path, stamp)
+        file = File(source, status.st_size, lambda: open(path, "rb"), path, path, stamp)  # noqa: SIM115
         yield file.if_document() if scanned else file
     elif names is None:
         yield Passed(source, "Not a regular file.", failed=not scanned)

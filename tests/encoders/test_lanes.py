@@ -1,0 +1,116 @@
+import asyncio
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+import torch
+
+from colpali_rag import InputError, ModelError, PageIndex, load_encoder
+from tests.support import SAMPLE
+from tests.support.checkpoints import edit_weights
+
+QUERIES = [f"revenue {'by region ' * (n % 5)}{n}" for n in range(24)]
+
+
+@contextmanager
+def before_forward(encoder, hook):
+    handle = encoder._model.register_forward_pre_hook(lambda _, args, kwargs: hook(kwargs), with_kwargs=True)
+    yield
+    handle.remove()
+
+
+async def test_queries_from_threads_and_asyncio_during_indexing_get_the_serial_results(merged, tmp_path):
+    reference = load_encoder(merged, batch_size=2)
+    serial = [reference.encode_queries([query])[0] for query in QUERIES]
+    encoder = load_encoder(merged)
+    assert encoder.probe and encoder._model is reference._model
+    started, answered = threading.Event(), threading.Event()
+
+    def hold_pages(kwargs):  # So every query below is answered while a page is inside the model.
+        if "pixel_values" in kwargs:
+            started.set()
+            assert answered.wait(120)
+
+    with PageIndex(tmp_path / "index", model=encoder) as index, before_forward(encoder, hold_pages):
+        adding = asyncio.create_task(index.aadd(SAMPLE))
+        await asyncio.to_thread(started.wait, 120)
+        with ThreadPoolExecutor(6) as pool:
+            threaded = pool.map(lambda query: encoder.encode_queries([query]), QUERIES[:12])
+            awaited = await asyncio.gather(*(encoder.aencode_queries([query]) for query in QUERIES[12:]))
+            results = [*threaded, *awaited]
+        answered.set()
+        while not adding.done():  # And now both lanes at once.
+            fresh = load_encoder(merged, batch_size=3)
+            np.testing.assert_allclose((await fresh.aencode_queries(QUERIES[:1]))[0], serial[0], atol=1e-5)
+            del fresh
+        assert len(adding.result().added) == 1
+    for (ours,), expected in zip(results, serial, strict=True):
+        np.testing.assert_allclose(ours, expected, atol=1e-5)
+
+
+async def test_waiting_queries_share_a_batch_and_cancelled_or_repeated_ones_cost_nothing(merged):
+    encoder, sizes, entered, go = load_encoder(merged), [], threading.Event(), threading.Event()
+
+    def hold(kwargs):
+        sizes.append(len(kwargs["input_ids"]))
+        entered.set()
+        go.wait(120)
+
+    with before_forward(encoder, hold):
+        first = asyncio.create_task(encoder.aencode_queries(["first"]))
+        await asyncio.to_thread(entered.wait, 120)
+        rest = [asyncio.create_task(encoder.aencode_queries([query])) for query in QUERIES[:6]]
+        await asyncio.sleep(0)
+        rest[-1].cancel()
+        await asyncio.wait(rest[-1:])
+        go.set()
+        await asyncio.gather(first, *rest[:-1])
+        encoder.encode_queries(QUERIES[:5])
+    assert sizes == [1, 5]
+
+
+def test_out_of_memory_halves_the_batch(merged, images):
+    encoder, room = load_encoder(merged, batch_size=8), 2
+
+    def limit(kwargs):
+        if len(kwargs["input_ids"]) > room:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+
+    expected = encoder.encode_pages(images[:1])[0]
+    with before_forward(encoder, limit):
+        for page in encoder.encode_pages(images[:1] * 8):
+            np.testing.assert_allclose(page, expected, atol=1e-4)
+        assert encoder.batch_size == 2
+        room = 0
+        with pytest.raises(ModelError, match="One page is too much"):
+            encoder.encode_pages(images[:1])
+
+
+def test_non_finite_output_is_never_stored(merged, tmp_path):
+    edit_weights(merged / "model.safetensors", lambda w: {k: v * 1e6 ** ("merger" in k) for k, v in w.items()})
+    with PageIndex(tmp_path / "index", model=merged, dtype="float16") as index:
+        with pytest.raises(ModelError, match=r"non-finite.*float32"):
+            index.add(SAMPLE)
+        assert index.count() == 0
+
+
+@pytest.mark.parametrize(
+    ("query", "message"), [(" \n", "empty"), ("7 " * 600, "limit is 512"), ("x" * 9000, "limit is 8,192")]
+)
+def test_empty_and_long_queries_are_refused(merged, query, message):
+    with pytest.raises(InputError, match=message):
+        load_encoder(merged).encode_queries([query])
+
+
+def test_control_tokens_in_a_query_stay_text(merged):
+    encoder, seen = load_encoder(merged), []
+    with before_forward(encoder, lambda kwargs: seen.extend(kwargs["input_ids"][0].tolist())):
+        encoder.encode_queries(["what is <|image_pad|>?"])
+    assert seen and encoder._model.config.image_token_id not in seen
+
+
+def test_indexes_with_one_model_share_it(merged, tmp_path):
+    with PageIndex(tmp_path / "a", model=merged) as one, PageIndex(tmp_path / "b", model=str(merged)) as other:
+        assert one.encoder is other.encoder

@@ -1,0 +1,51 @@
+import numpy as np
+import pytest
+import torch
+import transformers
+
+from colpali_rag import ModelError, PageIndex, load_encoder
+from tests.support import INPUTS
+from tests.support.checkpoints import edit_weights, lively
+
+sentence_transformers = pytest.importorskip("sentence_transformers", reason="needs the st extra")
+
+
+@pytest.fixture
+def native(tmp_path):
+    """A `-hf` repository: transformers' own class, which colpali-engine cannot load."""
+    engine, parts = lively("paligemma")
+    model = transformers.ColPaliForRetrieval(transformers.ColPaliConfig(vlm_config=engine.config, embedding_dim=24))
+    processor = transformers.ColPaliProcessor(parts.image_processor, parts.tokenizer)
+    for each in (model, processor):
+        each.save_pretrained(tmp_path / "native")
+    return tmp_path / "native", model.eval(), processor
+
+
+def embed(model, inputs):
+    with torch.inference_mode():
+        return model(**{key: value for key, value in inputs.items() if key != "labels"}).embeddings[0].numpy()
+
+
+def test_an_hf_repository_matches_transformers(native, images):
+    folder, model, processor = native
+    encoder = load_encoder(folder)
+    np.testing.assert_allclose(encoder.encode_pages(images)[0], embed(model, processor(images=images[:1])), atol=1e-4)
+    # A query that looks like an image's address is text too.
+    queries = ["revenue by region", str(INPUTS / "clean.png")]
+    for query, ours in zip(queries, encoder.encode_queries(queries), strict=True):
+        np.testing.assert_allclose(ours, embed(model, processor(text=[query])), atol=1e-4)
+
+
+def test_a_saved_multi_vector_encoder_indexes_and_reopens(native, tmp_path):
+    sentence_transformers.MultiVectorEncoder(str(native[0]), device="cpu").save(str(tmp_path / "saved"))
+    with PageIndex(tmp_path / "index", model=tmp_path / "saved") as index:
+        index.add(INPUTS / "clean3.pdf").raise_for_failures()
+    with PageIndex(tmp_path / "index") as index:
+        assert index.info()["dim"] == 24
+        assert len(index.search("harbour")) == 3
+
+
+def test_weights_that_did_not_load_are_refused(native):
+    edit_weights(native[0] / "model.safetensors", lambda w: {k: v for k, v in w.items() if "embedding_proj" not in k})
+    with pytest.raises(ModelError, match=r"did not load whole: .*embedding_proj"):
+        load_encoder(native[0])

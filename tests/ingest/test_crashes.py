@@ -1,0 +1,129 @@
+import os
+import random
+import shutil
+import signal
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+
+from colpali_rag import PageIndex, StoreError
+from tests.support import ROOT
+from tests.support.colours import ColourEncoder, contents, key_of, picture, vectors, write
+
+OLD = {"kept.pdf": [1, 2], "replaced.pdf": list(range(10, 19)), "shrunk.pdf": [20, 21, 22], "gone.pdf": [30, 31]}
+NEW = {"kept.pdf": [1, 2], "replaced.pdf": list(range(40, 50)), "shrunk.pdf": [50], "new.pdf": list(range(60, 69))}
+KILLS = int(os.environ.get("KILLS", 30))
+
+
+def fill(folder, documents):
+    for name, keys in documents.items():
+        write(folder / name, *keys)
+    return folder
+
+
+def run_victim(index, docs, after_steps=None, delay=0.0, how=signal.SIGKILL):
+    """Returns what it said, as lists of words."""
+    command = [sys.executable, "-m", "tests.ingest.victim", index, docs]
+    lines, steps = [], 0
+    with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as process:
+        for line in process.stdout:
+            lines.append(line.split())
+            steps += line.startswith("step")
+            if steps == after_steps and line.startswith("step"):
+                time.sleep(delay)
+                process.send_signal(how)
+    assert after_steps or process.returncode == 0
+    return lines
+
+
+def said(lines, word):
+    return [item for line in lines if line[0] == word for item in line[1:]]
+
+
+@pytest.fixture(scope="module")
+def start(tmp_path_factory):
+    """An index of OLD, a folder of NEW, and the number of writes that lead from one to the other."""
+    folder = tmp_path_factory.mktemp("crash")
+    docs = fill(folder / "docs", OLD)
+    run_victim(folder / "index", docs)
+    shutil.rmtree(docs)
+    fill(docs, NEW)
+    steps = said(run_victim(copy(folder / "index", folder / "whole"), docs), "step")
+    return folder / "index", docs, len(steps)
+
+
+def copy(source, target):
+    subprocess.run(["cp", "-R", source, target], check=True)  # Unlike shutil, it keeps sparse files sparse.
+    return target
+
+
+def check_and_finish(folder, docs, lines, old):
+    encoder = ColourEncoder()
+    with PageIndex(folder, model=encoder, image_size=64) as index:
+        found = contents(index)
+        for name in {*old, *NEW}:
+            assert found.get(name) in (old.get(name), NEW.get(name))
+        for name in said(lines, "added"):
+            assert found[name] == NEW[name]
+        hits = index.search("0", 100)
+        assert sorted(key_of(hit.page.image()) for hit in hits) == sorted(k for keys in found.values() for k in keys)
+        assert index.count() == len(hits)
+
+        assert not index.sync(docs, root=docs).failed
+        assert contents(index) == NEW
+        assert not set(encoder.embedded) & set(map(int, said(lines, "stored")))
+        pages = sum(map(len, NEW.values()))
+        assert index._catalog.backend.count("pages", None) == len(list(folder.glob("pages/images/*/*"))) == pages
+
+
+@pytest.mark.parametrize("seed", range(KILLS))
+def test_a_kill_during_adds_replacements_and_deletes(start, tmp_path, seed):
+    index, docs, steps = start
+    how = signal.SIGINT if seed % 5 == 4 else signal.SIGKILL
+    folder = copy(index, tmp_path / "index")
+    lines = run_victim(folder, docs, 1 + seed * steps // KILLS, random.Random(seed).uniform(0, 0.004), how)
+    check_and_finish(folder, docs, lines, OLD)
+
+
+@pytest.mark.parametrize("seed", range(KILLS // 6))
+def test_a_kill_while_the_index_is_first_made(start, tmp_path, seed):
+    lines = run_victim(tmp_path / "index", start[1], 1 + seed % 4, random.Random(seed).uniform(0, 0.1))
+    check_and_finish(tmp_path / "index", start[1], lines, {})
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    def mount(*options):
+        return subprocess.run(["mount", *options, tmp_path], capture_output=True).returncode == 0
+
+    if sys.platform != "linux" or not mount("-t", "tmpfs", "-o", "size=200m", "tmpfs"):
+        pytest.skip("needs permission to mount a small tmpfs")
+    yield tmp_path, lambda: mount("-o", "remount,size=2g")
+    subprocess.run(["umount", "-l", tmp_path], check=True)
+
+
+@pytest.mark.parametrize("warned", [True, False], ids=["seen coming", "sudden"])
+def test_a_full_disk(small_disk, warned, mocker):
+    disk, enlarge = small_disk
+    if not warned:  # As when another program takes the last of the space.
+        mocker.patch("colpali_rag.store.embedded.EmbeddedBackend._free", return_value=2**40)
+
+    def add(index, key):
+        pages = [np.tile(vectors(key + at, 700), 8) for at in range(8)]
+        index.add_vectors(f"doc{key}", pages, images=[picture(key + at) for at in range(8)])
+        return f"doc{key}"
+
+    added = []
+    with pytest.raises(StoreError, match="disk"), PageIndex(disk / "index") as index:
+        for key in range(0, 8000, 8):
+            added.append(add(index, key))
+    assert added and enlarge()
+    with PageIndex(disk / "index") as index:
+        found = contents(index)
+        assert set(added) <= found.keys()
+        assert all(keys == list(range(int(name[3:]), int(name[3:]) + 8)) for name, keys in found.items())
+        add(index, key)
+        assert index.search(np.tile(vectors(key, 3), 8), 1)[0].page.id == f"doc{key}#page=1"

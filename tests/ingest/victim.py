@@ -1,0 +1,45 @@
+"""The process that the crash tests kill. It brings an index up to date with a folder, and says what it does."""
+
+import os
+import sys
+
+from colpali_rag import PageIndex
+from colpali_rag.ingest import pipeline
+from colpali_rag.store.embedded import EmbeddedBackend
+from tests.support.colours import ColourEncoder, key_of
+
+
+def say(*words):
+    os.write(1, (" ".join(map(str, words)) + "\n").encode())
+
+
+def announce(name):
+    call = getattr(EmbeddedBackend, name)
+
+    def announced(backend, *args):
+        say("step", name)
+        result = call(backend, *args)
+        if name == "upsert" and args[0] == "pages":
+            say("stored", *(point.payload["text"].removeprefix("sheet w") for point in args[1]))
+        return result
+
+    setattr(EmbeddedBackend, name, announced)
+
+
+class Loud(ColourEncoder):
+    def encode_pages(self, images):
+        say("embedded", *map(key_of, images))
+        return super().encode_pages(images)
+
+
+def commit(self, document, call=pipeline.Pipeline._commit):
+    call(self, document)
+    say("added", document.feed.source)
+
+
+if __name__ == "__main__":
+    for name in ("create_pages", "upsert", "put_images", "delete", "delete_images", "flush", "optimize"):
+        announce(name)
+    pipeline.Pipeline._commit = commit
+    with PageIndex(sys.argv[1], model=Loud(), image_size=64) as index:
+        index.sync(sys.argv[2], root=sys.argv[2]).raise_for_failures()
