@@ -5,7 +5,7 @@ import pytest
 
 from colpali_rag import PageIndex, load_encoder
 from tests.support import MODEL, SAMPLE
-from tests.support.colours import ColourEncoder
+from tests.support.colours import ColourEncoder, picture, write
 from tests.support.llm import RecordingLlm
 from tests.support.servers import Qdrant
 
@@ -88,3 +88,17 @@ def on_server(qdrant):
 def tiled():
     """The real model at a resolution that cuts a slide into four tiles."""
     return load_encoder(MODEL, resolution=1024, device="cpu")
+
+
+@pytest.fixture(scope="session")
+def library(tmp_path_factory):
+    """A folder of PDFs and its index, under the cheap encoder. Tests only read them."""
+    folder = tmp_path_factory.mktemp("library")
+    with PageIndex(folder / "index", model=ColourEncoder(), image_size=256) as index:
+        index.add(write(folder / "docs" / "old.pdf", 4, 12, 20, 28), metadata={"year": 2023, "tags": ["x", "y"]})
+        index.add(write(folder / "docs" / "new.pdf", 132, 140, 148), metadata={"year": 2025, "tags": ["y"]})
+        for name, key in (("scan-a.png", 260), ("scan-b.png", 268)):  # These have no text.
+            picture(key).save(folder / "docs" / name)
+            index.add(folder / "docs" / name)
+        index.docs = folder / "docs"
+        yield index

@@ -20,7 +20,9 @@ def scale(word):
 
 CHANGES = {
     "adapter": lambda folder: edit_weights(folder / "adapter_model.safetensors", scale("lora_B")),
-    "vision tower": lambda folder: edit_weights(folder.with_name("adapter-base") / "model.safetensors", scale("merger")),
+    "vision tower": lambda folder: edit_weights(
+        folder.with_name("adapter-base") / "model.safetensors", scale("merger")
+    ),
     "prompt": lambda folder: edit_json(folder / "config_sentence_transformers.json", prompts={"query": "Find: "}),
 }
 

@@ -91,7 +91,9 @@ def test_a_default_that_cannot_be_downloaded_is_not_replaced(mocker, caplog):
     assert "using vidore/colSmol-256M on cpu, at resolution 1024" in caplog.text
 
 
-@pytest.mark.parametrize("option", [{"device": "tpu"}, {"dtype": "int4"}, {"max_gpu_memory": "lots"}, {"resolution": 5}])
+@pytest.mark.parametrize(
+    "option", [{"device": "tpu"}, {"dtype": "int4"}, {"max_gpu_memory": "lots"}, {"resolution": 5}]
+)
 def test_a_wrong_option_is_named(merged, option):
     with pytest.raises(InputError, match=next(iter(option))):
         load_encoder(merged, **option)

@@ -64,7 +64,9 @@ class Machine(RuleBasedStateMachine):
     def sync(self):
         report = self.index.sync(self.docs, root=self.docs, allow_empty=True)
         assert {entry.source for entry in report.removed} == self.indexed.keys() - self.files.keys()
-        assert {entry.source for entry in report.added} == {n for n, k in self.files.items() if self.indexed.get(n) != k}
+        assert {entry.source for entry in report.added} == {
+            n for n, k in self.files.items() if self.indexed.get(n) != k
+        }
         self.indexed = dict(self.files)
         self.years = {name: self.years.get(name) for name in self.files}
 

@@ -168,10 +168,21 @@ def _fetch(name: str, revision: str | None, code: bool) -> tuple[Path, str | Non
             )
         return Path(name), None
     from huggingface_hub import snapshot_download
+    from huggingface_hub.utils.tqdm import tqdm
+
+    class Patient(tqdm):
+        """No progress bar for a model that is already in the cache."""
+
+        def __init__(self, *args: Any, **kwargs: Any) -> None:
+            super().__init__(*args, **{**kwargs, "delay": 2})  # type: ignore[no-untyped-call]
 
     try:
         wanted = [*_WANTED, "*.py"] if code else _WANTED
-        folder = Path(snapshot_download(name, revision=revision, allow_patterns=wanted, ignore_patterns=_UNWANTED))
+        folder = Path(
+            snapshot_download(
+                name, revision=revision, allow_patterns=wanted, ignore_patterns=_UNWANTED, tqdm_class=Patient
+            )
+        )
     except Exception as error:  # The hub's errors and those of its HTTP library.
         raise ModelError(
             f"Cannot download {name}: {_why(error)} To use another model, give a hub name or a folder with "

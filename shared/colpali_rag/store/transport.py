@@ -48,7 +48,8 @@ class Transport:
         if isinstance(location, QdrantClient):
             self.name, self.client = "your QdrantClient's server", location
         elif isinstance(location, str) and re.match(r"https?://[^/@]+(/|$)", location):
-            self.name, self.client = location, self._open(options)
+            self.name = location
+            self.client = self._open(options)
         else:
             raise InputError(
                 "An index is a folder, a QdrantClient, or an http(s) URL with no credentials in it (use api_key)."
@@ -56,7 +57,8 @@ class Transport:
         # Collections are made over REST, where a server refuses an option that it does not know.
         self.admin = self.client
         self.local = type(self.client._client).__name__ == "QdrantLocal"
-        self._guard = threading.Lock() if self.local else contextlib.nullcontext()  # Local mode is not thread-safe.
+        # Local mode is not thread-safe.
+        self._guard = threading.Lock() if self.local else contextlib.nullcontext()
         try:
             if not self.local:
                 self._check_version()
