@@ -59,12 +59,14 @@ def to_page(item: Any) -> Page:
             f"A {type(item).__name__} without source and page_number is not a page. Use what read_pages, "
             "ColPaliReader or ColPaliLoader gives."
         )
-    image = metadata.get("image_base64") or getattr(item, "image", None)
+    # LlamaIndex's citation engine moves the image into a resource.
+    resource = getattr(item, "image_resource", None)
+    image = metadata.get("image_base64") or getattr(item, "image", None) or getattr(resource, "data", None)
     return Page(
         source,
         number,
         str(metadata.get("page_label") or number),
-        _TAG.sub("", getattr(item, "page_content", None) or getattr(item, "text", "")),
+        _TAG.sub("", _text_of(item)),
         {key: value for key, value in metadata.items() if key not in RESERVED_KEYS + IMAGE_KEYS},
         (lambda: base64.b64decode(image)) if image else None,
     )
@@ -77,15 +79,21 @@ def as_context(item: Any) -> Page | str:
         return node
     if {"page_id", "source", "page_number"} <= node.metadata.keys():
         return to_page(node)
-    return str(node.page_content if hasattr(node, "page_content") else node.get_content())
+    return _text_of(node)
+
+
+def _text_of(item: Any) -> str:
+    return str(item.page_content if hasattr(item, "page_content") else item.get_content())
 
 
 def unique_contexts(items: Iterable[_T]) -> list[_T]:
     """Drop repeats as `build_prompt` does, so that a citation [n] is item n of the result."""
-    unique: dict[str, _T] = {}
+    unique: dict[object, _T] = {}
     for item in items:
         context = as_context(item)
-        unique.setdefault(context.id if isinstance(context, Page) else context, item)
+        # Without an image, two items of one page may be different chunks of its text.
+        key = (context.id, context.has_image or context.text) if isinstance(context, Page) else context
+        unique.setdefault(key, item)
     return list(unique.values())
 
 

@@ -54,6 +54,13 @@ async def test_the_stock_citation_engine(library, client, llm, asynchronous):
     assert [node.metadata["page_id"] for node in response.source_nodes] == [page.id for page in pages(library, "12", 5)]
 
 
+def test_no_chunk_of_a_page_without_an_image_is_lost(index, client, llm):
+    index.add_vectors("notes", [vectors(1)], texts=["First words. " + "More of the same. " * 300 + "Last words."])
+    synthesizer = ColPaliSynthesizer(client)
+    CitationQueryEngine(ColPaliRetriever(index), client, synthesizer, multimodal=True).query("1")
+    assert "First words." in llm.text() and "Last words." in llm.text()
+
+
 def test_a_text_only_engine_gets_the_text_layer_or_a_stand_in(library, client, llm):
     RetrieverQueryEngine.from_args(ColPaliRetriever(library, similarity_top_k=9), client).query("12")
     assert not llm.images() and "sheet w12" in llm.text() and "scan-a.png, page 1" in llm.text()

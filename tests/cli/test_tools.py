@@ -1,0 +1,82 @@
+import io
+import math
+
+import pyarrow
+import pytest
+from pyarrow import parquet
+
+from colpali_rag.evaluation import scoring, vidore
+from tests.support import DOOR, MODEL
+from tests.support.checkpoints import save_merged
+from tests.support.colours import picture
+
+
+def test_eval_scores_each_kind_of_search_and_reports_bad_labels(cli, sample_archive, tmp_path):
+    cli("import", sample_archive)
+    rows = [f"{DOOR},sample-report.pdf,4", "hydrogen vessel,Sample-Report,3", "a,absent.pdf,1", "b,sample-report.pdf,9"]
+    (tmp_path / "q.csv").write_text("\n".join(["question,file,page", *rows]))
+    result = cli("eval", "q.csv", "--json")
+    assert {name: row["ndcg"] for name, row in result["results"].items()} == {
+        "visual": 1,
+        "visual, exact": 1,
+        "text": 0.5,  # The scan has no text.
+        "hybrid": 1,
+    }
+    assert (result["questions"], result["share_of_exact"]) == (2, 1)
+    assert "absent.pdf is not in the index" in cli.stderr and "has no page 9" in cli.stderr
+    assert "2 labels point to no indexed page" in cli("eval", "q.csv")
+
+
+def test_eval_of_a_second_place(cli, sample, sample_archive, tmp_path):
+    cli("import", sample_archive)
+    second = sample.search(DOOR)[1].page.number
+    (tmp_path / "q.jsonl").write_text(f'{{"question": "{DOOR}", "file": "sample-report.pdf", "page": {second}}}')
+    row = cli("eval", "q.jsonl", "--json")["results"]["visual"]
+    assert (row["ndcg"], row["mrr"], row["recall"]) == pytest.approx((1 / math.log2(3), 0.5, 1))
+
+
+def save_table(path, rows):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    parquet.write_table(pyarrow.Table.from_pylist(rows), path)
+
+
+def image(key):
+    buffer = io.BytesIO()
+    picture(key).save(buffer, "PNG")
+    return {"bytes": buffer.getvalue(), "path": None}
+
+
+@pytest.mark.parametrize("layout", ["v1", "beir, v2", "beir, v3"])
+def test_vidore_layouts(cli, tmp_path, layout, index):
+    data, name = tmp_path / "data", "test-00000-of-00001.parquet"
+    if layout == "v1":
+        rows = [("1", 1), ("also 1", 1), ("2", 2), (None, 3)]
+        save_table(data / "data" / name, [{"query": q, "image": image(k), "image_filename": f"f{k}"} for q, k in rows])
+        save_table(data / "data" / "train-0.parquet", [{"query": "9", "image": image(9), "image_filename": "f9"}])
+    else:
+        corpus, query = ("corpus-id", "query-id") if layout.endswith("2") else ("corpus_id", "query_id")
+        save_table(data / "corpus" / name, [{corpus: key, "image": image(key)} for key in (1, 2, 3)])
+        save_table(data / "queries" / name, [{query: n, "query": q} for n, q in enumerate(["1", "also 1", "2"])])
+        pairs = [(0, 1, 1), (1, 1, 2), (2, 2, 1), (2, 3, 0)]
+        save_table(data / "qrels" / name, [{query: q, corpus: c, "score": score} for q, c, score in pairs])
+    result = scoring.evaluate(index, vidore.load_vidore(data, index))
+    assert (index.count(), result.questions, result.results["visual"]["ndcg"], result.unmatched) == (3, 3, 1, [])
+
+    save_merged("qwen2_vl", tmp_path / "model")
+    assert cli("eval", "data", "--model", "model", "--json")["questions"] == 3
+    assert "no index" in cli("info", code=1)  # The data set's pages are kept apart from the user's.
+
+
+def test_plan(cli):
+    result = cli("plan", "--pages", 3_600_000, "--pages-per-second", 100, "--price-per-hour", 2.5, "--json")
+    assert (result["hours"], result["cost"]) == (10, 25)
+    assert result["sizes"]["none"]["vectors"] == 3_600_000 * 760 * 256 > 10 * result["sizes"]["compact"]["vectors"]
+    assert "balanced" in cli("plan", "--pages", 1_000_000)
+    assert "needs a rate" in cli("plan", "--pages", 10, "--price-per-hour", 1, code=1)
+
+
+def test_plan_measures_a_sample(cli, tiny, tmp_path):
+    picture(1).save(tmp_path / "a.png")
+    result = cli("plan", "--pages", 1000, "--measure", "a.png", "--model", MODEL, "--resolution", 512, "--json")
+    assert result["page"]["vectors"] == len(tiny.encode_pages([picture(1)])[0])
+    assert result["hours"] == pytest.approx(1000 / result["page"]["pages_per_second"] / 3600)
