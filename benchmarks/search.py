@@ -13,6 +13,7 @@ import psutil
 
 from benchmarks.corpus import Corpus
 from colpali_rag import Hit, PageIndex
+from colpali_rag.vectors import Vectors
 
 PEER_QUERIES = 40
 
@@ -65,11 +66,16 @@ def measure(corpus: Corpus, folder: Path, truth: list[set[str]] | None) -> dict[
     return figures | ({"top5": share(found, truth)} if truth else {})
 
 
+def peer_queries(corpus: Corpus) -> list[Vectors]:
+    """Cut to 32 vectors, past which maxsim-cpu crashes. That favours the peers: ours is timed on whole queries."""
+    return [query[:32] for query in corpus.queries[:PEER_QUERIES]]
+
+
 def peers(corpus: Corpus, work: Path, plaid_python: str | None, truth: list[set[str]]) -> dict[str, float]:
     import maxsim_cpu
     from qdrant_client import QdrantClient, models
 
-    queries = corpus.queries[:PEER_QUERIES]
+    queries = peer_queries(corpus)
     client = QdrantClient(":memory:")
     maxsim = models.MultiVectorConfig(comparator=models.MultiVectorComparator.MAX_SIM)
     size = queries[0].shape[1]

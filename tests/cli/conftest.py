@@ -9,7 +9,7 @@ from colpali_rag.cli import main
 
 @pytest.fixture
 def cli(capsys, monkeypatch, tmp_path):
-    """Runs the command in this process, which spares loading torch each time. Returns stdout, and stderr too if it fails."""
+    """Runs the command in this process, to load torch once. Returns stdout, and stderr too if it fails."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("TRANSFORMERS_VERBOSITY", "error")
     logger = logging.getLogger("colpali_rag")

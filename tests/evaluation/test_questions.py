@@ -5,14 +5,16 @@ from colpali_rag.evaluation.questions import Label, read_questions
 
 CLEAN = 'question,file,page\n"Größe, in m²?",Übersicht.pdf,2\nWho?,b.pdf,10\n'
 SEMICOLONS = "question;file;page\nGröße, in m²?;Übersicht.pdf;2\nWho?;b.pdf;10\n"
-LINES = '{"question": "Größe, in m²?", "file": "Übersicht.pdf", "page": 2}\n{"Query": "Who?", "file": "b.pdf", "page": "10"}'
+LINES = '{"question": "Größe, in m²?", "file": "Übersicht.pdf", "page": 2}\n'
+LINES += '{"Query": "Who?", "file": "b.pdf", "page": "10"}'
+TITLED = "My questions;;\n;;\n" + SEMICOLONS.replace("question;file;page", "Question; FILE ;Page No.") + ";;\n\n"
 SAVED = {
     "clean": CLEAN.encode(),
     "byte-order mark and CRLF": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
     "semicolons, Windows-1252": SEMICOLONS.encode("cp1252"),
     "tabs, UTF-16": SEMICOLONS.replace(";", "\t").encode("utf-16"),
-    "title, case, empty rows": f"My questions;;\n;;\n{SEMICOLONS.replace('question;file;page', 'Question; FILE ;Page No.')};;\n\n".encode(),
-    "other columns, decimals": 'page,note,file,question\n2.0,x,Übersicht.pdf,"Größe,\nin m²?"\n10.0,,b.pdf,Who?'.encode(),
+    "title, case, empty rows": TITLED.encode(),
+    "other columns": 'page,note,file,question\n2.0,x,Übersicht.pdf,"Größe,\nin m²?"\n10.0,,b.pdf,Who?'.encode(),
     "JSON Lines": f"\n{LINES}\n\n".encode("utf-8-sig"),
     "a JSON array": ("[" + LINES.replace("\n", ",") + "]").encode(),
 }

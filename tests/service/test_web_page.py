@@ -81,6 +81,7 @@ def visit(page, url, llm, index):
     page.set_viewport_size({"width": 375, "height": 900})
     page.get_by_role("button", name="Answer", exact=True).click()
     expect(page.get_by_role("alert")).to_contain_text("Check the API key")
+    expect(page.locator("#answer")).to_be_hidden()
     images_loaded(page, "#results img")
     assert page.evaluate("document.documentElement.scrollWidth") <= 375
     shoot(page, "phone")

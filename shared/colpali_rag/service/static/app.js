@@ -171,7 +171,10 @@ async function answer(question, options, signal) {
   let hits = [];
   for await (const [name, data] of events(await call("ask", { json: { question, ...options }, signal }))) {
     if (name === "done") return;
-    if (name === "error") throw new Error(data);
+    if (name === "error") {
+      $("answer").hidden = !text;
+      throw new Error(data);
+    }
     if (name === "pages") showHits((hits = data), question, signal);
     else text += data;
     const parts = text.split(/(\[\d+(?:, ?\d+)*\])/).flatMap((part, at) => {

@@ -1,0 +1,32 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP_INSTALL := $(BIN)/python -m pip install --no-compile --constraint constraints.txt
+
+# Set-up skips compiling thousands of unused modules, so Python must be free to cache the ones that it imports.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test lint
+
+demo: .venv/demo-ready
+	$(BIN)/python examples/demo.py
+
+test: .venv/dev-ready
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: .venv/dev-ready
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "This needs Python 3.11 or later. Try: make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+
+.venv/demo-ready: pyproject.toml constraints.txt | $(BIN)/python
+	$(PIP_INSTALL) --editable '.[serve]'
+	touch $@
+
+.venv/dev-ready: pyproject.toml constraints.txt | $(BIN)/python
+	$(PIP_INSTALL) --editable '.[dev]'
+	touch $@ .venv/demo-ready

@@ -1,0 +1,56 @@
+# Qdrant, the service and vLLM on one machine with one NVIDIA GPU:
+#   COLPALI_RAG_API_KEY=choose-one docker compose -f deploy/compose.yaml up
+name: colpali-rag
+
+x-gpu: &gpu
+  resources:
+    reservations:
+      devices:
+        - { driver: nvidia, count: 1, capabilities: [gpu] }
+
+services:
+  qdrant:
+    image: qdrant/qdrant:v1.18.3
+    environment:
+      QDRANT__TELEMETRY_DISABLED: "true"
+    volumes:
+      - qdrant:/qdrant/storage
+    restart: unless-stopped
+
+  vllm:
+    image: vllm/vllm-openai:${VLLM_VERSION:-latest}
+    command:
+      - ${LLM:-Qwen/Qwen2.5-VL-7B-Instruct}
+      - --limit-mm-per-prompt={"image":8}
+      - --max-model-len=32768
+      - --gpu-memory-utilization=0.7
+    environment:
+      VLLM_NO_USAGE_STATS: "1"
+    volumes:
+      - vllm:/root/.cache/huggingface
+    shm_size: 8gb
+    deploy: *gpu
+    restart: unless-stopped
+
+  service:
+    build:
+      context: ..
+      dockerfile: deploy/Dockerfile
+      args:
+        MODEL: ${MODEL:-vidore/colqwen2-v1.0}
+    environment:
+      COLPALI_RAG_API_KEY: ${COLPALI_RAG_API_KEY:?choose a key for the service}
+      COLPALI_RAG_INDEX: http://qdrant:6333
+      COLPALI_RAG_BASE_URL: http://vllm:8000/v1
+      COLPALI_RAG_LLM: ${LLM:-Qwen/Qwen2.5-VL-7B-Instruct}
+      COLPALI_RAG_MAX_GPU_MEMORY: ${MAX_GPU_MEMORY:-10GB}
+    ports:
+      - 127.0.0.1:8765:8765
+    depends_on: [qdrant, vllm]
+    stop_grace_period: 1m
+    deploy: *gpu
+    restart: unless-stopped
+
+volumes:
+  qdrant:
+  vllm:
