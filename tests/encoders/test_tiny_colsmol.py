@@ -16,7 +16,7 @@ from tests.support import DOOR, MODEL, SAMPLE
 
 BASE = "HuggingFaceTB/SmolVLM-256M-Instruct"
 QUESTIONS = ["What was the revenue by region?", "Which vessel runs on hydrogen fuel?", DOOR]
-GOLDEN = [0, 0, 0, 0, 0]  # DOOR against each page of the sample, at resolution 512.
+GOLDEN = [0.323, 0.285, 0.323, 0.771, 0.327]  # DOOR against each page of the sample, at resolution 512.
 
 
 @pytest.fixture(scope="module")

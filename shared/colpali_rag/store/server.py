@@ -3,7 +3,7 @@
 import base64
 import json
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from qdrant_client import models
@@ -26,7 +26,7 @@ from colpali_rag.store.backend import (
     with_ids,
 )
 from colpali_rag.store.records import point_id
-from colpali_rag.store.transport import RefusedError, Transport, grpc_point, rest_point
+from colpali_rag.store.transport import RefusedError, Transport
 from colpali_rag.vectors import Vectors
 
 logger = logging.getLogger(__name__)
@@ -179,9 +179,8 @@ class ServerBackend:
         self._transport.close()
 
     def _upsert(self, table: str, points: list[Point]) -> None:
-        convert: Callable[[Point], Any] = grpc_point if self._transport.grpc else rest_point
         for batch in _within_limit(points, 4 if self._transport.grpc else _JSON_BYTES_A_FLOAT):
-            self._call(self._client.upsert, self._names[table], [convert(point) for point in batch])
+            self._transport.upsert(self._names[table], batch)
 
     def _delete(self, table: str, where: Filter) -> None:
         if self._has(table):

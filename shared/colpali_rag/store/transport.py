@@ -95,6 +95,13 @@ class Transport:
                 "is running, then run the same command again."
             ) from error
 
+    def upsert(self, collection: str, points: list[Point]) -> None:
+        if self.grpc:
+            request = wire.UpsertPoints(collection_name=collection, wait=True, points=map(_grpc_point, points))
+            self.call(self.client.grpc_points.Upsert, request, timeout=_TIMEOUT_SECONDS)
+        else:
+            self.call(self.client.upsert, collection, [_rest_point(point) for point in points])
+
     def close(self) -> None:
         while self._owned:
             self._owned.pop().close()
@@ -140,14 +147,14 @@ class Transport:
             logger.warning("No gRPC on port %d of %s; using REST, which writes more slowly.", port, self.name)
 
 
-def rest_point(point: Point) -> models.PointStruct:
+def _rest_point(point: Point) -> models.PointStruct:
     vectors: dict[str, Any] = {n: models.SparseVector(indices=i, values=v) for n, (i, v) in point.sparse.items()}
     if point.vectors is not None:
         vectors[VISUAL] = point.vectors.tolist()
     return models.PointStruct(id=point.id, vector=vectors, payload=point.payload)
 
 
-def grpc_point(point: Point) -> Any:
+def _grpc_point(point: Point) -> Any:
     message = wire.PointStruct(id=wire.PointId(uuid=point.id), payload=payload_to_grpc(point.payload))
     message.vectors.vectors.SetInParent()
     named = message.vectors.vectors.vectors
