@@ -38,6 +38,7 @@ def test_every_way_of_saving_gives_the_same_labels(way, tmp_path):
         ('question,file,page\n"Who?,b.pdf,1', "stray quote"),
         ("question,file,page,page\nWho?,b.pdf,1,2", "two columns named page"),
         (LINES[:-5], "line 2 is not a JSON object"),
+        (f"# Mine\n{LINES}", "line 1 is not a JSON object"),
         ("PK\x03\x04", "workbook"),
     ],
 )

@@ -1,5 +1,6 @@
 """The `colpali-rag` command."""
 
+import io
 import logging
 import os
 import sys
@@ -35,6 +36,8 @@ class _Stderr(logging.Handler):
 
 def main() -> None:
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A file's name may be outside the terminal's encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
     handler, logger = _Stderr(), logging.getLogger("colpali_rag")
     handler.setFormatter(_Formatter())
     logger.handlers, logger.propagate = [handler], False

@@ -36,7 +36,7 @@ class Label:
 
 def read_questions(path: Path) -> list[Label]:
     text = _decode(path)
-    is_json = re.match(r'\s*(\[\s*)?\{\s*"', text)
+    is_json = re.search(r'^[ \t]*(\[\s*)?\{\s*"', text, re.MULTILINE)
     rows = _json_rows(text, path) if is_json else _csv_rows(text, path)
     labels = [_label(row, f"{path}, line {line}") for line, row in rows]
     if not labels:
