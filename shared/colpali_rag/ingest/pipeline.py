@@ -263,7 +263,7 @@ class Pipeline:
             for document, *_ in ready:
                 document.done += 1
                 self._advance(document, 1 / document.total, pages=1)
-            self._uncompacted += len(ready)
+            self._uncompacted += sum(len(page.vectors) for _, page, _ in ready)
         for document in ending:
             if not self._stop.is_set():
                 self._commit(document)

@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)
 
 TRAIN_AT = 256  # Exact search is quick below this many pages.
 GROWTH = 4
-COMPACT_EVERY = 512  # Pages written between compactions, so that none takes long.
+COMPACT_EVERY = 400_000  # Vectors written between compactions: about a segment's worth, so that none takes long.
 _SAMPLE_PAGES, _TYPICAL_PAGES = 1024, 256
 _LEASE_SECONDS = 600
 _BATCH = 16
@@ -95,11 +95,16 @@ class Codebooks:
         if not self.refresh():
             return
         book = self.live[0]
-        ids = [point.id for point in scan(backend, "pages", not_coded_by([book.generation]), ["version"])]
+        # Qdrant moves a page to update it. In the order of ids, every compaction would rewrite every segment.
+        behind = scan(backend, "pages", not_coded_by([book.generation]), ["written"])
+        ids = [each for _, each in sorted((point.payload["written"], point.id) for point in behind)]
+        moved = 0
         for start in range(0, len(ids), _BATCH):
-            pages = self._vectors(ids[start : start + _BATCH])
-            backend.set_codes({each: book.page_codes(v, codes_per_page) for each, v in pages}, book.generation)
-            if start and start % COMPACT_EVERY == 0:
+            pages = dict(self._vectors(ids[start : start + _BATCH]))
+            backend.set_codes({each: book.page_codes(v, codes_per_page) for each, v in pages.items()}, book.generation)
+            moved += sum(map(len, pages.values()))
+            if moved >= COMPACT_EVERY:
+                moved = 0
                 self._take_lease(force=True)
                 backend.optimize()
         state = self._state()

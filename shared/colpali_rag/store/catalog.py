@@ -102,6 +102,7 @@ class Catalog:
                 "has_image": page.jpeg is not None,
                 "size": list(page.size) if page.size else None,
                 "generation": generation,
+                "written": time.time(),  # Only a hint at which pages share a segment.
                 **fields,
             }
             sparse = {name: v for name, v in ((WORDS, page_words(page.text)), (CODES, codes)) if v and v[0]}
