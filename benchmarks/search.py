@@ -13,6 +13,7 @@ import psutil
 
 from benchmarks.corpus import Corpus
 from colpali_rag import Hit, PageIndex
+from colpali_rag.capacity import PageProfile, plan
 from colpali_rag.vectors import Vectors
 
 PEER_QUERIES = 40
@@ -123,6 +124,11 @@ def rival_bm25(corpus: Corpus) -> list[list[str]]:
     return [[corpus.ids[at] for at in row] for row in best]
 
 
+def profile(corpus: Corpus, total: int) -> PageProfile:
+    text_bytes = sum(len(text.encode()) for text in corpus.texts) // total  # Distractors have no text.
+    return PageProfile(sum(map(len, corpus.pages)) // len(corpus.pages), corpus.pages[0].shape[1], 0, text_bytes)
+
+
 def truth_for(corpus: Corpus, work: Path, total: int) -> list[set[str]]:
     if not (path := work / f"truth-{total}.json").exists():
         path.write_text(json.dumps([sorted(best) for best in corpus.exact_top(total, 5)]))
@@ -150,7 +156,7 @@ def main() -> None:
         median, results = timed(lambda query: index.search(query, k=5, exact=True), corpus.queries)
     exact = ndcg(ids_of(results), corpus.answers)
     print(f"exact, {real} pages: {median:.1f} ms, nDCG@5 {exact:.4f}")
-    figures = {plan: measure(corpus, work / f"{plan[1]}-{plan[0]}", truth.get(plan[0])) for plan in plans}
+    figures = {(total, kind): measure(corpus, work / f"{kind}-{total}", truth.get(total)) for total, kind in plans}
     ours, float32 = figures[real, "none"]["ms"], sum(page.nbytes for page in corpus.pages) / real
     for (total, compression), row in figures.items():
         folder = work / f"{compression}-{total}" / "pages" / "pages" / "segments"
@@ -162,6 +168,9 @@ def main() -> None:
             + f"vectors and codes {vectors / 1e3:.1f} kB a page ({float32 / vectors:.1f}x smaller than float32), "
             f"opens in {row['open_s']:.1f} s, heap {row['heap_mb']:.0f} MB"
         )
+        predicted = plan(total, profile(corpus, total))["sizes"][compression]
+        actual = disk_bytes(work, f"{compression}-{total}")
+        print(f"  {actual / 1e6:.0f} MB on disk; `plan` is off by {predicted['disk'] / actual - 1:+.1%}")
     for name, median in peers(corpus, work, args.plaid_python, truth[real]).items():
         print(f"{name}: {median:.1f} ms, {median / ours:.1f}x ours")
     print(f"bm25s: nDCG@5 {ndcg(rival_bm25(corpus), corpus.answers):.4f}")

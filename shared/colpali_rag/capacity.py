@@ -12,8 +12,8 @@ from colpali_rag.search.compression import COMPRESSIONS, pooled_count
 from colpali_rag.search.upkeep import TRAIN_AT
 
 # Bytes, fitted to embedded indexes; docs/benchmarks.md has the check.
-_PER_CODE, _PER_TEXT_BYTE, _PER_PAGE = 8.0, 1.3, 1500
-_CODEBOOK, _LOG = 8_000_000, 64 << 20
+_PER_CODE, _PER_TEXT_BYTE, _PER_PAGE = 14.5, 1.7, 1300
+_CODEBOOK, _LOG = 9_000_000, 56_000_000  # The write-ahead log swings between 32 and 64 MiB.
 _ENGINE_HEAP, _HEAP_PER_PAGE = 150_000_000, 2000
 
 
@@ -35,7 +35,7 @@ def plan(pages: int, page: PageProfile, price_per_hour: float | None = None) -> 
         per_vector = page.dim + 4 if compression.eight_bit else 2 * page.dim
         vectors = pages * pooled_count(page.vectors, compression.pooling) * per_vector
         codes = (pages * compression.codes * _PER_CODE + _CODEBOOK) * (pages >= TRAIN_AT)
-        log = min(pages * pooled_count(page.vectors, compression.pooling) * page.dim * 4, _LOG)
+        log = min(pages * pooled_count(page.vectors, compression.pooling) * page.dim * 5, _LOG)
         rest = codes + log + pages * (_PER_PAGE + _PER_TEXT_BYTE * page.text_bytes)
         memory = _ENGINE_HEAP + pages * _HEAP_PER_PAGE + codes / 2
         row = {"vectors": vectors, "images": pages * page.image_bytes, "other": rest}

@@ -10,12 +10,8 @@ import numpy as np
 import pytest
 
 from colpali_rag import NotFoundError, PageIndex, StoreError
-from tests.support import ROOT
+from tests.support import ROOT, disk_bytes
 from tests.support.colours import ColourEncoder, contents, pdf, picture, vectors
-
-
-def disk_bytes(folder):
-    return sum(path.stat().st_blocks * 512 for path in folder.rglob("*"))
 
 
 def test_one_folder_opens_twice_in_a_process(index, tmp_path, encoder):
@@ -69,8 +65,6 @@ def test_a_newer_format_is_refused_with_both_versions(index, tmp_path):
 
 
 def test_deleting_gives_the_disk_back(index, tmp_path):
-    if b"tmpfs" in subprocess.check_output(["df", tmp_path]):
-        pytest.skip("tmpfs counts the holes in Edge's sparse files as used")
     index.add_vectors("small", [np.tile(vectors(0), 8)])
     pages = [np.tile(vectors(key, 700), 8) for key in range(200)]
     index.add_vectors("large", pages, images=[picture(1)] * 200)

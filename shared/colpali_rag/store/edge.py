@@ -109,8 +109,8 @@ class EdgeEngine:
             self._shards[table].flush()
 
     def optimize(self) -> None:
-        for shard in self._shards.values():
-            shard.optimize()
+        if sum(shard.optimize() for shard in self._shards.values()):
+            self.flush()  # Only this removes the segments that were rewritten.
 
     def close(self) -> None:
         self.flush()
