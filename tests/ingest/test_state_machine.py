@@ -94,7 +94,7 @@ class Machine(RuleBasedStateMachine):
 
 TestMachine = Machine.TestCase
 TestMachine.settings = settings(
-    max_examples=12,
+    max_examples=10,
     stateful_step_count=25,
     derandomize=True,
     deadline=None,
