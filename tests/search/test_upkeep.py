@@ -37,8 +37,9 @@ def test_few_pages_are_rescored_and_the_exact_top_is_found(index, mocker):
     nearest, shared = mocker.spy(EmbeddedBackend, "nearest"), 0
     for key in range(40):
         query = page(key)[:5]
+        nearest.reset_mock()
         fast = {hit.page.id for hit in index.search(query, 5)}
-        assert len(nearest.call_args.args[3]["has_id"]) < 100
+        assert 20 < sum(len((call.args[3] or {}).get("has_id", ())) for call in nearest.call_args_list) < 100
         shared += len(fast & {hit.page.id for hit in index.search(query, 5, exact=True)})
     assert shared >= 0.95 * 5 * 40
     assert len(index.search(page(0), 7, where={"rare": True})) == 7

@@ -12,7 +12,7 @@ class Compression:
     pooling: int  # One vector is kept for this many.
     eight_bit: bool
     codes: int  # Entries in a page's sparse vector.
-    candidates: int  # Pages rescored for a query. Smaller pages are cheaper to score, so they get more.
+    candidates: int  # The most pages rescored for a query. Smaller pages are cheaper to score, so they get more.
 
 
 COMPRESSIONS = {

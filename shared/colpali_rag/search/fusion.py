@@ -13,7 +13,7 @@ def lacks_text(text: str) -> bool:
 
 
 def fuse(visual: Scores, text: Scores, scanned: NDArray[np.bool_]) -> Scores:
-    """Sum the standardised scores.
+    """Sum the two scores, each stretched to run from 0 to 1.
 
     A scan is given the text score that its visual rank would earn among the pages that have text.
     """
@@ -21,9 +21,9 @@ def fuse(visual: Scores, text: Scores, scanned: NDArray[np.bool_]) -> Scores:
     if scanned.any() and not scanned.all():
         expected = np.interp(visual[scanned], np.sort(visual[~scanned]), np.sort(text[~scanned]))
         text[scanned] = np.maximum(text[scanned], expected)
-    return _standard(visual) + _standard(text)
+    return _stretched(visual) + _stretched(text)
 
 
-def _standard(scores: Scores) -> Scores:
-    standard: Scores = (scores - scores.mean()) / max(float(scores.std()), 1e-9)
-    return standard
+def _stretched(scores: Scores) -> Scores:
+    stretched: Scores = (scores - scores.min()) / max(float(np.ptp(scores)), 1e-9)
+    return stretched

@@ -17,6 +17,7 @@ from colpali_rag.store.catalog import PAGE_FIELDS, Catalog
 from colpali_rag.store.words import query_words
 from colpali_rag.vectors import Vectors
 
+_FIRST_SHARE, _DEVIATIONS = 0.3, 3
 _HYBRID_DEPTH = 30
 _ATTEMPTS = 50
 
@@ -96,11 +97,34 @@ class Searcher:
         # In the order in which upkeep moves pages (uncoded, old codes, new codes), so that none slips by.
         uncoded = not_coded_by([book.generation for book in books])
         found = self._backend.nearest(VISUAL, vectors, all_of(query.where, uncoded), query.k, False)
+        estimated = []
         for book in reversed(books):
-            found += self._backend.nearest(CODES, book.query_codes(vectors), query.where, limit, False)
-        if len(ids := {point.id for point in found}) < limit:  # A narrow filter: score all that it passes.
+            estimated += self._backend.nearest(CODES, book.query_codes(vectors), query.where, limit, False)
+        if len(ids := {point.id for point in found + estimated}) < limit:  # A narrow filter: score all that it passes.
             return self._maxsim(vectors, query.where, query.k)
-        return self._maxsim(vectors, with_ids(list(ids)), query.k)
+        first = max(round(_FIRST_SHARE * query.candidates), 4 * query.k)
+        if found or len(books) > 1 or first >= limit:  # Two codebooks' estimates cannot be compared.
+            return self._maxsim(vectors, with_ids(list(ids)), query.k)
+        best = self._rescore(vectors, estimated, first, query.k)
+        points = self._backend.retrieve("pages", list(best), PAGE_FIELDS, False)
+        if len(points) < query.k:  # Some have been deleted meanwhile.
+            return self._visual(vectors, query, books)
+        return [_scaled(replace(point, score=best[point.id]), vectors) for point in points]
+
+    def _rescore(self, vectors: Vectors, estimated: list[Point], first: int, k: int) -> dict[str, float]:
+        """The best `k` by MaxSim. The `first` candidates show how far estimates err, and so which others could win."""
+
+        def score(points: list[Point]) -> dict[str, float]:
+            ids = with_ids([point.id for point in points])
+            return {point.id: point.score for point in self._backend.nearest(VISUAL, vectors, ids, len(points), False)}
+
+        exact, rest = score(estimated[:first]), estimated[first:]
+        if len(exact) == first:
+            errors = np.array([exact[point.id] - point.score for point in estimated[:first]])
+            needed = sorted(exact.values())[-k] - errors.mean() - _DEVIATIONS * errors.std()
+            rest = [point for point in rest if point.score >= needed]
+        exact |= score(rest) if rest else {}
+        return dict(sorted(exact.items(), key=lambda item: -item[1])[:k])
 
     def _hybrid(self, vectors: Vectors, text: str, query: Query, books: list[Codebook]) -> list[Point]:
         depth = max(_HYBRID_DEPTH, query.k)
@@ -119,8 +143,7 @@ class Searcher:
 
     def _maxsim(self, vectors: Vectors, where: Filter | None, limit: int) -> list[Point]:
         points = self._backend.nearest(VISUAL, vectors, where, limit, PAGE_FIELDS)
-        # Rounding in storage can lift a perfect match a hair over 1.
-        return [replace(point, score=min(point.score / len(vectors), 1.0)) for point in points]
+        return [_scaled(point, vectors) for point in points]
 
     def _words(self, text: str, where: Filter | None, limit: int) -> list[Point]:
         words = query_words(text)
@@ -133,6 +156,11 @@ class Searcher:
 def candidates_for(base: int, pages: int) -> int:
     """A larger corpus has more near misses, so rescore half as many again for each tenfold growth."""
     return round(base * (1 + 0.5 * math.log10(max(pages, 1000) / 1000)))
+
+
+def _scaled(point: Point, vectors: Vectors) -> Point:
+    # Rounding in storage can lift a perfect match a hair over 1.
+    return replace(point, score=min(point.score / len(vectors), 1.0))
 
 
 def _best_first(points: list[Point]) -> list[Point]:
