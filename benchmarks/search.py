@@ -163,7 +163,7 @@ def main() -> None:
         folder = work / f"{compression}-{total}" / "pages" / "pages" / "segments"
         vectors = disk_bytes(folder, "*/vector_*-visual", "*/vector_*-codes") / total
         print(
-f"{compression}, {total} pages: {row['ms']:.1f} ms ({row['ms'] / ours:.2f}x), "
+            f"{compression}, {total} pages: {row['ms']:.1f} ms ({row['ms'] / ours:.2f}x), "
             + (f"exact top 5 {row['top5']:.1%}, " if "top5" in row else "")
             + (f"nDCG@5 {row['ndcg']:.4f} ({row['ndcg'] / exact:.1%} of exact), " if total == real else "")
             + f"vectors and codes {vectors / 1e3:.1f} kB a page ({float32 / vectors:.1f}x smaller than float32), "
