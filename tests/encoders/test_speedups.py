@@ -28,15 +28,15 @@ def test_a_processor_that_resizes_otherwise_is_used_as_it_is(tmp_path, images, m
     assert "stock image processor" in caplog.text
 
 
-def test_blank_tiles_skip_the_vision_tower(tmp_path, images):
+def test_on_a_cpu_tiles_run_singly_and_blank_ones_not_at_all(tmp_path, images):
     model, processor = save_merged("idefics3", tmp_path)
     page, tiles = images[1].copy(), []
     page.paste("white", (0, page.height // 3, *page.size))
-    encoder = load_encoder(tmp_path)
+    encoder = load_encoder(tmp_path, device="cpu")
     encoder.encode_pages([page])
     encoder._model.model.vision_model.embeddings.register_forward_hook(lambda _, __, out: tiles.append(len(out)))
     ours = encoder.encode_pages([page])[0]
-    assert tiles == [3]  # Of four tiles and a thumbnail.
+    assert tiles == [1, 1, 1]  # Of four tiles and a thumbnail.
     assert least_cosine(ours, stock_vectors(model, processor.process_images([page]))) > 0.999
 
 

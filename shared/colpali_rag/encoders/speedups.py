@@ -61,6 +61,8 @@ def speed_up(model: Any, family: Family) -> list[Speedup]:
         plans.append((Speedup("patch embedding as a matrix product", _patch_product), convolutions))
     if family.model_type == "idefics3":
         towers = [module for name, module in model.named_modules() if name == "model.vision_model"]
+        if model.device.type == "cpu":
+            plans.append((Speedup("one tile at a time", _tile_by_tile), towers))
         plans.append((Speedup("the blank tile cache", _BlankTiles()), towers))
     for speedup, modules in plans:
         for module in modules:
@@ -129,6 +131,15 @@ def _windows(bounds: Any) -> list[torch.Tensor]:
             if length
         ]
     return list(bounds.window_rows)
+
+
+def _tile_by_tile(module: Any, stock: Any, pixel_values: Any, patch_attention_mask: Any, **kwargs: Any) -> Any:
+    """One tile fills a CPU. A whole page's activations are so large that each layer pays for fresh memory."""
+    if len(pixel_values) == 1:
+        return None
+    tiles = zip(pixel_values.split(1), patch_attention_mask.split(1), strict=True)
+    features = [stock(pixel_values=tile, patch_attention_mask=mask, **kwargs)[0] for tile, mask in tiles]
+    return BaseModelOutput(last_hidden_state=torch.cat(features))
 
 
 class _BlankTiles:
