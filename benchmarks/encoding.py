@@ -81,7 +81,7 @@ def spread(milliseconds: list[float]) -> str:
     return "p50 {:.1f} ms, p95 {:.1f} ms".format(*np.percentile(milliseconds, [50, 95]))
 
 
-def run(name: str, pdf: Path, pages: int, resolution: int | None, work: Path) -> None:
+def run(name: str, pdf: Path, pages: int, resolution: int | None, dtype: str | None, work: Path) -> None:
     gpu = torch.cuda.is_available()
     model, processor = build(ARCHITECTURES[name], True, *(("cuda", torch.bfloat16) if gpu else ()))
     for part in (model, processor):
@@ -94,7 +94,7 @@ def run(name: str, pdf: Path, pages: int, resolution: int | None, work: Path) ->
         floor = flop_floor(model, processor.process_images([image]).to(model.device)) if gpu else None
     model = None  # Its memory must not count as ours.
 
-    encoder = load_encoder(work / "model", resolution=resolution)
+    encoder = load_encoder(work / "model", resolution=resolution, dtype=dtype)
     encoder.encode_pages([image])
     assert encoder.probe
     with PageIndex(work / "index", model=encoder) as index:
@@ -123,13 +123,14 @@ def main() -> None:
     parser.add_argument("--only", choices=ARCHITECTURES)
     parser.add_argument("--pages", type=int, default=1000)
     parser.add_argument("--resolution", type=int, help="for colsmol")
+    parser.add_argument("--dtype", help="for ours alone")
     args = parser.parse_args()
     device = torch.cuda.get_device_name() if torch.cuda.is_available() else f"{torch.get_num_threads()} CPU threads"
     print(f"{device}; COLPALI_RAG_EXPERIMENTAL_GPU={os.environ.get('COLPALI_RAG_EXPERIMENTAL_GPU', '0')}")
     for name in [args.only] if args.only else ARCHITECTURES:
         with tempfile.TemporaryDirectory() as folder:
             gather(args.pdfs, args.pages, pdf := Path(folder, "pages.pdf"))
-            run(name, pdf, args.pages, args.resolution if name == "colsmol" else None, Path(folder))
+            run(name, pdf, args.pages, args.resolution if name == "colsmol" else None, args.dtype, Path(folder))
 
 
 if __name__ == "__main__":

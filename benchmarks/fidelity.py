@@ -8,7 +8,7 @@ import numpy as np
 import pypdfium2
 
 from benchmarks.corpus import MODEL, Corpus
-from colpali_rag import PageIndex
+from colpali_rag import PageIndex, load_encoder
 from colpali_rag.page import split_page_id
 
 
@@ -16,10 +16,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", type=Path)
     parser.add_argument("--questions", type=int, default=16, help="each one's page is indexed afresh from its PDF")
+    parser.add_argument("--dtype")
     args = parser.parse_args()
     corpus = Corpus.load(args.corpus)
     ranks: dict[str, list[int]] = {"stock": [], "fast": []}
-    with tempfile.TemporaryDirectory() as work, PageIndex(f"{work}/index", model=MODEL, resolution=1536) as index:
+    encoder = load_encoder(MODEL, resolution=1536, dtype=args.dtype)
+    with tempfile.TemporaryDirectory() as work, PageIndex(f"{work}/index", model=encoder) as index:
         for at in np.linspace(0, len(corpus.queries) - 1, args.questions, dtype=int):
             name, number = split_page_id(corpus.answers[at])
             with pypdfium2.PdfDocument(args.corpus / "pdf" / name) as whole, pypdfium2.PdfDocument.new() as single:
