@@ -1,28 +1,73 @@
-"""Write the golden index and archive for the current format: `python -m tests.store.golden`.
+"""Write the golden indexes and exports for the current format: `python -m tests.store.golden`.
 
 Once a format is released, its files are never written again. A new format gets new ones beside them.
 """
 
+import json
 import subprocess
 import tempfile
 from pathlib import Path
 
+import numpy as np
+from qdrant_client import QdrantClient
+
 from colpali_rag import PageIndex
-from colpali_rag.store.backend import FORMAT_VERSION
 from tests.support import DATA
-from tests.support.colours import ColourEncoder, pdf, vectors
+from tests.support.colours import ColourEncoder, pdf, picture, vectors
 
 COMPRESSIONS = ("none", "compact")
-METADATA = {"year": 2025, "tags": ["Übersicht"], "day": "2025-03-01"}
-BULK = range(100, 360)  # Enough pages for a codebook.
+METADATA = {"year": 2025, "tags": ["Übersicht"], "day": "2025-03-01", "town": "Malmo\u0308"}
+BULK = range(100, 400)  # Enough pages for a codebook, and far more than a search rescores.
+DECOMPOSED = "Fa\u0308hrplan.pdf"
+SIGNED = "https://files.example/ferry.pdf?X-Amz-Expires=600&X-Amz-Signature=madeup1111"
+QUERIES = ["2", "3", "9", *map(str, BULK[::20])]
+
+
+def fill(index):
+    index.add(pdf(5), name="a.pdf")
+    index.add(pdf(1, 2), name="a.pdf", metadata=METADATA)
+    index.add([(DECOMPOSED, pdf(3)), (SIGNED, pdf(4)), ("deleted.pdf", pdf(6))])
+    index.delete("deleted.pdf")
+    long_page = np.concatenate([vectors(9), vectors(10, 494)])  # Long enough to be pooled.
+    index.add_vectors("long", [long_page], texts=["Invoice 48213"], images=[picture(9)])
+    index.add_vectors("bulk", [vectors(key, 3) for key in BULK], metadata={"bulk": True})
+
+
+def answers(index):
+    """What the release itself found, for later ones to match."""
+    return {query: {hit.page.id: hit.score for hit in index.search(query, 3, exact=True)} for query in QUERIES}
+
+
+def server_collections():
+    """Everything that an index is on a server, as JSON."""
+    client = QdrantClient(":memory:")
+    with PageIndex(client, model=ColourEncoder(), image_size=64) as index:
+        fill(index)
+    collections = {}
+    for each in client.get_collections().collections:
+        points, _ = client.scroll(each.name, limit=10_000, with_vectors=True)
+        collections[each.name] = {
+            "config": client.get_collection(each.name).config.model_dump(mode="json", exclude_none=True),
+            "points": [point.model_dump(mode="json", include={"id", "vector", "payload"}) for point in points],
+        }
+    return collections
+
+
+def main():
+    with tempfile.TemporaryDirectory() as folder:
+        found = {}
+        for name in COMPRESSIONS:
+            options = {"collection": name, "model": ColourEncoder(), "image_size": 64, "compression": name}
+            with PageIndex(Path(folder, "index"), **options) as index:
+                fill(index)
+                index.export(Path(folder, f"{name}.zip"))
+                found[name] = answers(index)
+                version = index.info()["format"]
+        Path(folder, "answers.json").write_text(json.dumps(found))
+        Path(folder, "server.json").write_text(json.dumps(server_collections()))
+        with (DATA / f"golden-{version}-full.tar.xz").open("xb") as file:  # Python's tar cannot write sparse files.
+            subprocess.run(["tar", "-cJS", "--owner=0", "--group=0", "-C", folder, "."], stdout=file, check=True)
+
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        for name in COMPRESSIONS:
-            with PageIndex(folder, collection=name, model=ColourEncoder(), image_size=64, compression=name) as index:
-                index.add(pdf(1, 2), name="a.pdf", metadata=METADATA)
-                index.export(Path(folder, f"{name}.zip"))
-                if name == "none":
-                    index.add_vectors("bulk", [vectors(key, 3) for key in BULK])
-        with (DATA / f"golden-{FORMAT_VERSION}.tar.xz").open("xb") as file:  # Python's tar cannot write sparse files.
-            subprocess.run(["tar", "-cJS", "--owner=0", "--group=0", "-C", folder, "."], stdout=file, check=True)
+    main()
