@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from colpali_rag import PageIndex
-from colpali_rag.vectors import Vectors, unit
+from colpali_rag.util.vectors import Vectors, unit
 
 MODEL = Path(__file__).parents[1] / "examples" / "tiny-colsmol"
 _RUNS, _NOISE, _PAGES_A_DOCUMENT = 8, 0.02, 100

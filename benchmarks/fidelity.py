@@ -9,7 +9,7 @@ import pypdfium2
 
 from benchmarks.corpus import MODEL, Corpus
 from colpali_rag import PageIndex, load_encoder
-from colpali_rag.page import split_page_id
+from colpali_rag.util.names import split_page_id
 
 
 def main() -> None:

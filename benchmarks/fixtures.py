@@ -10,7 +10,7 @@ import psutil
 from PIL import Image
 from reportlab.pdfgen.canvas import Canvas
 
-from colpali_rag.vectors import Vectors
+from colpali_rag.util.vectors import Vectors
 
 
 class ThumbnailEncoder:

@@ -13,8 +13,8 @@ import psutil
 
 from benchmarks.corpus import Corpus
 from colpali_rag import Hit, PageIndex
-from colpali_rag.capacity import PageProfile, plan
-from colpali_rag.vectors import Vectors
+from colpali_rag.evaluation.capacity import PageProfile, plan
+from colpali_rag.util.vectors import Vectors
 
 PEER_QUERIES = 40
 

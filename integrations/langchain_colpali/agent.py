@@ -16,7 +16,7 @@ from langchain_core.tools import BaseTool
 from pydantic import BaseModel, Field
 
 from colpali_rag import NotFoundError, Page, PageIndex
-from colpali_rag.interop import MAX_IMAGES, TOOL_DESCRIPTION, list_sources, unique_contexts
+from colpali_rag.adapters import MAX_IMAGES, TOOL_DESCRIPTION, list_sources, unique_contexts
 from langchain_colpali.documents import documents_to_content
 
 _INSTRUCTIONS = (

@@ -9,7 +9,7 @@ from langchain_core.output_parsers import StrOutputParser
 from langchain_core.runnables import Runnable, RunnableBranch, RunnableLambda, RunnablePassthrough
 
 from colpali_rag import InputError
-from colpali_rag.interop import standalone_request, unique_contexts
+from colpali_rag.adapters import standalone_request, unique_contexts
 from langchain_colpali.documents import documents_to_content
 
 Inputs = dict[str, Any]

@@ -6,7 +6,7 @@ from typing import Any
 from langchain_core.documents import Document
 
 from colpali_rag import Page, TextPart, build_prompt
-from colpali_rag.interop import JPEG, as_context, flat_metadata, image_base64, page_text
+from colpali_rag.adapters import JPEG, as_context, flat_metadata, image_base64, page_text
 
 
 def to_document(page: Page, score: float | None = None, extra: Mapping[str, Any] | None = None) -> Document:

@@ -7,7 +7,7 @@ from langchain_core.documents import BaseDocumentCompressor, Document
 from pydantic import ConfigDict, Field
 
 from colpali_rag import PageIndex
-from colpali_rag.interop import rerank_by_page
+from colpali_rag.adapters import rerank_by_page
 from langchain_colpali.documents import to_document
 
 

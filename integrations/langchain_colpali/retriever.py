@@ -9,7 +9,7 @@ from langchain_core.retrievers import BaseRetriever
 from pydantic import ConfigDict, Field
 
 from colpali_rag import InputError, PageIndex
-from colpali_rag.interop import index_files
+from colpali_rag.adapters import index_files
 from langchain_colpali.documents import to_document
 
 _PER_CALL = ("k", "filter", "mode", "max_per_document")

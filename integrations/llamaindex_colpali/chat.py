@@ -11,7 +11,7 @@ from llama_index.core.llms import LLM, ChatMessage, ChatResponse
 from llama_index.core.memory import BaseMemory, Memory
 from llama_index.core.schema import NodeWithScore
 
-from colpali_rag.interop import standalone_request, unique_contexts
+from colpali_rag.adapters import standalone_request, unique_contexts
 from llamaindex_colpali.synthesizer import chat_model, page_message
 
 History = list[ChatMessage] | None

@@ -9,7 +9,7 @@ from llama_index.core.schema import ImageNode, MetadataMode, NodeWithScore
 from pydantic import Field
 
 from colpali_rag import Hit, ImagePart, Page, TextPart
-from colpali_rag.interop import JPEG, flat_metadata, image_base64, page_text, to_page
+from colpali_rag.adapters import JPEG, flat_metadata, image_base64, page_text, to_page
 
 _LABEL_KEYS = ("file_name", "page_number")
 

@@ -9,7 +9,7 @@ from llama_index.core.schema import NodeWithScore, QueryBundle
 from pydantic import ConfigDict, Field
 
 from colpali_rag import InputError, PageIndex
-from colpali_rag.interop import rerank_by_page
+from colpali_rag.adapters import rerank_by_page
 from llamaindex_colpali.nodes import to_scored
 
 

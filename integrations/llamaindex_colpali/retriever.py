@@ -16,7 +16,7 @@ from llama_index.core.vector_stores import MetadataFilters
 from PIL import Image
 
 from colpali_rag import PageIndex
-from colpali_rag.interop import TOOL_DESCRIPTION, index_files, list_sources, open_image
+from colpali_rag.adapters import TOOL_DESCRIPTION, index_files, list_sources, open_image
 from llamaindex_colpali.chat import ColPaliChatEngine
 from llamaindex_colpali.filters import to_where
 from llamaindex_colpali.nodes import to_scored

@@ -13,7 +13,7 @@ from llama_index.core.response_synthesizers import BaseSynthesizer
 from llama_index.core.schema import NodeWithScore
 
 from colpali_rag import InputError, build_prompt
-from colpali_rag.interop import as_context, unique_contexts
+from colpali_rag.adapters import as_context, unique_contexts
 from llamaindex_colpali.nodes import to_blocks
 
 

@@ -2,7 +2,7 @@
 
 from importlib.metadata import version
 
-from colpali_rag.answer.client import Answer, ask
+from colpali_rag.answer.client import ask
 from colpali_rag.answer.prompt import ImagePart, TextPart, build_prompt
 from colpali_rag.encoders.base import Encoder
 from colpali_rag.encoders.checkpoint import download_model
@@ -17,11 +17,9 @@ from colpali_rag.errors import (
     StoreError,
 )
 from colpali_rag.index import PageIndex
-from colpali_rag.ingest.report import Progress, Report
-from colpali_rag.page import Document, Hit, Page
-from colpali_rag.pages.limits import Limits
-from colpali_rag.pages.reader import read_pages
-from colpali_rag.search.explain import Explanation
+from colpali_rag.reading.limits import Limits
+from colpali_rag.reading.reader import read_pages
+from colpali_rag.types import Answer, Document, Explanation, Hit, Page, Progress, Report
 
 __version__ = version("colpali-rag")
 __all__ = [

@@ -10,9 +10,10 @@ from typing import Any
 from colpali_rag.encoders.checkpoint import canonical_name
 from colpali_rag.errors import ColPaliRagError, InputError, needs_extra
 from colpali_rag.index import PageIndex
-from colpali_rag.ingest.report import Entry, OnProgress, Progress, Report, note, progress_callback
-from colpali_rag.metadata import check_metadata
-from colpali_rag.pages.sources import File, PathLike, Sources, discover, locate
+from colpali_rag.ingest.progress import note, progress_callback
+from colpali_rag.reading.sources import File, PathLike, Sources, discover, locate
+from colpali_rag.types import Entry, OnProgress, Progress, Report
+from colpali_rag.util.metadata import check_metadata
 
 _TASKS_PER_WORKER, _MOST_FILES_PER_TASK = 8, 32
 

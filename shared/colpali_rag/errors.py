@@ -12,6 +12,10 @@ class InputError(ColPaliRagError, ValueError):
     """An argument cannot be used as given."""
 
 
+class UnknownOptionError(InputError, TypeError):
+    """A keyword argument that nothing takes. It is a `TypeError` too, as Python's own refusal is."""
+
+
 class NotFoundError(ColPaliRagError, LookupError):
     """An index, document, page or image does not exist."""
 

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from colpali_rag import AnswerError, ImagePart, InputError, NotFoundError, Page, ask, build_prompt
-from colpali_rag.imaging import from_bytes
+from colpali_rag.util.images import from_bytes
 from tests.support import DOOR
 from tests.support.colours import picture
 from tests.support.llm import ANSWER, chunk, events, status
@@ -13,7 +13,7 @@ from tests.support.llm import ANSWER, chunk, events, status
 
 @pytest.fixture
 def asking(sample, llm, mocker):
-    mocker.patch("colpali_rag.retries._LONGEST_WAIT", 0)
+    mocker.patch("colpali_rag.util.retries._LONGEST_WAIT", 0)
     return lambda **options: ask(sample, DOOR, **{"base_url": llm.url, "model": "vlm", **options})
 
 

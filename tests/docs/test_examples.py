@@ -29,7 +29,7 @@ async def test_python(page, tmp_path, monkeypatch, mocker, llm, capsys):
     (tmp_path / "reports").mkdir()
     shutil.copy(SAMPLE, "reports/annual.pdf")
     save_merged("idefics3", tmp_path / "model")
-    mocker.patch("colpali_rag.encoders.devices.default_model", return_value=(str(tmp_path / "model"), None))
+    mocker.patch("colpali_rag.encoders.local.devices.default_model", return_value=(str(tmp_path / "model"), None))
     names = {"SERVER": QdrantClient(":memory:")}
     for code in blocks(page, "python"):
         code = code.replace("http://localhost:8000/v1", llm.url).replace('"http://localhost:6333"', "SERVER")

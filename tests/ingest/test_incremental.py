@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from colpali_rag import InputError, NotFoundError, PageIndex, read_pages
-from colpali_rag.pages.render import Renderer
+from colpali_rag.reading.render import Renderer
 from tests.support.colours import contents, write
 
 
@@ -48,7 +48,7 @@ def test_two_files_that_swap_names_cost_no_embedding(index, docs, encoder):
 
 
 def test_an_edit_that_keeps_the_size_and_time_is_seen(index, tmp_path, monkeypatch):
-    monkeypatch.setattr("colpali_rag.pages.sources._SETTLE_SECONDS", -1)
+    monkeypatch.setattr("colpali_rag.reading.sources._SETTLE_SECONDS", -1)
     path = write(tmp_path / "a.pdf", 1)
     os.truncate(path, 4000)
     before = path.stat()

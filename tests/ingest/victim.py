@@ -5,7 +5,7 @@ import sys
 
 from colpali_rag import PageIndex
 from colpali_rag.ingest import pipeline
-from colpali_rag.store.embedded import EmbeddedBackend
+from colpali_rag.store.backends.embedded import EmbeddedBackend
 from tests.support.colours import ColourEncoder, key_of
 
 

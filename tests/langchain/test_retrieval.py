@@ -6,7 +6,7 @@ from langchain_core.documents import Document
 from langchain_core.runnables import ConfigurableField, RunnableLambda
 
 from colpali_rag import InputError, ReadError
-from colpali_rag.pages.render import Renderer
+from colpali_rag.reading.render import Renderer
 from langchain_colpali import ColPaliLoader, ColPaliRerank, ColPaliRetriever, create_multimodal_rag_chain
 from tests.support import INPUTS
 from tests.support.colours import ColourEncoder, contents, picture

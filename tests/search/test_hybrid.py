@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from colpali_rag import InputError
-from colpali_rag.vectors import unit
+from colpali_rag.util.vectors import unit
 from tests.support.colours import picture, vectors
 
 

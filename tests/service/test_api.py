@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 from colpali_rag import InputError, ModelError, PageIndex, load_encoder
-from colpali_rag.imaging import from_bytes, to_jpeg
 from colpali_rag.service import ServiceConfig, serve
+from colpali_rag.util.images import from_bytes, to_jpeg
 from tests.support import DOOR, INPUTS, SAMPLE
 from tests.support.checkpoints import save_merged
 from tests.support.colours import key_of, pdf, picture

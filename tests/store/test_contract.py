@@ -126,7 +126,7 @@ def test_kinds_of_search(opener, encoder):
 
 @pytest.mark.parametrize("compression", ["none", "compact"])
 def test_the_fast_search_after_training(opener, compression, monkeypatch):
-    monkeypatch.setattr("colpali_rag.index.candidates_for", lambda *_: 20)
+    monkeypatch.setattr("colpali_rag.index.page_index.candidates_for", lambda *_: 20)
     index, reader = opener(compression=compression), opener()
     index.add_vectors("many", [vectors(key) for key in range(300)], metadata={"big": True})
     index.add_vectors("late", [vectors(1000)])

@@ -5,10 +5,13 @@ import tarfile
 import pytest
 
 from colpali_rag import PageIndex
-from colpali_rag.store.backend import FORMAT_VERSION
-from tests.store.golden import BULK, COMPRESSIONS, METADATA
+from colpali_rag.store.backends.base import FORMAT_VERSION
+from tests.store.golden import COMPRESSIONS
 from tests.support import DATA
 from tests.support.colours import ColourEncoder, key_of, pdf
+
+METADATA = {"year": 2025, "tags": ["Übersicht"], "day": "2025-03-01"}
+BULK = range(100, 360)
 
 
 @pytest.fixture(scope="module", params=range(1, FORMAT_VERSION + 1))
@@ -31,7 +34,7 @@ def check_document(index):
 
 @pytest.mark.parametrize("compression", COMPRESSIONS)
 def test_the_index(golden, compression, monkeypatch):
-    monkeypatch.setattr("colpali_rag.index.candidates_for", lambda *_: 8)  # So that the stored codes must work.
+    monkeypatch.setattr("colpali_rag.index.page_index.candidates_for", lambda *_: 8)
     with PageIndex(golden, collection=compression, model=ColourEncoder(), create=False) as index:
         bulk = BULK if compression == "none" else []
         assert index.count() == 2 + len(bulk) and index.info()["compression"] == compression

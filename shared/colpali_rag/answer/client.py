@@ -4,36 +4,19 @@ import json
 import logging
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from colpali_rag.answer.passages import MAX_IMAGE_SIZE
 from colpali_rag.answer.prompt import MAX_IMAGES, ImagePart, build_prompt
-from colpali_rag.contexts import MAX_IMAGE_SIZE
 from colpali_rag.errors import AnswerError, InputError, NotFoundError
-from colpali_rag.index import Mode, PageIndex
-from colpali_rag.page import Hit, Page
-from colpali_rag.retries import RETRY_STATUSES, TransientError, retrying
-from colpali_rag.store.filters import Where
+from colpali_rag.index import PageIndex
+from colpali_rag.types import Answer, Hit, Mode, Where
+from colpali_rag.util.retries import RETRY_STATUSES, TransientError, retrying
 
 if TYPE_CHECKING:
     import httpx
 
 logger = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Answer:
-    """A citation [n] in `text` is `pages[n - 1]`."""
-
-    text: str
-    hits: list[Hit]
-
-    @property
-    def pages(self) -> list[Page]:
-        return [hit.page for hit in self.hits]
-
-    def __str__(self) -> str:
-        return self.text
 
 
 def ask(

@@ -5,10 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from colpali_rag.contexts import MAX_IMAGE_SIZE, image_base64, one_line, unique_contexts
+from colpali_rag.answer.passages import MAX_IMAGE_SIZE, image_base64, unique_contexts
 from colpali_rag.errors import InputError, require_positive
-from colpali_rag.imaging import JPEG
-from colpali_rag.page import Hit, Page
+from colpali_rag.types import Hit, Page
+from colpali_rag.util.images import JPEG
+from colpali_rag.util.text import one_line
 
 logger = logging.getLogger(__name__)
 

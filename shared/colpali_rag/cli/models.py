@@ -8,7 +8,7 @@ import typer
 from colpali_rag import download_model
 from colpali_rag.cli.options import Device, Dtype, Json, Resolution, Trust
 from colpali_rag.cli.output import print_json, print_table, printable
-from colpali_rag.diagnosis import diagnose
+from colpali_rag.evaluation.diagnosis import diagnose
 
 app = typer.Typer()
 

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 import colpali_rag
+from colpali_rag.adapters import flat_metadata
 from colpali_rag.cli.options import (
     BASE_URL,
     LLM,
@@ -22,7 +23,6 @@ from colpali_rag.cli.options import (
     with_index,
 )
 from colpali_rag.cli.output import print_json, print_table, printable
-from colpali_rag.interop import flat_metadata
 
 app = typer.Typer()
 

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 from rich.filesize import decimal
 
-from colpali_rag import InputError, capacity
+from colpali_rag import InputError
 from colpali_rag.cli.options import (
     BASE_URL,
     LLM,
@@ -24,7 +24,7 @@ from colpali_rag.cli.options import (
     with_index,
 )
 from colpali_rag.cli.output import print_json, print_table, printable
-from colpali_rag.evaluation import questions, vidore
+from colpali_rag.evaluation import capacity, questions, vidore
 
 app = typer.Typer()
 

@@ -1,7 +1,6 @@
 """What an encoder is, and what an index remembers about one. Imports no torch."""
 
 import asyncio
-import base64
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -13,11 +12,10 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from colpali_rag.errors import InputError, ModelError
-from colpali_rag.imaging import as_seen
-from colpali_rag.metadata import storable_text
-from colpali_rag.vectors import Vectors, as_vectors
+from colpali_rag.util.images import as_seen
+from colpali_rag.util.text import check_queries
+from colpali_rag.util.vectors import Vectors, as_vectors, pack
 
-MAX_QUERY_CHARS = 8192
 PROBE_QUERY = "total revenue by region in 2024"
 _PROBE_ROWS = 32
 
@@ -127,29 +125,9 @@ def checked(results: Sequence[Any], expected: int, name: str) -> list[Vectors]:
         raise ModelError(str(error)) from None
 
 
-def check_queries(texts: Sequence[str]) -> list[str]:
-    if isinstance(texts, str) or not all(isinstance(text, str) for text in texts):
-        raise InputError("Queries are given as a list of strings.")
-    for text in texts:
-        if not text.strip():
-            raise InputError("The query is empty. Ask something.")
-        if len(text) > MAX_QUERY_CHARS:
-            raise InputError(f"The query has {len(text):,} characters; the limit is {MAX_QUERY_CHARS:,}.")
-    return [storable_text(text) for text in texts]
-
-
 def probe_page() -> Image.Image:
     """Drawn by arithmetic, since fonts and drawing code change between versions. Indexes depend on it."""
     y, x = np.mgrid[:448, :448]
     ink = ((y // 7) % 3 == 0) & ((x * x // 97 + y // 21 * 5) % 11 < 7)
     colours = np.stack([255 - x // 4, 255 - y // 4, 255 - (x + y) // 8], axis=-1)
     return Image.fromarray(np.where(ink[..., None], 20, colours).astype(np.uint8))
-
-
-def pack(vectors: Vectors, dtype: str = "<f2") -> str:
-    return f"{vectors.shape[1]}:{base64.b64encode(vectors.astype(dtype).tobytes()).decode()}"
-
-
-def unpack(text: str, dtype: str = "<f2") -> Vectors:
-    dim, _, data = text.partition(":")
-    return np.frombuffer(base64.b64decode(data), dtype).reshape(-1, int(dim)).astype(np.float32)

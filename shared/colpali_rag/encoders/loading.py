@@ -47,7 +47,7 @@ def load_encoder(
             raise InputError(f"{model} runs at resolution {remote.info.resolution}, not {resolution}.")
         return remote
     _check_torch()
-    from colpali_rag.encoders import devices
+    from colpali_rag.encoders.local import devices
 
     where = devices.choose_device(device)
     devices.limit_memory(where, max_gpu_memory)
@@ -93,7 +93,7 @@ def _build(
 ) -> BaseEncoder:
     from colpali_engine import models
 
-    from colpali_rag.encoders import engine, sentence, speedups, weights
+    from colpali_rag.encoders.local import engine, sentence, speedups, weights
 
     family, portable = found.family, sentence.is_retriever(found)
     if family and not (portable and found.config.get("auto_map")):

@@ -11,10 +11,11 @@ import httpx
 import numpy as np
 from numpy.typing import NDArray
 
-from colpali_rag.encoders.base import BaseEncoder, ModelInfo, Word, check_queries, checked, unpack
+from colpali_rag.encoders.base import BaseEncoder, ModelInfo, Word, checked
 from colpali_rag.errors import InputError, ModelError
-from colpali_rag.retries import RETRY_STATUSES, TransientError, retrying
-from colpali_rag.vectors import Vectors
+from colpali_rag.util.retries import RETRY_STATUSES, TransientError, retrying
+from colpali_rag.util.text import check_queries
+from colpali_rag.util.vectors import Vectors, unpack
 
 _QUERY_BATCH = 32
 

@@ -13,15 +13,15 @@ from typing import Any
 
 import numpy as np
 
-from colpali_rag.binding import Settings
 from colpali_rag.errors import InputError, ReadError, StoreError
+from colpali_rag.index.model import Settings
 from colpali_rag.ingest.feeds import ReadyFeed
-from colpali_rag.metadata import check_metadata
-from colpali_rag.search.compression import COMPRESSIONS
-from colpali_rag.store.backend import FORMAT_VERSION, check_format
+from colpali_rag.quantization.pooling import COMPRESSIONS
+from colpali_rag.store.backends.base import FORMAT_VERSION, check_format
 from colpali_rag.store.catalog import Catalog, StoredPage
 from colpali_rag.store.records import DocumentRecord
-from colpali_rag.vectors import as_vectors
+from colpali_rag.util.metadata import check_metadata
+from colpali_rag.util.vectors import as_vectors
 
 
 def write_archive(catalog: Catalog, settings: Settings | None, path: Path) -> None:

@@ -13,16 +13,17 @@ from typing import Any
 
 from PIL import Image
 
-from colpali_rag.contexts import to_page
 from colpali_rag.errors import InputError, ReadError
-from colpali_rag.imaging import as_seen, from_bytes
-from colpali_rag.metadata import Metadata, check_metadata, storable_text
-from colpali_rag.pages.limits import Limits
-from colpali_rag.pages.render import Job, Recipe, Rendered, Renderer, finish
-from colpali_rag.pages.sources import File, fingerprint
-from colpali_rag.search.compression import pool
+from colpali_rag.quantization.pooling import pool
+from colpali_rag.reading.limits import Limits
+from colpali_rag.reading.nodes import to_page
+from colpali_rag.reading.render import Job, Recipe, Rendered, Renderer, finish
+from colpali_rag.reading.sources import File, fingerprint
 from colpali_rag.store.catalog import StoredPage
-from colpali_rag.vectors import Vectors, as_vectors
+from colpali_rag.util.images import as_seen, from_bytes
+from colpali_rag.util.metadata import Metadata, check_metadata
+from colpali_rag.util.text import storable_text
+from colpali_rag.util.vectors import Vectors, as_vectors
 
 
 @dataclass

@@ -1,19 +1,17 @@
 """Plan a run over files, and work out what has left a synced folder."""
 
 import os
-from collections.abc import Callable, Mapping
-from typing import Any
 
 from colpali_rag.errors import InputError, NotFoundError
 from colpali_rag.ingest.feeds import FileFeed
-from colpali_rag.ingest.report import Entry, Report, note
-from colpali_rag.metadata import check_metadata
-from colpali_rag.pages.limits import Limits
-from colpali_rag.pages.reader import Password
-from colpali_rag.pages.sources import File, Passed, is_url, source_name
+from colpali_rag.ingest.progress import note
+from colpali_rag.reading.limits import Limits
+from colpali_rag.reading.reader import Password
+from colpali_rag.reading.sources import File, Passed, source_name
 from colpali_rag.store.records import DocumentRecord
-
-UserMetadata = Mapping[str, Any] | Callable[[str], Mapping[str, Any] | None] | None
+from colpali_rag.types import Entry, Report, UserMetadata
+from colpali_rag.util.metadata import check_metadata
+from colpali_rag.util.urls import is_url
 
 
 def file_feeds(

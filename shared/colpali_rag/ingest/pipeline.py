@@ -12,19 +12,20 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 
-from colpali_rag.binding import Binding
-from colpali_rag.child import usable_cores
 from colpali_rag.encoders.base import BaseEncoder
 from colpali_rag.errors import InputError, ReadError
+from colpali_rag.index.model import Binding
 from colpali_rag.ingest.feeds import Feed, version_of
-from colpali_rag.ingest.report import Entry, OnProgress, Progress, Report, note
-from colpali_rag.pages.render import DEFAULT_IMAGE_SIZE, Recipe, Rendered, Renderer
-from colpali_rag.search.compression import COMPRESSIONS, pool
-from colpali_rag.search.upkeep import COMPACT_EVERY, Codebooks
-from colpali_rag.store.backend import Sparse
+from colpali_rag.ingest.progress import note
+from colpali_rag.quantization.pooling import COMPRESSIONS, pool
+from colpali_rag.quantization.upkeep import COMPACT_EVERY, Codebooks
+from colpali_rag.reading.render import DEFAULT_IMAGE_SIZE, Recipe, Rendered, Renderer
+from colpali_rag.store.backends.base import Sparse
 from colpali_rag.store.catalog import Catalog, StoredPage
 from colpali_rag.store.records import DocumentRecord
-from colpali_rag.vectors import MAX_FLOATS
+from colpali_rag.types import Entry, OnProgress, Progress, Report
+from colpali_rag.util.processes import usable_cores
+from colpali_rag.util.vectors import MAX_FLOATS
 
 _MAX_WORKERS = 16
 _MAX_OPEN_DOCUMENTS = 128

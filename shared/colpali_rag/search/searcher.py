@@ -8,14 +8,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from colpali_rag.errors import StoreError
-from colpali_rag.page import Hit, Hits
-from colpali_rag.search.codebook import Codebook
+from colpali_rag.quantization.codebook import Codebook
+from colpali_rag.quantization.upkeep import Codebooks, not_coded_by
 from colpali_rag.search.fusion import fuse, lacks_text
-from colpali_rag.search.upkeep import Codebooks, not_coded_by
-from colpali_rag.store.backend import CODES, VISUAL, WORDS, Filter, Point, all_of, among, none_of, with_ids
+from colpali_rag.store.backends.base import CODES, VISUAL, WORDS, Filter, Point, all_of, among, none_of, with_ids
+from colpali_rag.store.backends.bm25 import query_words
 from colpali_rag.store.catalog import PAGE_FIELDS, Catalog
-from colpali_rag.store.words import query_words
-from colpali_rag.vectors import Vectors
+from colpali_rag.types import Hit, Hits
+from colpali_rag.util.vectors import Vectors
 
 _FIRST_SHARE, _DEVIATIONS = 0.3, 3
 _HYBRID_DEPTH = 30

@@ -11,11 +11,11 @@ from fastapi import APIRouter, Form, HTTPException, Query, Response, UploadFile
 from fastapi.responses import StreamingResponse
 
 from colpali_rag import ColPaliRagError, Document, InputError, PageIndex, ask
-from colpali_rag.imaging import JPEG, to_jpeg
-from colpali_rag.metadata import check_metadata
 from colpali_rag.service.config import ServiceConfig
 from colpali_rag.service.jobs import Job, Jobs
 from colpali_rag.service.schemas import AskRequest, FoundPage, SearchRequest, SearchResponse, decode_image
+from colpali_rag.util.images import JPEG, to_jpeg
+from colpali_rag.util.metadata import check_metadata
 
 _PICTURE: dict[str, Any] = {"response_class": Response, "responses": {200: {"content": {JPEG: {}}}}}
 _EVENTS: dict[str, Any] = {

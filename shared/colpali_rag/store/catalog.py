@@ -13,13 +13,15 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from colpali_rag.errors import InputError, NotFoundError, StoreError
-from colpali_rag.metadata import Metadata, storable_text
-from colpali_rag.page import Page, file_name_of, split_page_id
-from colpali_rag.store.backend import CODES, WORDS, Backend, Filter, Point, Sparse, among, none_of
-from colpali_rag.store.filters import Where, filter_fields, translate
+from colpali_rag.store.backends.base import CODES, WORDS, Backend, Filter, Point, Sparse, among, none_of
+from colpali_rag.store.backends.bm25 import page_words
+from colpali_rag.store.filters import filter_fields, translate
 from colpali_rag.store.records import DocumentRecord, Records, point_id, scan
-from colpali_rag.store.words import page_words
-from colpali_rag.vectors import Vectors
+from colpali_rag.types import Page, Where
+from colpali_rag.util.metadata import Metadata
+from colpali_rag.util.names import file_name_of, split_page_id
+from colpali_rag.util.text import storable_text
+from colpali_rag.util.vectors import Vectors
 
 PAGE_FIELDS = ["source", "number", "label", "text", "metadata", "version", "has_image", "size"]
 _FLUSH_SECONDS = 5

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from colpali_rag.errors import InputError, require_positive
-from colpali_rag.store.backend import ServerOptions
+from colpali_rag.store.backends.base import ServerOptions
+from colpali_rag.store.backends.embedded import EmbeddedBackend
+from colpali_rag.store.backends.folder import claim
 from colpali_rag.store.catalog import Catalog
-from colpali_rag.store.embedded import EmbeddedBackend
-from colpali_rag.store.folder import claim
 
 
 @dataclass
@@ -34,7 +34,7 @@ def connect(location: Any, collection: str, create: bool, options: ServerOptions
         if getattr(options, name) is not None:
             require_positive(name, getattr(options, name))
     if not isinstance(location, str | os.PathLike) or "://" in str(location):
-        from colpali_rag.store.server import ServerBackend  # qdrant-client takes a second to import.
+        from colpali_rag.store.backends.server import ServerBackend  # qdrant-client takes a second to import.
 
         server = ServerBackend(location, collection, create, options)
         return Catalog(server), server.close

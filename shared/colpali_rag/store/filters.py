@@ -16,10 +16,9 @@ from typing import Any
 import numpy as np
 
 from colpali_rag.errors import InputError
-from colpali_rag.metadata import MAX_DEPTH, Metadata
-from colpali_rag.store.backend import Filter, among, none_of
-
-Where = Mapping[str, Any]
+from colpali_rag.store.backends.base import Filter, among, none_of
+from colpali_rag.types import Where
+from colpali_rag.util.metadata import MAX_DEPTH, Metadata
 
 _RANGES = ("$gt", "$gte", "$lt", "$lte")
 _OPERATORS = ", ".join(("$eq", "$ne", *_RANGES, "$in", "$nin", "$not"))

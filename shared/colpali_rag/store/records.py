@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
-from colpali_rag.metadata import Metadata
-from colpali_rag.page import file_name_of
-from colpali_rag.store.backend import Backend, Fields, Filter, Point, Table, all_of, among, with_ids
+from colpali_rag.store.backends.base import Backend, Fields, Filter, Point, Table, all_of, among, with_ids
+from colpali_rag.util.metadata import Metadata
+from colpali_rag.util.names import file_name_of
 
 
 def point_id(*parts: object) -> str:

@@ -1,0 +1,14 @@
+"""A page's metadata as a framework's node or document carries it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from colpali_rag.types import Page
+from colpali_rag.util.metadata import Metadata
+
+
+def flat_metadata(page: Page, score: float | None = None, extra: Mapping[str, Any] | None = None) -> Metadata:
+    metadata = {**(extra or {}), **page.all_metadata()}
+    if score is not None:
+        metadata["score"] = score
+    return metadata

@@ -1,0 +1,59 @@
+"""The query lane: one thread that batches whatever queries are waiting, and remembers recent ones."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+from colpali_rag.util.vectors import Vectors
+
+_BATCH, _REMEMBERED = 32, 512
+
+
+class QueryLane:
+    def __init__(self) -> None:
+        self._thread = ThreadPoolExecutor(1, "colpali-rag-queries")
+        self._waiting: list[tuple[str, Any, Future[Vectors]]] = []
+        self._recent: OrderedDict[str, Vectors] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def submit(
+        self, queries: Sequence[tuple[str, Any]], encode: Callable[[list[Any]], list[Vectors]]
+    ) -> list[Future[Vectors]]:
+        """Each query is its text and its tokens. A future that is cancelled in time costs nothing."""
+        futures: list[Future[Vectors]] = [Future() for _ in queries]
+        with self._lock:
+            for (text, tokens), future in zip(queries, futures, strict=True):
+                if text in self._recent:
+                    self._recent.move_to_end(text)
+                    future.set_result(self._recent[text].copy())
+                else:
+                    self._waiting.append((text, tokens, future))
+            if self._waiting:
+                self._thread.submit(self._drain, encode)
+        return futures
+
+    def _drain(self, encode: Callable[[list[Any]], list[Vectors]]) -> None:
+        while self._waiting:
+            with self._lock:
+                taken, self._waiting = self._waiting[:_BATCH], self._waiting[_BATCH:]
+            if batch := [entry for entry in taken if entry[2].set_running_or_notify_cancel()]:
+                self._run(batch, encode)
+
+    def _run(self, batch: list[tuple[str, Any, Future[Vectors]]], encode: Callable[[list[Any]], list[Vectors]]) -> None:
+        try:
+            results = encode([tokens for _, tokens, _ in batch])
+        except Exception as error:
+            if len(batch) == 1:
+                batch[0][2].set_exception(error)
+            else:  # One caller's bad query, or a batch too large for memory, must not fail the others.
+                self._run(batch[: len(batch) // 2], encode)
+                self._run(batch[len(batch) // 2 :], encode)
+            return
+        for (text, _, future), vectors in zip(batch, results, strict=True):
+            with self._lock:
+                self._recent[text] = vectors.copy()
+                if len(self._recent) > _REMEMBERED:
+                    self._recent.popitem(last=False)
+            future.set_result(vectors)

@@ -1,0 +1,134 @@
+"""Turn prepared pages into a model's input tensors.
+
+Pages travel as uint8 and are normalised on the device. That shortcut is compared with the stock processor
+before it is used, and the stock processor does the work wherever the two differ.
+"""
+
+import copy
+import functools
+import logging
+import math
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+
+from colpali_rag.encoders.base import probe_page
+from colpali_rag.encoders.families import Family
+from colpali_rag.encoders.local.geometry import Dynamic, Fixed, Geometry, Preparer, Size, Tiled
+from colpali_rag.errors import InputError, ModelError
+
+logger = logging.getLogger(__name__)
+
+Inputs = dict[str, torch.Tensor]
+_MAX_RESOLUTION = 4096
+
+
+class PageInputs:
+    def __init__(
+        self, processor: Any, family: Family, resolution: int | None, device: torch.device, pinned: bool
+    ) -> None:
+        self._processor, self._device, self._pinned = processor, device, pinned
+        self._lock = threading.Lock()  # Fast tokenizers are not thread-safe.
+        self._templates: dict[tuple[int, ...], Inputs] = {}
+        self.geometry, self.resolution, self.page_edge = _configure(processor.image_processor, family, resolution)
+
+    @functools.cached_property
+    def prepare(self) -> Callable[[Image.Image], Any] | None:
+        """The torch-free resize, if it gives what the installed processor does."""
+        try:
+            for size in ((600, 777), (800, 450)):
+                image = probe_page().resize(size)
+                ours = self._pixel_values(torch.from_numpy(self.geometry(image).copy())[None])
+                theirs = self.stock(image)["pixel_values"]
+                if ours.shape != theirs.shape or (ours - theirs).abs().mean() > 2e-3:
+                    raise ValueError("the pixels differ")
+        except (ValueError, RuntimeError, AttributeError, TypeError) as error:
+            logger.warning("Using the stock image processor, which is slower, because %s.", error)
+            return None
+        return Preparer(self.geometry)
+
+    def stock(self, image: Image.Image, small: bool = False) -> Inputs:
+        """With `small`, a tiled model is given one tile."""
+        geometry = self.geometry
+        if isinstance(geometry, Dynamic) and geometry.edge:
+            image = image.resize(geometry.canvas(image.size), geometry.resample)
+        with self._lock:
+            processor = self._processor
+            if small and isinstance(geometry, Tiled):
+                processor = copy.copy(processor)
+                processor.image_processor = copy.deepcopy(processor.image_processor)
+                processor.image_processor.size["longest_edge"] = geometry.tile
+            inputs = processor.process_images([image])
+        return {key: value for key, value in inputs.items() if torch.is_tensor(value) and key != "labels"}
+
+    def batch(self, pages: Sequence[Any]) -> Inputs:
+        """Inputs for pages that all have the same `shape_of`."""
+        if isinstance(pages[0], Image.Image):
+            each = [self.stock(page) for page in pages]
+            return {key: torch.cat([one[key] for one in each]).to(self._device) for key in each[0]}
+        shape = pages[0].pixels.shape
+        if shape not in self._templates:
+            # The tokens depend on the shape alone, so the stock processor makes them once for each.
+            stock = self.stock(Image.new("RGB", pages[0].size, "white"))
+            ours = self._pixel_values(torch.zeros(1, *shape, dtype=torch.uint8, device="meta"))
+            if ours.shape != stock["pixel_values"].shape:
+                raise ModelError(f"The processor fits a {pages[0].size} image unexpectedly. Please report this.")
+            # No tile is padded, so the pixel mask says nothing.
+            self._templates[shape] = {k: v.to(self._device) for k, v in stock.items() if "pixel_" not in k}
+        pixels = torch.from_numpy(np.stack([page.pixels for page in pages]))
+        pixels = (pixels.pin_memory() if self._pinned else pixels).to(self._device, non_blocking=self._pinned)
+        tokens = {key: value.repeat(len(pages), 1) for key, value in self._templates[shape].items()}
+        return {**tokens, "pixel_values": self._pixel_values(pixels)}
+
+    def locate(self, size: Size, image_token: int) -> tuple[NDArray[np.int64], int]:
+        ids = self.stock(Image.new("RGB", size, "white"))["input_ids"][0].numpy()
+        try:
+            return self.geometry.grid(size, np.flatnonzero(ids == image_token)), len(ids)
+        except ValueError:
+            raise ModelError("This checkpoint lays pages out unlike its family, so it has no heat maps.") from None
+
+    def _pixel_values(self, pixels: torch.Tensor) -> torch.Tensor:
+        settings, geometry = self._processor.image_processor, self.geometry
+        count, height, width, _ = pixels.shape
+        mean, spread = (torch.tensor(v, device=pixels.device) for v in (settings.image_mean, settings.image_std))
+        if isinstance(geometry, Tiled):
+            side = geometry.tile
+            tiles = pixels.view(count, height // side, side, width // side, side, 3).transpose(2, 3).flatten(1, 2)
+            pixels = tiles[:, : tiles.shape[1] - (width // side - 1)]  # The thumbnail's row is otherwise empty.
+        values: torch.Tensor = (pixels.float() * settings.rescale_factor - mean) / spread
+        if not isinstance(geometry, Dynamic):
+            return values.movedim(-1, -3).contiguous()
+        patch, merge, frames = settings.patch_size, settings.merge_size, settings.temporal_patch_size
+        values = values.view(count, height // geometry.cell, merge, patch, width // geometry.cell, merge, patch, 3)
+        values = values.permute(0, 1, 4, 2, 5, 7, 3, 6).reshape(count, -1, 3, 1, patch * patch)
+        return values.expand(-1, -1, -1, frames, -1).flatten(2)
+
+
+def shape_of(page: Any) -> tuple[int, ...]:
+    return tuple(page.size if isinstance(page, Image.Image) else page.pixels.shape)
+
+
+def _configure(settings: Any, family: Family, resolution: int | None) -> tuple[Geometry, int | None, int]:
+    """Apply `resolution` to the processor. Returns the geometry, the resolution and the size to render at."""
+    size, resample = settings.size, int(settings.resample)
+    if resolution and not 64 <= resolution <= _MAX_RESOLUTION:
+        raise InputError(f"resolution must be from 64 to {_MAX_RESOLUTION} pixels, not {resolution}.")
+    if family.layout == "fixed":
+        side = size["height"]
+        if resolution not in (None, side):
+            raise InputError(f"{family.name} sees every page at {side} pixels, not {resolution}. Omit resolution.")
+        return Fixed(side, resample), side, 2 * side
+    if family.layout == "tiled":
+        size["longest_edge"] = edge = resolution or size["longest_edge"]
+        return Tiled(edge, settings.max_image_size["longest_edge"], resample), edge, edge
+    cell = settings.patch_size * settings.merge_size
+    if resolution:  # It replaces the checkpoint's budget of pixels.
+        size["longest_edge"] = (resolution + cell) ** 2
+    budget = size["longest_edge"]
+    edge = resolution or min(round(1.4 * math.sqrt(budget)), 2048)
+    return Dynamic(cell, size["shortest_edge"], budget, resolution, resample), resolution, edge

@@ -1,0 +1,115 @@
+"""An encoder over sentence-transformers' MultiVectorEncoder, for what colpali-engine cannot load."""
+
+import copy
+import threading
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from colpali_rag.encoders.base import BaseEncoder, ModelInfo, checked
+from colpali_rag.encoders.checkpoint import Checkpoint, read_json
+from colpali_rag.encoders.local.devices import dtype_name, is_out_of_memory
+from colpali_rag.errors import InputError, ModelError, needs_extra
+from colpali_rag.util.text import check_queries
+from colpali_rag.util.vectors import Vectors
+
+
+def is_retriever(checkpoint: Checkpoint) -> bool:
+    """To anything else, sentence-transformers would add a random projection."""
+    native = any(name.endswith("ForRetrieval") for name in checkpoint.config.get("architectures") or [])
+    saved = read_json(checkpoint.folder / "config_sentence_transformers.json").get("model_type")
+    return native or (saved == "MultiVectorEncoder" and (checkpoint.folder / "modules.json").exists())
+
+
+class SentenceEncoder(BaseEncoder):
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        info: ModelInfo,
+        device: torch.device,
+        dtype: torch.dtype,
+        batch_size: int | None,
+        trust_remote_code: bool,
+    ) -> None:
+        if info.resolution:
+            raise InputError(f"{info.name} loads through sentence-transformers at its own size. Omit resolution.")
+        if checkpoint.config.get("auto_map") and not trust_remote_code:
+            raise ModelError(
+                f"{info.name} needs code from its repository to run. If you trust it, pass "
+                "trust_remote_code=True or --trust-remote-code."
+            )
+        for pickled in checkpoint.folder.glob("*/pytorch_model.bin"):
+            if not pickled.with_name("model.safetensors").exists():
+                raise ModelError(f"{pickled} is a pickle, which is never loaded. Convert it to safetensors.")
+        with needs_extra("st"):
+            from sentence_transformers import MultiVectorEncoder
+        self._model = MultiVectorEncoder(
+            str(checkpoint.folder),
+            device="cpu",
+            trust_remote_code=trust_remote_code,
+            model_kwargs={"dtype": dtype, "use_safetensors": True},
+        )
+        _account_for(self._model, checkpoint)
+        self._model.to(device)
+        # The same weights under a second tokenizer, since one cannot serve two threads.
+        shared = {id(tensor): tensor for tensor in (*self._model.parameters(), *self._model.buffers())}
+        self._query_model = copy.deepcopy(self._model, shared)
+        self._page_lock, self._query_lock = threading.Lock(), threading.Lock()
+        self.batch_size = batch_size or (1 if device.type == "cpu" else 8)
+        prompts = {key: value for key, value in self._model.prompts.items() if value}
+        self.info = replace(
+            info, family="sentence-transformers", prompts=prompts, device=str(device), dtype=dtype_name(dtype)
+        )
+
+    def encode_prepared(self, pages: Sequence[Any]) -> list[Vectors]:
+        while True:
+            try:
+                with self._page_lock:
+                    output = self._model.encode_document(
+                        list(pages), batch_size=self.batch_size, show_progress_bar=False
+                    )
+                return checked(output, len(pages), self.info.name)
+            except RuntimeError as error:
+                if not is_out_of_memory(error) or self.batch_size == 1:
+                    raise ModelError(f"{self.info.name} failed on a page: {error}") from error
+                self.batch_size //= 2
+
+    def encode_queries(self, texts: Sequence[str]) -> list[Vectors]:
+        # As dictionaries, or a query that looks like a path or URL is fetched as an image. One at a time,
+        # since nothing is known of how these models treat padding.
+        queries = [{"text": text} for text in check_queries(texts)]
+        with self._query_lock:
+            output = self._query_model.encode_query(queries, batch_size=1, show_progress_bar=False)
+        return checked(output, len(texts), self.info.name)
+
+
+def _account_for(model: Any, checkpoint: Checkpoint) -> None:
+    """Refuse parameters that were initialised and not loaded.
+
+    The library renames weights as it loads them and reports no misses, so they are matched by value.
+    """
+    from safetensors import safe_open
+
+    def mark(tensor: torch.Tensor) -> tuple[int, bytes]:
+        flat = tensor.detach().flatten()
+        return len(flat), flat[:: len(flat) // 16 + 1].to(model.dtype).float().numpy().tobytes()
+
+    loaded = {name: mark(parameter) for name, parameter in model.named_parameters()}
+    stored = set()
+    adapter: dict[str, tuple[int, bytes]] = {}
+    for path in {*checkpoint.folder.glob("**/*.safetensors"), *checkpoint.base_folder.glob("*.safetensors")}:
+        file = safe_open(path, "pt")
+        marks = {key: mark(file.get_tensor(key)) for key in list(file.keys())}
+        stored |= set(marks.values())
+        adapter |= marks if path.name.startswith("adapter_") else {}
+    used = set(loaded.values()) | {mark(buffer) for buffer in model.buffers()}
+    # A LoRA on the projection is folded into the Dense module when such a repository is exported.
+    unused = [key for key, each in adapter.items() if each not in used and "custom_text_proj" not in key]
+    missing = [name for name, each in loaded.items() if each not in stored and "lm_head" not in name]
+    if keys := missing + unused:
+        raise ModelError(
+            f"{checkpoint.name} did not load whole: {', '.join(keys[:6])} ({len(keys)} in all). It would "
+            "give plausible nonsense. Download it again, or upgrade sentence-transformers."
+        )

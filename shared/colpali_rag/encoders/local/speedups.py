@@ -1,0 +1,165 @@
+"""Remove waste from the forward pass.
+
+Each change reaches into a model's internals, so each runs beside the stock code the first time that it
+applies, and is dropped for good if it fails or disagrees.
+"""
+
+import functools
+import logging
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.nn import functional
+from transformers.modeling_outputs import BaseModelOutput
+
+from colpali_rag.encoders.families import Family
+from colpali_rag.encoders.local.devices import is_out_of_memory
+
+logger = logging.getLogger(__name__)
+
+
+class Speedup:
+    """`fast` returns None for a call that it does not apply to."""
+
+    def __init__(self, name: str, fast: Callable[..., Any]) -> None:
+        self.name, self._fast = name, fast
+        self.verified: bool | None = None
+
+    def install(self, module: Any) -> None:
+        module.forward = functools.partial(self.run, module, module.forward)
+
+    def run(self, module: Any, stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        if self.verified is False:
+            return stock(*args, **kwargs)
+        try:
+            result = self._fast(module, stock, *args, **kwargs)
+            if result is not None and not self.verified:
+                if not _agree(result, stock(*args, **kwargs)):
+                    raise ValueError("its result differs from the stock one")
+                self.verified = True
+        except Exception as error:
+            if is_out_of_memory(error):
+                raise
+            logger.warning("Not using %s with the installed libraries: %s", self.name, error)
+            self.verified, result = False, None
+        return stock(*args, **kwargs) if result is None else result
+
+
+def speed_up(model: Any, family: Family) -> list[Speedup]:
+    if family.model_type == "paligemma":
+        # Its 257,000 logits a token are computed and thrown away. The weights were never loaded.
+        model.model.lm_head = torch.nn.Identity()
+    plans: list[tuple[Speedup, list[Any]]] = []
+    if model.device.type == "cpu" and model.dtype == torch.float32 and _has_onednn():
+        linears = [module for module in model.modules() if type(module) is torch.nn.Linear]
+        plans.append((Speedup("oneDNN matrix products", _onednn_linear), linears))
+    if family.layout == "dynamic":
+        blocks = [module for module in model.modules() if type(module).__name__.endswith("VisionAttention")]
+        plans.append((Speedup("batched vision attention", _batched_attention), blocks))
+        convolutions = [module for module in model.modules() if type(module) is torch.nn.Conv3d]
+        plans.append((Speedup("patch embedding as a matrix product", _patch_product), convolutions))
+    if family.model_type == "idefics3":
+        towers = [module for name, module in model.named_modules() if name == "model.vision_model"]
+        if model.device.type == "cpu":
+            plans.append((Speedup("one tile at a time", _tile_by_tile), towers))
+        plans.append((Speedup("the blank tile cache", _BlankTiles()), towers))
+    for speedup, modules in plans:
+        for module in modules:
+            speedup.install(module)
+    return [speedup for speedup, _ in plans]
+
+
+def _agree(ours: Any, theirs: Any) -> bool:
+    ours, theirs = (each if torch.is_tensor(each) else each[0] for each in (ours, theirs))
+    tolerance = 1e-3 if ours.dtype == torch.float32 else 5e-2
+    error = (ours.float() - theirs.float()).norm() if ours.shape == theirs.shape else torch.inf
+    return bool(error <= tolerance * theirs.float().norm())
+
+
+def _has_onednn() -> bool:
+    return torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in (
+        "AVX2",
+        "AVX512",
+    )
+
+
+def _onednn_linear(module: Any, stock: Any, values: torch.Tensor) -> Any:
+    """torch's default, MKL, leaves AMD's wide vector units idle. The arithmetic is still float32."""
+    return torch.ops.mkldnn._linear_pointwise(values, module.weight, module.bias, "none", [], "")
+
+
+def _patch_product(module: Any, stock: Any, patches: torch.Tensor) -> Any:
+    """A convolution whose kernel is the whole input is a matrix product, which has far faster kernels."""
+    if patches.shape[1:] != module.weight.shape[1:]:
+        return None
+    return functional.linear(patches.flatten(1), module.weight.flatten(1), module.bias)[..., None, None, None]
+
+
+def _batched_attention(
+    module: Any,
+    stock: Any,
+    hidden_states: torch.Tensor,
+    cu_seqlens: torch.Tensor,
+    position_embeddings: Any,
+    **_: Any,
+) -> Any:
+    """One attention call for all windows of a length, where the stock code makes one for each window."""
+    tokens = len(hidden_states)
+    query, key, value = module.qkv(hidden_states).view(tokens, 3, module.num_heads, -1).unbind(1)
+    cos, sin = (angle[:, None].float() for angle in position_embeddings)
+
+    def rotate(heads: torch.Tensor) -> torch.Tensor:
+        first, second = heads.chunk(2, dim=-1)
+        return (heads * cos + torch.cat((-second, first), dim=-1) * sin).to(heads.dtype)  # type: ignore[no-any-return]
+
+    query, key, output = rotate(query), rotate(key), torch.empty_like(value)
+    for rows in _windows(cu_seqlens):
+        queries, keys, values = (each[rows].transpose(1, 2) for each in (query, key, value))
+        attended = functional.scaled_dot_product_attention(queries, keys, values)
+        output[rows] = attended.transpose(1, 2)
+    return module.proj(output.reshape(tokens, -1))
+
+
+def _windows(bounds: Any) -> list[torch.Tensor]:
+    """The rows of the windows of each length. Kept on the tensor, which every layer is handed."""
+    if not hasattr(bounds, "window_rows"):
+        starts, lengths = bounds[:-1].long(), bounds.diff()
+        bounds.window_rows = [
+            starts[lengths == length, None] + torch.arange(length, device=bounds.device)
+            for length in lengths.unique().tolist()
+            if length
+        ]
+    return list(bounds.window_rows)
+
+
+def _tile_by_tile(module: Any, stock: Any, pixel_values: Any, patch_attention_mask: Any, **kwargs: Any) -> Any:
+    """One tile fills a CPU. A whole page's activations are so large that each layer pays for fresh memory."""
+    if len(pixel_values) == 1:
+        return None
+    tiles = zip(pixel_values.split(1), patch_attention_mask.split(1), strict=True)
+    features = [stock(pixel_values=tile, patch_attention_mask=mask, **kwargs)[0] for tile, mask in tiles]
+    return BaseModelOutput(last_hidden_state=torch.cat(features))
+
+
+class _BlankTiles:
+    """White paper always gives the same vision features."""
+
+    def __init__(self) -> None:
+        self._features: torch.Tensor | None = None
+
+    def __call__(self, module: Any, stock: Any, pixel_values: Any, patch_attention_mask: Any, **kwargs: Any) -> Any:
+        blank = (pixel_values.flatten(1).amin(1) > 0.999) & patch_attention_mask.flatten(1).all(1)
+        blank &= pixel_values.flatten(1).amax(1) < 1.001
+        if not blank.any():
+            return None
+
+        def run(rows: torch.Tensor) -> Any:
+            return stock(pixel_values=pixel_values[rows], patch_attention_mask=patch_attention_mask[rows], **kwargs)[0]
+
+        if self._features is None:
+            self._features = run(blank.nonzero()[0])
+        features = self._features.repeat(len(blank), 1, 1)
+        if not blank.all():
+            features[~blank] = run(~blank)
+        return BaseModelOutput(last_hidden_state=features)

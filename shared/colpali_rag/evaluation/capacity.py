@@ -1,0 +1,65 @@
+"""Predict an index's size, and the time and cost of building it."""
+
+import statistics
+import tempfile
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from colpali_rag.errors import InputError
+from colpali_rag.index import PageIndex
+from colpali_rag.quantization.pooling import COMPRESSIONS, pooled_count
+from colpali_rag.quantization.upkeep import TRAIN_AT
+
+# Bytes, fitted to embedded indexes; docs/benchmarks.md has the check.
+_PER_CODE, _PER_TEXT_BYTE, _PER_PAGE = 14.5, 1.7, 1300
+_CODEBOOK, _LOG = 9_000_000, 56_000_000  # The write-ahead log swings between 32 and 64 MiB.
+_ENGINE_HEAP, _HEAP_PER_PAGE = 150_000_000, 2000
+
+
+@dataclass(frozen=True)
+class PageProfile:
+    """The defaults are a letter-size report under ColQwen2."""
+
+    vectors: int = 760
+    dim: int = 128
+    image_bytes: int = 240_000
+    text_bytes: int = 2500
+    pages_per_second: float | None = None
+
+
+def plan(pages: int, page: PageProfile, price_per_hour: float | None = None) -> dict[str, Any]:
+    """Sizes are in bytes. `memory` is what search needs; `cached` also keeps every vector off the disk."""
+    sizes = {}
+    for name, compression in COMPRESSIONS.items():
+        per_vector = page.dim + 4 if compression.eight_bit else 2 * page.dim
+        vectors = pages * pooled_count(page.vectors, compression.pooling) * per_vector
+        codes = (pages * compression.codes * _PER_CODE + _CODEBOOK) * (pages >= TRAIN_AT)
+        log = min(pages * pooled_count(page.vectors, compression.pooling) * page.dim * 5, _LOG)
+        rest = codes + log + pages * (_PER_PAGE + _PER_TEXT_BYTE * page.text_bytes)
+        memory = _ENGINE_HEAP + pages * _HEAP_PER_PAGE + codes / 2
+        row = {"vectors": vectors, "images": pages * page.image_bytes, "other": rest}
+        row |= {"disk": sum(row.values()), "memory": memory, "cached": memory + vectors}
+        sizes[name] = {key: round(value) for key, value in row.items()}
+    hours = pages / page.pages_per_second / 3600 if page.pages_per_second else None
+    cost = None if hours is None or price_per_hour is None else hours * price_per_hour
+    return {"pages": pages, "page": vars(page), "sizes": sizes, "hours": hours, "cost": cost}
+
+
+def measure(sample: str, **options: Any) -> PageProfile:
+    """Index a sample into a temporary folder. Loading the model is not timed."""
+    with tempfile.TemporaryDirectory(prefix="colpali-rag-") as folder, PageIndex(folder, **options) as index:
+        index.encoder.probe  # noqa: B018 (loads and warms the model)
+        start = time.perf_counter()
+        report = index.add(sample)
+        seconds = time.perf_counter() - start
+        if not (pages := [page for entry in report.added for page in index.pages(entry.source)]):
+            raise InputError(f"Nothing in {sample} could be indexed ({report}), so there is nothing to measure.")
+        encoded = index.encoder.encode_pages([page.image() for page in pages[:: len(pages) // 4 + 1]])
+        return PageProfile(
+            round(statistics.mean(map(len, encoded))),
+            encoded[0].shape[1],
+            round(statistics.mean(len(page.jpeg()) for page in pages)),
+            round(statistics.mean(len(page.text.encode()) for page in pages)),
+            len(pages) / seconds,
+        )

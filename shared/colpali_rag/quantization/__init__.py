@@ -1,0 +1,1 @@
+"""Pooling and the codebook, which writing and searching both use."""

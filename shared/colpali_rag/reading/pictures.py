@@ -1,0 +1,88 @@
+"""Read image files as pages. Runs in worker processes only, since it lifts Pillow's global pixel limit."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from PIL import Image, ImageCms
+
+from colpali_rag.errors import ReadError
+from colpali_rag.reading.limits import Limits, past_limit
+from colpali_rag.util.images import as_seen, shrink
+
+_NEW_SUBFILE_TYPE, _REDUCED_OR_MASK = 254, 0b101
+
+
+class PictureFile:
+    def __init__(self, path: str, kind: str, limits: Limits) -> None:
+        Image.MAX_IMAGE_PIXELS = None  # Ours, below, is adjustable.
+        self._limits = limits
+        formats = ["PNG", "JPEG", "WEBP", "TIFF"]
+        if kind == "heic":
+            _enable_heic()
+            formats = ["HEIF"]
+        with _decoding():
+            self._image = Image.open(path, formats=formats)
+            # Other formats' extra frames are previews or animation.
+            self._frames = self._tiff_pages() if self._image.format == "TIFF" else [self._image.tell()]
+        self.count = len(self._frames)
+        self.close = self._image.close
+
+    def warnings(self) -> list[str]:
+        return []
+
+    def page(self, number: int, edge: int) -> tuple[Image.Image, str, str, list[str]]:
+        with _decoding():
+            self._image.seek(self._frames[number - 1])
+            image: Image.Image = self._image
+            if (pixels := image.width * image.height) > self._limits.max_pixels:
+                what = f"The image is too large: {pixels:,} pixels"
+                raise ReadError(past_limit(what, "max_pixels", self._limits.max_pixels))
+            image.load()
+            if image.mode in ("1", "L") and not image.has_transparency_data:
+                image = shrink(image.convert("L"), 2 * edge)  # Before RGB makes a huge scan 4 times larger.
+            image = as_seen(_in_srgb(_with_square_pixels(image)))
+            return shrink(image, edge).copy(), "", "", []
+
+    def _tiff_pages(self) -> list[int]:
+        pages = []
+        for frame in range(getattr(self._image, "n_frames", 1)):
+            self._image.seek(frame)
+            if not self._image.getexif().get(_NEW_SUBFILE_TYPE, 0) & _REDUCED_OR_MASK:
+                pages.append(frame)
+        return pages or [0]
+
+
+@contextmanager
+def _decoding() -> Iterator[None]:
+    try:
+        yield
+    except (OSError, SyntaxError, ValueError, EOFError, TypeError) as error:
+        raise ReadError(f"The image is damaged or incomplete ({error}). Copy it again.") from None
+
+
+def _enable_heic() -> None:
+    try:
+        import pillow_heif
+    except ImportError:
+        raise ReadError('HEIC is unsupported without a decoder: pip install "colpali-rag[heic]"') from None
+    pillow_heif.register_heif_opener()
+
+
+def _with_square_pixels(image: Image.Image) -> Image.Image:
+    """A fax has half as many dots down as across."""
+    across, down = (float(dots) for dots in image.info.get("dpi", (1, 1)))
+    if not (across > 0 and down > 0 and 1.02 < max(across, down) / min(across, down) < 5):
+        return image
+    most = max(across, down)
+    return image.resize((round(image.width * most / across), round(image.height * most / down)))
+
+
+def _in_srgb(image: Image.Image) -> Image.Image:
+    if image.mode in ("CMYK", "RGB") and (profile := image.info.get("icc_profile")):
+        with suppress(ImageCms.PyCMSError, OSError):  # Viewers ignore a broken profile too.
+            source, target = ImageCms.ImageCmsProfile(io.BytesIO(profile)), ImageCms.createProfile("sRGB")
+            if converted := ImageCms.profileToProfile(image, source, target, outputMode="RGB"):
+                converted.info = {key: value for key, value in image.info.items() if key != "icc_profile"}
+                return converted
+    return image

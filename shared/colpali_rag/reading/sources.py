@@ -1,0 +1,222 @@
+"""Turn what the user named (paths, folders, URLs, bytes, file objects) into a flat list of files."""
+
+import io
+import os
+import re
+import stat
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import IO, Any
+
+from colpali_rag.errors import InputError, ReadError
+from colpali_rag.reading.kinds import HEAD_BYTES, has_document_suffix, kind_of
+from colpali_rag.reading.limits import Limits, past_limit
+from colpali_rag.util.text import storable_text
+from colpali_rag.util.urls import is_url, without_credentials
+
+PathLike = str | os.PathLike[str]
+Source = PathLike | bytes | IO[bytes] | tuple[str, bytes | IO[bytes]]
+Sources = Source | Iterable[Source]
+
+_LITTER = re.compile(r"\..*|~\$.*|__MACOSX|Thumbs\.db|desktop\.ini|@eaDir|\$RECYCLE\.BIN", re.IGNORECASE)
+_ALWAYS_LITTER = re.compile(r"\._.*|~\$.*")
+_INDEX_MARKER = "colpali-rag.json"
+# File times are coarse on some drives, so a stamp this young could hide a second edit.
+_SETTLE_SECONDS = 2
+
+
+@dataclass(frozen=True)
+class Passed:
+    """Something found that will not be read."""
+
+    source: str
+    reason: str
+    failed: bool = True
+
+
+@dataclass(frozen=True)
+class File:
+    source: str
+    size: int
+    open: Callable[[], AbstractContextManager[IO[bytes]]]
+    path: str | None = None  # Set when it is on a local disk.
+    location: str | None = None  # Its path or URL; None for bytes and file objects.
+    stamp: str | None = None  # While this is the same, so is the content.
+
+    def if_document(self) -> "File | Passed":
+        """A folder scan passes over what neither its name nor its content shows to be a document."""
+        if not has_document_suffix(self.source):
+            with suppress(OSError), self.open() as stream:  # Reading it properly reports the error.
+                try:
+                    kind_of(stream.read(HEAD_BYTES), self.source)
+                except ReadError as error:
+                    return Passed(self.source, str(error), failed=False)
+        return self
+
+    @contextmanager
+    def on_disk(self, limits: Limits) -> Iterator[tuple[str, str]]:
+        """Yield a local path and the file's kind, copying to a temporary file where it has no path."""
+        with tempfile.TemporaryDirectory(prefix="colpali-rag-") if not self.path else nullcontext() as spool:
+            path = self.path or os.path.join(str(spool), "file")
+            try:
+                with self.open() as stream:
+                    head = stream.read(HEAD_BYTES)
+                    if not isinstance(head, bytes):
+                        raise ReadError("The file is open as text. Open it with mode 'rb'.")
+                    kind = kind_of(head, self.source)
+                    _check_size(self.size, limits)
+                    if not self.path:
+                        with open(path, "wb") as copy:
+                            while head:
+                                copy.write(head)
+                                _check_size(copy.tell(), limits)
+                                head = stream.read(1 << 20)
+            except ReadError:
+                raise
+            except Exception as error:  # Each fsspec back end has its own exceptions.
+                raise ReadError(_unreadable(error)) from error
+            yield path, kind
+
+
+def fingerprint(status: os.stat_result) -> str:
+    # ctime catches an edit that puts the old modification time back.
+    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+
+
+def locate(path: PathLike) -> str:
+    """The absolute path, or the URL without credentials, that names a file or folder."""
+    text = os.fspath(path)
+    if not text:
+        raise InputError("The path is empty. Name a file or a folder; '.' is the current one.")
+    if text.startswith("file://"):
+        text = text.removeprefix("file://")
+    if is_url(text):
+        return without_credentials(text).rstrip("/")
+    return os.path.abspath(os.path.expanduser(text))
+
+
+def source_name(location: str, root: str | None) -> str:
+    if root is None:
+        return storable_text(location)
+    inner, outer = (text.replace(os.sep, "/") + "/" for text in (location, root.rstrip("/")))
+    if not inner.startswith(outer):
+        raise InputError(f"{location} is not inside root={root}. Choose a root that holds every source.")
+    return storable_text(inner.removeprefix(outer).rstrip("/"))
+
+
+def discover(sources: Sources, name: str | None = None, root: str | None = None) -> Iterator[File | Passed]:
+    if name is not None:
+        if not (isinstance(sources, bytes | bytearray | memoryview) or hasattr(sources, "read")):
+            raise InputError("name= goes with bytes or a file object. For paths, use root=.")
+        sources = (name, sources)  # type: ignore[assignment]
+    for source in _flatten(sources):
+        if not isinstance(source, str | os.PathLike):
+            yield _in_memory(source)
+        elif is_url(location := locate(source)):
+            yield from _remote(os.fspath(source), root)
+        else:
+            yield from _local(location, root, scanned=False, above=frozenset())
+
+
+def _is_data(value: object) -> bool:
+    return isinstance(value, bytes | bytearray | memoryview) or hasattr(value, "read")
+
+
+def _flatten(sources: Any) -> Iterable[Any]:
+    named = isinstance(sources, tuple) and len(sources) == 2 and isinstance(sources[0], str)
+    single = isinstance(sources, str | os.PathLike) or _is_data(sources) or (named and _is_data(sources[1]))
+    return [sources] if single or not isinstance(sources, Iterable) else sources
+
+
+def _in_memory(source: Any) -> File:
+    pair = isinstance(source, tuple) and len(source) == 2
+    name, data = source if pair else (getattr(source, "name", None), source)
+    if not _is_data(data):
+        raise InputError(f"A source is a path, a URL, bytes or a file object, not {type(data).__name__}.")
+    if not isinstance(name, str) or not name.strip():
+        raise InputError("Bytes and streams need a name: pass name='report.pdf', or (name, data) pairs.")
+    if not hasattr(data, "read"):
+        return File(storable_text(name), len(data), lambda: io.BytesIO(data))
+    if not pair and os.path.isfile(name):
+        name = locate(name)
+
+    def rewound() -> AbstractContextManager[IO[bytes]]:
+        if getattr(data, "seekable", bool)():
+            data.seek(0)
+        return nullcontext(data)
+
+    return File(storable_text(name), 0, rewound)
+
+
+def _local(path: str, root: str | None, scanned: bool, above: frozenset[str]) -> Iterator[File | Passed]:
+    source = source_name(path, root)
+    if (_LITTER if scanned else _ALWAYS_LITTER).fullmatch(os.path.basename(path)):
+        if scanned and os.path.basename(path) == "__MACOSX" and os.access(path, os.R_OK | os.X_OK):
+            yield from _local(path, root, scanned=False, above=above)
+        else:
+            yield Passed(source, "A hidden or system file.", failed=False)
+        return
+    try:
+        status = os.stat(path)
+        names = sorted(os.listdir(path)) if stat.S_ISDIR(status.st_mode) else None
+    except OSError as error:
+        yield Passed(source, _unreadable(error))
+        return
+    if names is None and stat.S_ISREG(status.st_mode):
+        settled = time.time() - status.st_ctime > _SETTLE_SECONDS
+        stamp = fingerprint(status) if settled else None
+        file = File(source, status.st_size, lambda: open(path, "rb"), path, path, stamp)  # noqa: SIM115
+        yield file.if_document() if scanned else file
+    elif names is None:
+        yield Passed(source, "Not a regular file.", failed=not scanned)
+    elif (real := os.path.realpath(path)) in above:
+        yield Passed(source, "A symbolic link loop: it leads back to a folder above it.", failed=False)
+    elif _INDEX_MARKER in names:
+        yield Passed(source, "This folder is an index, not documents.", failed=not scanned)
+    else:
+        for name in names:
+            yield from _local(os.path.join(path, name), root, scanned=True, above=above | {real})
+
+
+def _remote(url: str, root: str | None) -> Iterator[File | Passed]:
+    import fsspec
+
+    location = locate(url)
+    try:
+        system, top = fsspec.core.url_to_fs(url)
+        system.invalidate_cache()
+        info = system.info(top)
+        found = system.find(top, detail=True) if info["type"] == "directory" else {top: info}
+    except Exception as error:  # Each fsspec back end has its own exceptions.
+        yield Passed(source_name(location, root), _unreadable(error).replace(url, location))
+        return
+    for path, details in sorted(found.items()):
+        below = path.removeprefix(top.rstrip("/")).strip("/")
+        where = f"{location}/{below}" if below else location
+        if any(_LITTER.fullmatch(part) for part in below.split("/")):
+            yield Passed(source_name(where, root), "A hidden or system file.", failed=False)
+            continue
+        tag = next((details[key] for key in ("ETag", "etag", "md5Hash") if details.get(key)), None)
+        file = File(
+            source_name(where, root),
+            details.get("size") or 0,
+            partial(system.open, path, "rb"),
+            location=where,
+            stamp=str(tag) if tag else None,
+        )
+        yield file.if_document() if below else file
+
+
+def _check_size(size: int, limits: Limits) -> None:
+    if size > limits.max_bytes:
+        raise ReadError(past_limit(f"The file is too large: {size:,} bytes", "max_bytes", limits.max_bytes))
+
+
+def _unreadable(error: Exception) -> str:
+    if isinstance(error, FileNotFoundError):
+        return "It does not exist. Check the path, and that its drive is mounted."
+    return f"It cannot be read: {getattr(error, 'strerror', None) or error}."

@@ -1,0 +1,162 @@
+"""The embedded back end: Qdrant Edge in a child process, with images as files beside it."""
+
+import logging
+import os
+import shutil
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from colpali_rag.errors import StoreError
+from colpali_rag.store.backends.base import Fields, Filter, Point, Sparse, Table
+from colpali_rag.store.backends.folder import ImageFiles, disk_errors
+from colpali_rag.util.processes import Child, ChildFailedError
+from colpali_rag.util.vectors import Vectors
+
+logger = logging.getLogger(__name__)
+
+# Edge writes through memory maps, where a full disk is a crash and not an error. So stop short of it.
+RESERVE_BYTES = 24 << 20
+_REWRITE_BYTES = 512 << 20
+
+
+class EmbeddedBackend:
+    exclusive = True
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._images = ImageFiles(folder / "images")
+        self._engine = Child("colpali_rag.store.backends.edge:EdgeEngine", folder)
+        self._lock = FileLock(folder / "index.lock", thread_local=False)
+        self._closed = False
+        with disk_errors(folder):
+            try:
+                self._lock.acquire(timeout=0)
+            except Timeout:
+                raise StoreError(
+                    f"The index at {folder.parent} is open in another process, and an embedded index has "
+                    "one process at a time. Close it there, share it with `colpali-rag serve`, or use a "
+                    "Qdrant server (a URL in place of the folder)."
+                ) from None
+            self._identity = os.stat(self._lock.lock_file)
+        try:
+            if not (folder / "records").exists():
+                self._need_room()
+            self.count("records", None)  # Starts the engine, so that a damaged index fails here.
+        except BaseException:
+            self._lock.release()
+            raise
+
+    def in_place(self) -> bool:
+        """False once the folder has been moved or deleted under us, or in a forked process."""
+        try:
+            same = os.path.samestat(self._identity, os.stat(self._lock.lock_file))
+        except OSError:
+            return False
+        return same and self._engine.owner == os.getpid()
+
+    def create_pages(self, dim: int, eight_bit: bool) -> None:
+        self._need_room()
+        self._call("create_pages", dim, eight_bit)
+
+    def is_indexed(self, field: str) -> bool:
+        return bool(self._call("is_indexed", field))
+
+    def index_numbers(self, field: str) -> None:
+        self._call("index_numbers", field)
+
+    def upsert(self, table: Table, points: list[Point]) -> None:
+        # Records may use the reserve: deleting, which frees space, starts by writing one.
+        size = sum(point.vectors.nbytes for point in points if point.vectors is not None)
+        self._need_room(3 * size if table == "pages" else -RESERVE_BYTES * 3 // 4)
+        self._call("upsert", table, points)
+
+    def retrieve(self, table: Table, ids: list[str], fields: Fields, vectors: bool) -> list[Point]:
+        return list(self._call("retrieve", table, ids, fields, vectors))
+
+    def scroll(
+        self, table: Table, where: Filter | None, fields: Fields, limit: int, offset: str | None
+    ) -> tuple[list[Point], str | None]:
+        points, following = self._call("scroll", table, where, fields, limit, offset)
+        return points, following
+
+    def count(self, table: Table, where: Filter | None) -> int:
+        return int(self._call("count", table, where))
+
+    def delete(self, table: Table, where: Filter) -> None:
+        self._call("delete", table, where)
+
+    def nearest(
+        self, using: str, query: Vectors | Sparse, where: Filter | None, limit: int, fields: Fields
+    ) -> list[Point]:
+        return list(self._call("nearest", using, query, where, limit, fields))
+
+    def set_codes(self, codes: dict[str, Sparse], generation: int) -> None:
+        self._need_room(RESERVE_BYTES)
+        self._call("set_codes", codes, generation)
+
+    def put_images(self, images: list[tuple[str, int, bytes]]) -> None:
+        self._need_room(sum(len(data) for *_, data in images))
+        for image in images:
+            self._images.put(*image)
+
+    def get_image(self, version: str, number: int) -> bytes | None:
+        return self._images.get(version, number)
+
+    def delete_images(self, versions: list[str]) -> None:
+        for version in versions:
+            self._images.delete(version)
+
+    def flush(self) -> None:
+        self._images.flush()
+        self._call("flush")
+
+    def optimize(self) -> None:
+        free = self._free()
+        if free < _REWRITE_BYTES and free < RESERVE_BYTES + 2 * self._segment_bytes():
+            logger.warning("Too little disk space to compact %s; leaving that for later.", self._folder)
+        else:
+            self._call("optimize")
+
+    def close(self) -> None:
+        try:
+            if not self._closed and self.in_place():
+                self._images.flush()
+                self._call("close")
+        finally:
+            self._closed = True
+            self._engine.kill()
+            if self._engine.owner == os.getpid():
+                self._lock.release()
+
+    def _call(self, method: str, *args: Any) -> Any:
+        if self._closed:
+            raise StoreError(f"The index at {self._folder.parent} is closed. Open it again.")
+        if not self.in_place():
+            raise StoreError(
+                f"The index at {self._folder.parent} was moved or deleted while open, or this process is a "
+                "fork of the one that opened it. Open it again."
+            )
+        try:
+            return self._engine.call(method, *args)
+        except ChildFailedError as error:
+            raise StoreError(
+                f"The storage engine of {self._folder.parent} failed: {error}. Check free disk space "
+                f"({self._free() >> 20} MB now) and memory, then run the same command again."
+            ) from None
+
+    def _free(self) -> int:
+        with disk_errors(self._folder):
+            return shutil.disk_usage(self._folder).free
+
+    def _segment_bytes(self) -> int:
+        files = (path.stat() for path in self._folder.glob("pages/segments/**/*"))
+        return sum(getattr(file, "st_blocks", file.st_size // 512) * 512 for file in files)
+
+    def _need_room(self, extra: int = 0) -> None:
+        if (free := self._free()) < RESERVE_BYTES + extra:
+            raise StoreError(
+                f"The disk that holds {self._folder.parent} is full ({free >> 20} MB of space left). "
+                "Finished work is safe: free some space and run the same command again."
+            )

@@ -1,0 +1,89 @@
+"""The folder of an embedded index: claiming it, and the page images kept in it as files."""
+
+import json
+import os
+import shutil
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from colpali_rag.errors import NotFoundError, StoreError
+from colpali_rag.store.backends.base import FORMAT_VERSION, check_format
+
+MARKER = "colpali-rag.json"
+_HARMLESS = {f"{MARKER}.new", ".DS_Store", "lost+found"}
+
+
+@contextmanager
+def disk_errors(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StoreError(
+            f"Cannot use the index at {folder}: {error.strerror or error}. Check its permissions and "
+            "free disk space, then run the same command again."
+        ) from error
+
+
+def claim(root: Path, collection: str, create: bool) -> Path:
+    """Return the collection's folder, having made sure that `root` is ours to write to."""
+    marker, folder = root / MARKER, root / collection
+    with disk_errors(root):
+        if marker.exists():
+            try:
+                check_format(json.loads(marker.read_bytes())["format"], f"The index at {root}")
+            except (ValueError, KeyError, TypeError):
+                raise StoreError(f"{marker} is damaged. Restore it from a backup.") from None
+        elif root.exists() and (not root.is_dir() or set(os.listdir(root)) - _HARMLESS):
+            raise StoreError(f"{root} is not an index, and is not empty. Choose a new or empty folder.")
+        if not create and not folder.is_dir():
+            raise NotFoundError(
+                f"There is no index at {root} (collection {collection!r}). Check the path, or create it "
+                "with `colpali-rag index`."
+            )
+        if not marker.exists():
+            root.mkdir(parents=True, exist_ok=True)
+            draft = root / f"{MARKER}.new"
+            draft.write_text(json.dumps({"format": FORMAT_VERSION}) + "\n")
+            _sync(draft)
+            draft.replace(marker)
+        folder.mkdir(exist_ok=True)
+    return folder
+
+
+class ImageFiles:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._unsynced: list[Path] = []
+        self._lock = threading.Lock()
+
+    def put(self, version: str, number: int, data: bytes) -> None:
+        path = self._path(version, number)
+        with disk_errors(self._folder), self._lock:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(data)
+            self._unsynced.append(path)
+
+    def get(self, version: str, number: int) -> bytes | None:
+        with disk_errors(self._folder), suppress(FileNotFoundError):
+            return self._path(version, number).read_bytes()
+        return None
+
+    def delete(self, version: str) -> None:
+        with disk_errors(self._folder), suppress(FileNotFoundError):
+            shutil.rmtree(self._folder / version)
+
+    def flush(self) -> None:
+        with disk_errors(self._folder), self._lock:
+            while self._unsynced:
+                with suppress(FileNotFoundError):
+                    _sync(self._unsynced.pop())
+
+    def _path(self, version: str, number: int) -> Path:
+        return self._folder / version / f"{number}.jpg"
+
+
+def _sync(path: Path) -> None:
+    with path.open("r+b") as file:
+        os.fsync(file.fileno())

@@ -1,0 +1,256 @@
+"""The server back end: three collections on a Qdrant server or cluster."""
+
+import base64
+import json
+import logging
+from collections.abc import Iterator
+from typing import Any
+
+from qdrant_client import models
+
+from colpali_rag.errors import NotFoundError, StoreError
+from colpali_rag.store.backends.base import (
+    CODES,
+    FORMAT_VERSION,
+    INDEXED,
+    VISUAL,
+    WORDS,
+    Fields,
+    Filter,
+    Point,
+    ServerOptions,
+    Sparse,
+    Table,
+    among,
+    check_format,
+    with_ids,
+)
+from colpali_rag.store.backends.transport import RefusedError, Transport
+from colpali_rag.store.records import point_id
+from colpali_rag.util.vectors import Vectors
+
+logger = logging.getLogger(__name__)
+
+_MARK = "colpali_rag_format"
+_REQUEST_BYTES = 24 << 20  # A server takes 32 MB by default.
+_JSON_BYTES_A_FLOAT = 24
+
+
+class ServerBackend:
+    exclusive = False
+
+    def __init__(self, location: Any, collection: str, create: bool, options: ServerOptions) -> None:
+        self._options, self._transport = options, Transport(location, options)
+        self._client, self._call = self._transport.client, self._transport.call
+        self._names = {
+            "pages": collection,
+            "records": f"{collection}__records",
+            "images": f"{collection}__images",
+        }
+        self._ready: set[str] = set()
+        try:
+            # All three are checked before any is made, so that a refusal leaves nothing behind.
+            present = [table for table in self._names if self._is_ours(table)]
+            if not create and "records" not in present:
+                raise NotFoundError(
+                    f"There is no index named {collection!r} at {self._transport.name}. Check the name, or "
+                    "create it with `colpali-rag index`."
+                )
+            for table in ("images", "records") if create else ():
+                self._create(table, vectors_config={})
+        except BaseException:
+            self.close()
+            raise
+
+    def create_pages(self, dim: int, eight_bit: bool) -> None:
+        def create(datatype: models.Datatype) -> None:
+            int8 = models.ScalarQuantizationConfig(type=models.ScalarType.INT8, always_ram=True)
+            visual = models.VectorParams(
+                size=dim,
+                distance=models.Distance.DOT,
+                datatype=datatype,
+                on_disk=True,
+                multivector_config=models.MultiVectorConfig(comparator=models.MultiVectorComparator.MAX_SIM),
+                hnsw_config=models.HnswConfigDiff(m=0),  # A graph over multi-vectors takes hours to build.
+                quantization_config=models.ScalarQuantization(scalar=int8) if self._options.quantize else None,
+            )
+            sparse = {
+                CODES: models.SparseVectorParams(index=models.SparseIndexParams(datatype=models.Datatype.UINT8)),
+                WORDS: models.SparseVectorParams(modifier=models.Modifier.IDF),
+            }
+            self._create("pages", vectors_config={VISUAL: visual}, sparse_vectors_config=sparse)
+
+        try:
+            create(models.Datatype.TURBO8 if eight_bit else models.Datatype.FLOAT16)
+        except RefusedError:
+            if not eight_bit:
+                raise
+            create(models.Datatype.FLOAT16)
+            logger.warning("This Qdrant has no 8-bit storage, so pooled vectors are kept in float16.")
+
+    def is_indexed(self, field: str) -> bool:
+        if self._transport.local:  # It keeps no indexes, and needs none.
+            return True
+        name = self._names["pages"]
+        return self._has("pages") and field in self._call(self._client.get_collection, name).payload_schema
+
+    def index_numbers(self, field: str) -> None:
+        self._index("pages", field, "float")
+
+    def upsert(self, table: Table, points: list[Point]) -> None:
+        self._upsert(table, points)
+
+    def retrieve(self, table: Table, ids: list[str], fields: Fields, vectors: bool) -> list[Point]:
+        if not self._has(table):
+            return []
+        found = self._call(self._client.retrieve, self._names[table], ids, fields, [VISUAL] if vectors else False)
+        return [Point.read(record) for record in found]
+
+    def scroll(
+        self, table: Table, where: Filter | None, fields: Fields, limit: int, offset: str | None
+    ) -> tuple[list[Point], str | None]:
+        if not self._has(table):
+            return [], None
+        found, following = self._call(
+            self._client.scroll, self._names[table], _filter(where), limit, offset=offset, with_payload=fields
+        )
+        return [Point.read(record) for record in found], None if following is None else str(following)
+
+    def count(self, table: Table, where: Filter | None) -> int:
+        return self._call(self._client.count, self._names[table], _filter(where)).count if self._has(table) else 0
+
+    def delete(self, table: Table, where: Filter) -> None:
+        self._delete(table, where)
+
+    def nearest(
+        self, using: str, query: Vectors | Sparse, where: Filter | None, limit: int, fields: Fields
+    ) -> list[Point]:
+        if not self._has("pages"):
+            return []
+        # Scores come from the originals, whether or not the collection is quantized.
+        rescore = models.SearchParams(quantization=models.QuantizationSearchParams(rescore=True))
+        response = self._call(
+            self._client.query_points,
+            self._names["pages"],
+            _sparse(query) if isinstance(query, tuple) else query.tolist(),
+            using=using,
+            query_filter=_filter(where),
+            search_params=rescore if using == VISUAL and not self._transport.local else None,
+            limit=limit,
+            with_payload=fields,
+        )
+        return [Point.read(found) for found in response.points]
+
+    def set_codes(self, codes: dict[str, Sparse], generation: int) -> None:
+        name, ids = self._names["pages"], list(codes)
+        while ids:
+            try:
+                vectors = [models.PointVectors(id=each, vector={CODES: _sparse(codes[each])}) for each in ids]
+                self._call(self._client.update_vectors, name, vectors)
+                self._call(self._client.set_payload, name, {"generation": generation}, _filter(with_ids(ids)))
+                return
+            except RefusedError:  # Another writer may have deleted some of them.
+                left = [point.id for point in self.retrieve("pages", ids, False, False)]
+                if len(left) == len(ids):
+                    raise
+                ids = left
+
+    def put_images(self, images: list[tuple[str, int, bytes]]) -> None:
+        points = [
+            Point(point_id(version, number), {"version": version, "jpeg": base64.b64encode(data).decode()})
+            for version, number, data in images
+        ]
+        self._upsert("images", points)
+
+    def get_image(self, version: str, number: int) -> bytes | None:
+        found = self._call(self._client.retrieve, self._names["images"], [point_id(version, number)], ["jpeg"])
+        return base64.b64decode(Point.read(found[0]).payload["jpeg"]) if found else None
+
+    def delete_images(self, versions: list[str]) -> None:
+        self._delete("images", among("version", versions))
+
+    def flush(self) -> None:
+        """The server flushes on its own schedule."""
+
+    def optimize(self) -> None:
+        """The server compacts in the background."""
+
+    def close(self) -> None:
+        self._transport.close()
+
+    def _upsert(self, table: str, points: list[Point]) -> None:
+        for batch in _within_limit(points, 4 if self._transport.grpc else _JSON_BYTES_A_FLOAT):
+            self._transport.upsert(self._names[table], batch)
+
+    def _delete(self, table: str, where: Filter) -> None:
+        if self._has(table):
+            self._call(self._client.delete, self._names[table], _filter(where))
+
+    def _has(self, table: str) -> bool:
+        return table in self._ready or self._is_ours(table)
+
+    def _is_ours(self, table: str) -> bool:
+        """False until the collection exists with all its indexes. Anyone else's is refused."""
+        name = self._names[table]
+        if not self._call(self._client.collection_exists, name):
+            return False
+        info = self._call(self._client.get_collection, name)
+        if _MARK not in (mark := info.config.metadata or {}):
+            raise StoreError(
+                f"The collection {name!r} at {self._transport.name} was not made by colpali-rag, so it was "
+                "left alone. Choose another name with collection= or --collection."
+            )
+        check_format(mark[_MARK], f"The collection {name!r}")
+        if self._transport.local or INDEXED[table].keys() <= info.payload_schema.keys():
+            self._ready.add(table)
+        return table in self._ready
+
+    def _create(self, table: str, **config: Any) -> None:
+        if self._has(table):
+            return
+        name = self._names[table]
+        try:
+            self._call(
+                self._transport.admin.create_collection,
+                name,
+                shard_number=1 if table == "records" else self._options.shards,
+                replication_factor=self._options.replicas,
+                on_disk_payload=True,
+                metadata={_MARK: FORMAT_VERSION},
+                **config,
+            )
+        except RefusedError:
+            if not self._call(self._client.collection_exists, name):  # Or another writer was first.
+                raise
+        if not self._is_ours(table):
+            for field, kind in INDEXED[table].items():
+                self._index(table, field, kind)
+            self._ready.add(table)
+
+    def _index(self, table: str, field: str, kind: str) -> None:
+        self._call(self._client.create_payload_index, self._names[table], field, models.PayloadSchemaType(kind))
+
+
+def _within_limit(points: list[Point], bytes_a_float: int) -> Iterator[list[Point]]:
+    batch: list[Point] = []
+    total = 0
+    for point in points:
+        floats = (0 if point.vectors is None else point.vectors.size) + sum(
+            2 * len(i) for i, _ in point.sparse.values()
+        )
+        size = floats * bytes_a_float + len(json.dumps(point.payload))
+        if batch and total + size > _REQUEST_BYTES:
+            yield batch
+            batch, total = [], 0
+        batch.append(point)
+        total += size
+    if batch:
+        yield batch
+
+
+def _filter(where: Filter | None) -> Any:
+    return models.Filter.model_validate({"must": [where]}) if where else None
+
+
+def _sparse(vector: Sparse) -> models.SparseVector:
+    return models.SparseVector(indices=vector[0], values=vector[1])

@@ -1,0 +1,177 @@
+"""Reach a Qdrant server: gRPC where it answers and REST otherwise, with retries and plain errors."""
+
+import contextlib
+import logging
+import re
+import threading
+import warnings
+from collections.abc import Callable
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+import grpc
+import numpy as np
+from qdrant_client import QdrantClient, models
+from qdrant_client import grpc as wire
+from qdrant_client.common.client_exceptions import ResourceExhaustedResponse
+from qdrant_client.conversions.conversion import payload_to_grpc
+from qdrant_client.http.exceptions import ResponseHandlingException, UnexpectedResponse
+
+from colpali_rag.errors import InputError, StoreError
+from colpali_rag.store.backends.base import VISUAL, Point, ServerOptions
+from colpali_rag.util.retries import RETRY_STATUSES, TransientError, retrying
+from colpali_rag.util.vectors import Vectors
+
+logger = logging.getLogger(__name__)
+_T = TypeVar("_T")
+
+OLDEST_SERVER = (1, 16)  # The first with collection metadata, which marks a collection as ours.
+_TIMEOUT_SECONDS, _RETRIES = 120, 7
+_PASSING = {
+    "UNAVAILABLE",
+    "DEADLINE_EXCEEDED",
+    "RESOURCE_EXHAUSTED",
+    "ABORTED",
+    "INTERNAL",
+    "CANCELLED",
+    "UNKNOWN",
+}
+
+
+class RefusedError(StoreError):
+    """The server understood the request and said no."""
+
+
+class Transport:
+    def __init__(self, location: Any, options: ServerOptions) -> None:
+        self._owned: list[QdrantClient] = []
+        if isinstance(location, QdrantClient):
+            self.name, self.client = "your QdrantClient's server", location
+        elif isinstance(location, str) and re.match(r"https?://[^/@]+(/|$)", location):
+            self.name = location
+            self.client = self._open(options)
+        else:
+            raise InputError(
+                "An index is a folder, a QdrantClient, or an http(s) URL with no credentials in it (use api_key)."
+            )
+        # Collections are made over REST, where a server refuses an option that it does not know.
+        self.admin = self.client
+        self.local = type(self.client._client).__name__ == "QdrantLocal"
+        # Local mode is not thread-safe.
+        self._guard = threading.Lock() if self.local else contextlib.nullcontext()
+        try:
+            if not self.local:
+                self._check_version()
+            if self._owned and (port := options.grpc_port or self._usual_grpc_port()):
+                self._try_grpc(options, port)
+        except BaseException:
+            self.close()
+            raise
+        self.grpc = bool(getattr(self.client._client, "_prefer_grpc", False))
+
+    def call(self, method: Callable[..., _T], *args: Any, retries: int = _RETRIES, **kwargs: Any) -> _T:
+        """Every write is idempotent, so any call may be repeated."""
+
+        def attempt() -> _T:
+            try:
+                with self._guard:
+                    return method(*args, **kwargs)
+            except ResourceExhaustedResponse as error:
+                raise TransientError(str(error), error.retry_after_s) from error
+            except ResponseHandlingException as error:
+                raise TransientError(str(error.source)) from error
+            except UnexpectedResponse as error:
+                message = f"HTTP {error.status_code}: {error.content.decode(errors='replace')[:400]}"
+                raise self._failure(message, error.status_code in RETRY_STATUSES) from error
+            except grpc.RpcError as error:
+                message = f"{error.code().name}: {error.details()}"
+                raise self._failure(message, error.code().name in _PASSING) from error
+
+        try:
+            return retrying(retries)(attempt)
+        except TransientError as error:
+            raise StoreError(
+                f"Qdrant at {self.name} did not respond properly in {retries + 1} tries ({error}). Check that it "
+                "is running, then run the same command again."
+            ) from error
+
+    def upsert(self, collection: str, points: list[Point]) -> None:
+        if self.grpc:
+            request = wire.UpsertPoints(collection_name=collection, wait=True, points=map(_grpc_point, points))
+            self.call(self.client.grpc_points.Upsert, request, timeout=_TIMEOUT_SECONDS)
+        else:
+            self.call(self.client.upsert, collection, [_rest_point(point) for point in points])
+
+    def close(self) -> None:
+        while self._owned:
+            self._owned.pop().close()
+
+    def _failure(self, message: str, passing: bool) -> Exception:
+        if passing:
+            return TransientError(message)
+        needs_key = re.match("HTTP 40[13]|UNAUTHENTICATED|PERMISSION_DENIED", message)
+        hint = " Check api_key= or --qdrant-api-key." if needs_key else ""
+        return RefusedError(f"Qdrant at {self.name} refused a request: {message}{hint}")
+
+    def _open(self, options: ServerOptions, **grpc_options: Any) -> QdrantClient:
+        with warnings.catch_warnings():
+            if urlsplit(self.name).hostname in ("localhost", "127.0.0.1", "::1"):
+                warnings.filterwarnings("ignore", "Api key is used with an insecure connection")
+            client = QdrantClient(
+                self.name,
+                api_key=options.api_key,
+                timeout=_TIMEOUT_SECONDS,
+                check_compatibility=False,
+                **grpc_options,
+            )
+        self._owned.append(client)
+        return client
+
+    def _check_version(self) -> None:
+        version = self.call(self.client.info, retries=2).version
+        if tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST_SERVER:
+            oldest = ".".join(map(str, OLDEST_SERVER))
+            raise StoreError(f"Qdrant at {self.name} is version {version}. Upgrade it to {oldest} or later.")
+
+    def _usual_grpc_port(self) -> int | None:
+        # Beside any other REST port, 6334 may belong to another server.
+        parts = urlsplit(self.name)
+        return 6334 if parts.port in (None, 6333) and not parts.path.strip("/") else None
+
+    def _try_grpc(self, options: ServerOptions, port: int) -> None:
+        client = self._open(options, prefer_grpc=True, grpc_port=port)
+        try:
+            client.grpc_collections.List(wire.ListCollectionsRequest(), timeout=3)
+            self.client = client
+        except grpc.RpcError:
+            logger.warning("No gRPC on port %d of %s; using REST, which writes more slowly.", port, self.name)
+
+
+def _rest_point(point: Point) -> models.PointStruct:
+    vectors: dict[str, Any] = {n: models.SparseVector(indices=i, values=v) for n, (i, v) in point.sparse.items()}
+    if point.vectors is not None:
+        vectors[VISUAL] = point.vectors.tolist()
+    return models.PointStruct(id=point.id, vector=vectors, payload=point.payload)
+
+
+def _grpc_point(point: Point) -> Any:
+    message = wire.PointStruct(id=wire.PointId(uuid=point.id), payload=payload_to_grpc(point.payload))
+    message.vectors.vectors.SetInParent()
+    named = message.vectors.vectors.vectors
+    for name, (indices, values) in point.sparse.items():
+        named[name].sparse.CopyFrom(wire.SparseVector(indices=indices, values=values))
+    if point.vectors is not None:
+        named[VISUAL].multi_dense.ParseFromString(_multi_dense(point.vectors))
+    return message
+
+
+def _multi_dense(vectors: Vectors) -> bytes:
+    """A MultiDenseVector in protobuf's wire format, made without a Python float for each number."""
+    rows = np.ascontiguousarray(vectors, "<f4").view(np.uint8)
+    inner = b"\x0a" + _varint(rows.shape[1])  # Field 1 of DenseVector: packed floats.
+    header = np.frombuffer(b"\x0a" + _varint(len(inner) + rows.shape[1]) + inner, np.uint8)
+    return np.hstack([np.tile(header, (len(rows), 1)), rows]).tobytes()
+
+
+def _varint(value: int) -> bytes:
+    return bytes([value]) if value < 128 else bytes([value & 127 | 128]) + _varint(value >> 7)

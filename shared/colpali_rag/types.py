@@ -1,0 +1,311 @@
+"""What callers get back, and the names of the values that they pass."""
+
+import base64
+import html
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from PIL import Image
+
+from colpali_rag.errors import NotFoundError, ReadError
+from colpali_rag.util.images import JPEG, from_bytes, shrink, to_jpeg
+from colpali_rag.util.metadata import Metadata
+from colpali_rag.util.names import file_name_of
+
+Mode = Literal["visual", "text", "hybrid"]
+Query = str | Image.Image | ArrayLike
+Where = Mapping[str, Any]
+UserMetadata = Mapping[str, Any] | Callable[[str], Mapping[str, Any] | None] | None
+Grid = NDArray[np.float32]
+
+_HEAT_COLOUR = (255, 64, 0)
+
+
+@dataclass(frozen=True)
+class Page:
+    """One page of a document.
+
+    Args:
+        source: The document's name in the index: its path, its URL, or the name that it was given.
+        number: The page's place in the document, counted from 1.
+        label: The page number as it is printed, such as "iv".
+        text: The text layer. It is empty for a scan.
+        metadata: What was stored with the page.
+        loader: Gives a PIL image or the bytes of an image file. `None` for a page that has no image.
+    """
+
+    source: str
+    number: int
+    label: str = ""
+    text: str = field(default="", repr=False)
+    metadata: Metadata = field(default_factory=dict, hash=False)
+    loader: Callable[[], Image.Image | bytes] | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def id(self) -> str:
+        """`<source>#page=<number>`, which `PageIndex.get` takes."""
+        return f"{self.source}#page={self.number}"
+
+    @property
+    def file_name(self) -> str:
+        """The last part of `source`."""
+        return file_name_of(self.source)
+
+    @property
+    def has_image(self) -> bool:
+        """False for a page that was indexed without an image."""
+        return self.loader is not None
+
+    def image(self) -> Image.Image:
+        """Load the page's picture.
+
+        Returns:
+            An RGB image.
+
+        Raises:
+            NotFoundError: The page has no image, or its document has since been replaced or deleted.
+        """
+        loaded = self._load()
+        return from_bytes(loaded) if isinstance(loaded, bytes) else loaded.copy()
+
+    def jpeg(self, max_size: int | None = None) -> bytes:
+        """Load the page's picture as a JPEG file.
+
+        Args:
+            max_size: The longest edge, in pixels. A smaller image is not enlarged.
+
+        Returns:
+            The file's bytes.
+
+        Raises:
+            NotFoundError: The page has no image, or its document has since been replaced or deleted.
+        """
+        loaded = self._load()
+        image = from_bytes(loaded) if isinstance(loaded, bytes) else loaded
+        fitted = shrink(image, max_size) if max_size else image
+        if isinstance(loaded, bytes) and fitted.format == "JPEG":
+            return loaded
+        return to_jpeg(fitted if fitted.mode == "RGB" else fitted.convert("RGB"))
+
+    def all_metadata(self) -> Metadata:
+        """Everything that a `where` filter can test.
+
+        Returns:
+            The user's metadata, with the reserved keys that name this page.
+        """
+        return {
+            **self.metadata,
+            "page_id": self.id,
+            "source": self.source,
+            "file_name": self.file_name,
+            "page_number": self.number,
+            "page_label": self.label or str(self.number),
+        }
+
+    def _load(self) -> Image.Image | bytes:
+        if self.loader is None:
+            raise NotFoundError(f"{self.id} has no image: it was indexed without one. Use its text.")
+        return self.loader()
+
+    def _repr_html_(self, note: str = "") -> str:
+        if self.has_image:
+            data = base64.b64encode(self.jpeg(360)).decode()
+            body = f'<img alt="" style="border:1px solid #8886" src="data:{JPEG};base64,{data}">'
+        else:
+            body = f"<p>{html.escape(self.text[:300])}</p>"
+        caption = html.escape(f"{self.file_name}, page {self.number}{note}")
+        style = "display:inline-block;vertical-align:top;max-width:360px;margin:6px"
+        return f'<figure style="{style}">{body}<figcaption>{caption}</figcaption></figure>'
+
+
+@dataclass(frozen=True)
+class Hit:
+    """A page that a search found.
+
+    Args:
+        page: The page.
+        score: Higher is better. A visual score is at most 1; the others only order one query's hits.
+    """
+
+    page: Page
+    score: float
+
+    def _repr_html_(self) -> str:
+        return self.page._repr_html_(f" ({self.score:.3f})")
+
+
+class Hits(list[Hit]):
+    """A plain list that Jupyter shows as thumbnails."""
+
+    def _repr_html_(self) -> str:
+        return "".join(hit._repr_html_() for hit in self) or "<p>No pages found.</p>"
+
+
+@dataclass(frozen=True)
+class Document:
+    """An indexed document.
+
+    Args:
+        source: Its name in the index.
+        pages: How many of its pages are indexed.
+        metadata: What was stored with it.
+        version: Changes whenever its content or metadata does.
+    """
+
+    source: str
+    pages: int
+    metadata: Metadata = field(hash=False)
+    version: str
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A line of a `Report`.
+
+    Args:
+        source: The document or file.
+        reason: What happened to it, where that needs saying.
+        pages: How many pages it has.
+    """
+
+    source: str
+    reason: str | None = None
+    pages: int = 0
+
+
+@dataclass
+class Report:
+    """What a run did. A source is in one of the first five lists, and may have `warnings` too.
+
+    Args:
+        added: Documents that were written, new or changed.
+        unchanged: Documents that needed nothing.
+        removed: Documents that left the index.
+        skipped: Files that are not documents, such as hidden ones.
+        failed: Files that could not be indexed, each with its reason.
+        warnings: Things worth knowing, such as a page that was left out.
+    """
+
+    added: list[Entry] = field(default_factory=list)
+    unchanged: list[Entry] = field(default_factory=list)
+    removed: list[Entry] = field(default_factory=list)
+    skipped: list[Entry] = field(default_factory=list)
+    failed: list[Entry] = field(default_factory=list)
+    warnings: list[Entry] = field(default_factory=list)
+
+    def raise_for_failures(self) -> None:
+        """Turn failures into an error.
+
+        Raises:
+            ReadError: `failed` is not empty. The message lists each entry.
+        """
+        if self.failed:
+            lines = "".join(f"\n  {entry.source}: {entry.reason}" for entry in self.failed)
+            raise ReadError(f"{len(self.failed)} of the files could not be indexed:{lines}")
+
+    def __str__(self) -> str:
+        counts = [f"{len(entries)} {name}" for name, entries in vars(self).items() if entries]
+        return ", ".join(counts) or "nothing found"
+
+
+@dataclass(frozen=True)
+class Progress:
+    """How far a run has come.
+
+    Args:
+        source: The document in hand.
+        files_done: Files that have ended, well or badly.
+        files_total: Files in the run.
+        pages_done: Pages written in this run.
+        fraction: The share of the run that is done, by bytes.
+    """
+
+    source: str
+    files_done: int
+    files_total: int
+    pages_done: int
+    fraction: float
+
+
+OnProgress = Callable[[Progress], object]
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """Where a query matched a page. Each map is a grid of similarities over the whole page, with row 0 at the top.
+
+    Args:
+        page: The page.
+        score: Its visual score for the query.
+        heatmap: The map of the whole query.
+        words: A map for each word of the query.
+    """
+
+    page: Page
+    score: float
+    heatmap: Grid = field(repr=False)
+    words: dict[str, Grid] = field(repr=False)
+
+    def peak(self, word: str | None = None) -> tuple[float, float]:
+        """Find the hottest point.
+
+        Args:
+            word: A word of the query, or `None` for all of it.
+
+        Returns:
+            `(x, y)`, as shares of the page's width and height.
+
+        Raises:
+            NotFoundError: The word is not in the query.
+        """
+        grid = self._grid(word)
+        row, column = divmod(int(grid.argmax()), grid.shape[1])
+        return (column + 0.5) / grid.shape[1], (row + 0.5) / grid.shape[0]
+
+    def image(self, word: str | None = None) -> Image.Image:
+        """Draw a heat map.
+
+        Args:
+            word: A word of the query, or `None` for all of it.
+
+        Returns:
+            The page, with the map laid over it.
+
+        Raises:
+            NotFoundError: The word is not in the query, or the page has no image.
+        """
+        grid = self._grid(word)
+        page = self.page.image()
+        floor = float(np.median(grid))
+        heat = ((grid - floor) / max(float(grid.max()) - floor, 1e-6)).clip(0, 1) ** 3
+        mask = Image.fromarray((heat * 150).astype(np.uint8)).resize(page.size, Image.Resampling.BICUBIC)
+        return Image.composite(Image.new("RGB", page.size, _HEAT_COLOUR), page, mask)
+
+    def _grid(self, word: str | None) -> Grid:
+        if word is not None and word not in self.words:
+            raise NotFoundError(f"{word!r} is not a word of the query. Choose from {list(self.words)}.")
+        return self.heatmap if word is None else self.words[word]
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What a language model made of the pages.
+
+    Args:
+        text: The answer. A citation [n] in it is `pages[n - 1]`.
+        hits: The pages that the model was shown, with their scores.
+    """
+
+    text: str
+    hits: list[Hit]
+
+    @property
+    def pages(self) -> list[Page]:
+        """The pages that the model was shown, in the order of their citation numbers."""
+        return [hit.page for hit in self.hits]
+
+    def __str__(self) -> str:
+        return self.text

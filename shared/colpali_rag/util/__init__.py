@@ -1,0 +1,1 @@
+"""Plumbing that every layer shares: child processes, retries, and small checks and codecs."""

@@ -1,0 +1,149 @@
+"""An object that lives in a child process, for native code that may hang, crash or hold the GIL.
+
+This is not `multiprocessing`, which re-imports `__main__` (breaking notebooks and unguarded scripts) and
+refuses to start from a daemon process. Pickles pass only over the private pipes between the two.
+"""
+
+import contextlib
+import ctypes
+import importlib
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import threading
+from concurrent.futures import Future
+from typing import Any
+
+from colpali_rag.errors import ColPaliRagError
+
+_PR_SET_PDEATHSIG = 1
+
+
+class ChildFailedError(Exception):
+    """The child died, ran out of time, or raised something that is not one of our errors."""
+
+
+class Child:
+    """Calls methods of `module:Class(*args)` in another process, restarting it when it has died."""
+
+    def __init__(self, target: str, *args: Any) -> None:
+        self._target, self._args = target, args
+        self._process: subprocess.Popen[bytes] | None = None
+        self._lock = threading.Lock()
+        self.owner = os.getpid()
+
+    def call(self, method: str, *args: Any, timeout: float | None = None) -> Any:
+        if self.owner != os.getpid():
+            raise ChildFailedError("it was opened before a fork; open it in the process that uses it")
+        with self._lock:
+            if self._process is None or self._process.poll() is not None:
+                self.kill()
+                self._process = _spawn()
+                try:
+                    self._exchange(self._process, (self._target, self._args), None)
+                except BaseException:
+                    self.kill()
+                    raise
+            return self._exchange(self._process, (method, args), timeout)
+
+    def kill(self) -> None:
+        process, self._process = self._process, None
+        if process is not None and self.owner == os.getpid():
+            process.kill()
+            process.wait()
+            for pipe in filter(None, (process.stdin, process.stdout)):
+                with contextlib.suppress(OSError):
+                    pipe.close()
+
+    def _exchange(self, process: subprocess.Popen[bytes], request: Any, timeout: float | None) -> Any:
+        assert process.stdin and process.stdout
+        message = pickle.dumps(request, pickle.HIGHEST_PROTOCOL)
+        expired = threading.Event()
+
+        def expire() -> None:
+            expired.set()
+            process.kill()
+
+        timer = threading.Timer(timeout, expire) if timeout else None
+        try:
+            if timer:
+                timer.start()
+            process.stdin.write(message)
+            process.stdin.flush()
+            succeeded, value = pickle.load(process.stdout)
+        except (EOFError, OSError, ValueError, pickle.UnpicklingError):
+            self.kill()
+            if expired.is_set():
+                raise ChildFailedError(f"it timed out after {timeout:g} s") from None
+            raise ChildFailedError(f"its process crashed with status {process.returncode}") from None
+        except BaseException:
+            # After Ctrl-C the reply is still in the pipe, where the next call would take it for its own.
+            self.kill()
+            raise
+        finally:
+            if timer:
+                timer.cancel()
+        if not succeeded:
+            raise value
+        return value
+
+
+def _spawn() -> subprocess.Popen[bytes]:
+    started: Future[subprocess.Popen[bytes]] = Future()
+    environment = {
+        **os.environ,
+        "PYTHONPATH": os.pathsep.join(os.path.abspath(entry) for entry in sys.path),
+        "OPENBLAS_NUM_THREADS": "1",
+    }
+
+    # Linux's parent-death signal follows the spawning *thread*, so that thread must outlive the child.
+    def keep() -> None:
+        try:
+            process = subprocess.Popen(
+                [sys.executable, "-P", "-c", "from colpali_rag.util.processes import serve; serve()"],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                env=environment,
+                start_new_session=True,  # Ctrl-C is the parent's to handle.
+            )
+        except OSError as error:
+            started.set_exception(ChildFailedError(f"its process could not start: {error}"))
+        else:
+            started.set_result(process)
+            process.wait()
+
+    threading.Thread(target=keep, name="colpali-rag-child", daemon=True).start()
+    return started.result()
+
+
+def serve() -> None:
+    """The child's main loop. It ends when the parent's end of the pipe closes."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # A library's stray print must not land among the replies.
+    instance = None
+    while True:
+        try:
+            name, args = pickle.load(sys.stdin.buffer)
+        except (EOFError, pickle.UnpicklingError):
+            os._exit(0)
+        reply: tuple[bool, Any]
+        try:
+            if instance is None:
+                module, _, factory = name.partition(":")
+                instance, reply = getattr(importlib.import_module(module), factory)(*args), (True, None)
+            else:
+                reply = True, getattr(instance, name)(*args)
+        except ColPaliRagError as error:
+            reply = False, error
+        except BaseException as error:  # A Rust panic is not an Exception.
+            reply = False, ChildFailedError(f"{type(error).__name__}: {error}")
+        pickle.dump(reply, replies, pickle.HIGHEST_PROTOCOL)
+        replies.flush()
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

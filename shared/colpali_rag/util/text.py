@@ -1,0 +1,28 @@
+"""Keep users' text storable, and keep it text."""
+
+from collections.abc import Sequence
+
+from colpali_rag.errors import InputError
+
+MAX_QUERY_CHARS = 8192
+
+
+def storable_text(text: str) -> str:
+    """Spell out lone surrogates, which undecodable file names and broken PDFs bring and UTF-8 refuses."""
+    return text.encode("utf-8", "backslashreplace").decode()
+
+
+def one_line(text: str) -> str:
+    """Keep a file name from forging a line of a prompt or a terminal's control codes."""
+    return "".join(letter if letter.isprintable() else " " for letter in text)
+
+
+def check_queries(texts: Sequence[str]) -> list[str]:
+    if isinstance(texts, str) or not all(isinstance(text, str) for text in texts):
+        raise InputError("Queries are given as a list of strings.")
+    for text in texts:
+        if not text.strip():
+            raise InputError("The query is empty. Ask something.")
+        if len(text) > MAX_QUERY_CHARS:
+            raise InputError(f"The query has {len(text):,} characters; the limit is {MAX_QUERY_CHARS:,}.")
+    return [storable_text(text) for text in texts]

@@ -1,0 +1,46 @@
+"""The one shape that multi-vectors have inside the package."""
+
+import base64
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from colpali_rag.errors import InputError
+
+Vectors = NDArray[np.float32]
+
+# A Qdrant server's limit. Edge has none, but what it holds must be able to move to a server.
+MAX_FLOATS = 1_048_575
+
+
+def unit(rows: NDArray[Any]) -> Vectors:
+    scaled: Vectors = rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-12)
+    return scaled
+
+
+def as_vectors(value: Any, what: str) -> Vectors:
+    """Check an `(n, dim)` array, drop its padding rows and scale the rest to unit length."""
+    if hasattr(value, "detach"):
+        value = value.detach().float().cpu()
+    try:
+        rows = np.asarray(value, dtype=np.float32)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{what} must be an (n, dim) array of numbers: {error}") from None
+    if rows.ndim != 2:
+        raise InputError(f"{what} must be an (n, dim) array, but has shape {rows.shape}.")
+    if not np.isfinite(rows).all():
+        raise InputError(f"{what} holds non-finite values (NaN or infinity). Compute it again in float32.")
+    rows = rows[rows.any(axis=1)]
+    if not len(rows):
+        raise InputError(f"{what} holds no vectors other than zeros.")
+    return unit(rows)
+
+
+def pack(vectors: Vectors, dtype: str = "<f2") -> str:
+    return f"{vectors.shape[1]}:{base64.b64encode(vectors.astype(dtype).tobytes()).decode()}"
+
+
+def unpack(text: str, dtype: str = "<f2") -> Vectors:
+    dim, _, data = text.partition(":")
+    return np.frombuffer(base64.b64decode(data), dtype).reshape(-1, int(dim)).astype(np.float32)

@@ -1,0 +1,93 @@
+"""The candidate stage, and the codebook that it needs."""
+
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from colpali_rag import PageIndex
+from colpali_rag.quantization.pooling import pool
+from colpali_rag.quantization.upkeep import not_coded_by
+from colpali_rag.store.backends.embedded import EmbeddedBackend
+from colpali_rag.util.vectors import unit
+from tests.support import ROOT
+
+VOCABULARY = unit(np.random.default_rng(0).standard_normal((600, 32)))
+
+
+def page(key):
+    """Twelve of the vocabulary's words, a little blurred."""
+    random = np.random.default_rng(key)
+    return unit(VOCABULARY[random.choice(600, 12)] + 0.03 * random.standard_normal((12, 32)))
+
+
+def grow(index, start, stop, **options):
+    index.add_vectors(f"from-{start}", map(page, range(start, stop)), **options)
+
+
+def finds_its_pages(index, keys=range(3, 1100, 90)):
+    return all(index.search(page(key)[:5], 1)[0].score > 0.995 for key in keys)
+
+
+def test_few_pages_are_rescored_and_the_exact_top_is_found(index, mocker):
+    grow(index, 0, 1100)
+    grow(index, 1100, 1107, metadata={"rare": True})
+    nearest, shared = mocker.spy(EmbeddedBackend, "nearest"), 0
+    for key in range(40):
+        query = page(key)[:5]
+        nearest.reset_mock()
+        fast = {hit.page.id for hit in index.search(query, 5)}
+        assert 20 < sum(len((call.args[3] or {}).get("has_id", ())) for call in nearest.call_args_list) < 100
+        shared += len(fast & {hit.page.id for hit in index.search(query, 5, exact=True)})
+    assert shared >= 0.95 * 5 * 40
+    assert len(index.search(page(0), 7, where={"rare": True})) == 7
+    assert len(index.search(page(0), 500)) == 500
+
+
+def test_searches_are_right_at_every_step_of_a_retraining(index, tmp_path, mocker):
+    grow(index, 0, 260)
+    first, set_codes, steps = index._codebooks.live[0].generation, EmbeddedBackend.set_codes, []
+    with PageIndex(tmp_path / "index") as reader:
+
+        def checked(*args):
+            set_codes(*args)
+            steps.append(finds_its_pages(reader, [len(steps) * 15]))
+
+        mocker.patch.object(EmbeddedBackend, "set_codes", checked)
+        grow(index, 260, 1100)
+        assert len(steps) > 50 and all(steps) and finds_its_pages(reader)
+        assert [book.generation for book in reader._codebooks.live] != [first]
+
+
+KILLED = """
+import os, sys
+from colpali_rag import PageIndex
+from colpali_rag.store.backends.embedded import EmbeddedBackend
+from tests.quantization.test_upkeep import grow
+
+index, calls, set_codes = PageIndex(sys.argv[1]), iter(range(999)), EmbeddedBackend.set_codes
+grow(index, 0, 260)
+EmbeddedBackend.set_codes = lambda *a: os.kill(os.getpid(), 9) if next(calls) == int(sys.argv[2]) else set_codes(*a)
+grow(index, 260, 1100)
+"""
+
+
+@pytest.mark.parametrize("batches", [0, 30])
+def test_a_kill_in_the_middle_of_a_retraining(tmp_path, batches):
+    assert (
+        subprocess.run([sys.executable, "-c", KILLED, tmp_path, str(batches)], cwd=ROOT).returncode == -signal.SIGKILL
+    )
+    with PageIndex(tmp_path) as index:
+        assert finds_its_pages(index) and len(index._codebooks.live) == 2
+        index.optimize()
+        (book,) = index._codebooks.refresh()
+        assert finds_its_pages(index) and not index._catalog.backend.count("pages", not_coded_by([book.generation]))
+
+
+def test_pooling_keeps_the_rare_vectors():
+    paper = unit(VOCABULARY[0] + 0.02 * np.random.default_rng(1).standard_normal((660, 32)))
+    words = VOCABULARY[1:41]
+    pooled = pool(np.concatenate([paper, words]).astype(np.float32), 7)
+    assert len(pooled) == 100 and (words @ pooled.T).max(axis=1).min() > 0.99
