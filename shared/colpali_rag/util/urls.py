@@ -7,8 +7,10 @@ from colpali_rag.errors import InputError
 
 def is_url(text: str) -> bool:
     scheme, separator, _ = text.partition("://")
-    # One letter is a Windows drive.
-    return bool(separator) and len(scheme) > 1 and split_url(text).scheme == scheme.lower()
+    if not separator or len(scheme) < 2:  # One letter is a Windows drive.
+        return False
+    # The scheme alone is parsed, since what follows it in an fsspec URL need not be a valid host.
+    return "/" not in scheme and urlsplit(f"{scheme}://").scheme == scheme.lower()
 
 
 def split_url(url: str) -> SplitResult:
@@ -24,6 +26,14 @@ def is_http_url(text: str) -> bool:
 
 
 def without_credentials(url: str) -> str:
-    """The rest is left to the letter, since it names a stored document."""
-    credentials, at, _ = split_url(url).netloc.rpartition("@")
-    return url.replace(credentials + at, "", 1)
+    """The rest is left to the letter, since it names a stored document.
+
+    `urlsplit` would miss a password that holds "#" or "?", and one inside a chain such as `zip://a::ftp://b`.
+    """
+    scheme, *links = url.split("://")
+    kept = [scheme]
+    for link in links:
+        authority, slash, path = link.partition("/")
+        host = authority.rpartition("@")[2]
+        kept.append(host + slash + path)
+    return "://".join(kept)
