@@ -67,7 +67,8 @@ def test_the_reference_is_three_different_pages(run):
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["file"])
 def test_input(run, case):
-    (index, report), name = run, case["file"]
+    index, report = run
+    name = case["file"]
     assert (name in reasons(report.skipped)) == (name in SKIPPED)
     assert (name in reasons(report.failed)) == (name in REFUSED)
     if name in REFUSED:

@@ -23,7 +23,8 @@ def test_bytes_file_objects_and_pairs(index, tmp_path):
 
 
 def test_an_fsspec_folder_is_added_and_synced(index, tmp_path):
-    memory, url = fsspec.filesystem("memory"), f"memory://{tmp_path.name}"
+    memory = fsspec.filesystem("memory")
+    url = f"memory://{tmp_path.name}"
     memory.pipe({f"{url}/a.pdf": pdf(1), f"{url}/deep/b.pdf": pdf(2), f"{url}/._a.pdf": b"litter"})
     assert str(index.sync(url)) == "2 added, 1 skipped"
     memory.rm(f"{url}/a.pdf")
@@ -48,7 +49,8 @@ def test_odd_entries_are_reported_and_the_rest_is_read(index, tmp_path, caplog):
 
 
 def test_an_unreadable_file(index, tmp_path, mocker):
-    paths, real = [write(tmp_path / "locked.pdf", 1), write(tmp_path / "open.pdf", 2)], open
+    paths = [write(tmp_path / "locked.pdf", 1), write(tmp_path / "open.pdf", 2)]
+    real = open
 
     def guarded(path, *args):  # Permissions do not stop root.
         if "locked" in os.path.basename(path):
@@ -80,6 +82,7 @@ def test_a_limit_names_itself(limit, name):
         list(read_pages(INPUTS / name, limits=Limits(**limit)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("fault", "message"), [(signal.SIGSEGV, "crashed"), (signal.SIGSTOP, "timed out")])
 def test_a_file_that_crashes_or_hangs_the_renderer_fails_alone(tmp_path, encoder, mocker, fault, message):
     exchange = Child._exchange

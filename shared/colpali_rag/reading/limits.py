@@ -7,7 +7,17 @@ from colpali_rag.errors import InputError
 
 @dataclass(frozen=True)
 class Limits:
-    """Files past these are refused by name. `max_seconds` is for opening a file or rendering one page."""
+    """Bounds on what is read. A file past one is refused, with the name of the limit.
+
+    Args:
+        max_bytes: The size of one file.
+        max_pages: The number of pages in one file.
+        max_pixels: The width times the height of one picture in an image file.
+        max_seconds: The time to open a file, or to render one page.
+
+    Raises:
+        InputError: A limit is not a number above 0.
+    """
 
     max_bytes: int = 2 * 1024**3
     max_pages: int = 20_000

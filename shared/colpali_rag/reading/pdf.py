@@ -10,6 +10,7 @@ import pypdfium2.raw as raw
 from PIL import Image
 
 from colpali_rag.errors import ReadError
+from colpali_rag.reading.content import PageContent
 from colpali_rag.reading.kinds import HEAD_BYTES
 
 _DOCUMENT_SUFFIXES = (".pdf", ".doc", ".docx", ".xls", ".xlsx", ".ppt", ".pptx", ".msg", ".eml", ".tif")
@@ -22,7 +23,9 @@ class _Shifted(io.FileIO):
     start = 0
 
     def seek(self, offset: int, whence: int = io.SEEK_SET, /) -> int:
-        return super().seek(offset + self.start * (whence == io.SEEK_SET), whence) - self.start
+        if whence == io.SEEK_SET:
+            offset += self.start
+        return super().seek(offset, whence) - self.start
 
     def tell(self) -> int:
         return super().tell() - self.start
@@ -47,12 +50,12 @@ class PdfFile:
         if document.get_formtype() == raw.FORMTYPE_XFA_FULL:
             found.append("This is a dynamic XFA form, so only its placeholder was read. Print it to PDF.")
         names = [document.get_attachment(at).get_name() for at in range(document.count_attachments())]
-        if inner := [name for name in names if name.lower().endswith(_DOCUMENT_SUFFIXES)]:
+        inner = [name for name in names if name.lower().endswith(_DOCUMENT_SUFFIXES)]
+        if inner:
             found.append(f"Its embedded files were not indexed: {', '.join(inner)}. Extract and add them.")
         return found
 
-    def page(self, number: int, edge: int) -> tuple[Image.Image, str, str, list[str]]:
-        """Return the image, text, label and warnings of a page."""
+    def page(self, number: int, edge: int) -> PageContent:
         try:
             with closing(self._document[number - 1]) as page, closing(page.get_textpage()) as layer:
                 # Just under, since PDFium rounds the size up.
@@ -65,7 +68,7 @@ class PdfFile:
             raise ReadError(f"Page {number} is unreadable and was left out: {error}") from None
         # PDFium marks a hyphen that only breaks a line.
         text = text.replace("\r\n", "\n").replace("\ufffe", "").replace("\x02", "").replace("\0", "")
-        return image, text.strip(), self._document.get_page_label(number - 1), warnings
+        return PageContent(image, text.strip(), self._document.get_page_label(number - 1), warnings)
 
 
 def _load(stream: _Shifted, password: str | None, stack: ExitStack) -> Any:
@@ -73,7 +76,8 @@ def _load(stream: _Shifted, password: str | None, stack: ExitStack) -> Any:
     access, keep_alive = pdfium.internal.get_bufreader(stream)
     stack.callback(lambda: (access, keep_alive))
     for attempt in dict.fromkeys([password, None]):  # One password for a folder must not lock out open files.
-        if handle := raw.FPDF_LoadCustomDocument(access, attempt.encode() if attempt else None):
+        handle = raw.FPDF_LoadCustomDocument(access, attempt.encode() if attempt else None)
+        if handle:
             return pdfium.PdfDocument(handle)
     code = raw.FPDF_GetLastError()
     if code == raw.FPDF_ERR_PASSWORD:

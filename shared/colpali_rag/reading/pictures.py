@@ -7,10 +7,12 @@ from contextlib import contextmanager, suppress
 from PIL import Image, ImageCms
 
 from colpali_rag.errors import ReadError
+from colpali_rag.reading.content import PageContent
 from colpali_rag.reading.limits import Limits, past_limit
 from colpali_rag.util.images import as_seen, shrink
 
-_NEW_SUBFILE_TYPE, _REDUCED_OR_MASK = 254, 0b101
+_NEW_SUBFILE_TYPE = 254
+_REDUCED_OR_MASK = 0b101
 
 
 class PictureFile:
@@ -31,18 +33,19 @@ class PictureFile:
     def warnings(self) -> list[str]:
         return []
 
-    def page(self, number: int, edge: int) -> tuple[Image.Image, str, str, list[str]]:
+    def page(self, number: int, edge: int) -> PageContent:
         with _decoding():
             self._image.seek(self._frames[number - 1])
             image: Image.Image = self._image
-            if (pixels := image.width * image.height) > self._limits.max_pixels:
+            pixels = image.width * image.height
+            if pixels > self._limits.max_pixels:
                 what = f"The image is too large: {pixels:,} pixels"
                 raise ReadError(past_limit(what, "max_pixels", self._limits.max_pixels))
             image.load()
             if image.mode in ("1", "L") and not image.has_transparency_data:
                 image = shrink(image.convert("L"), 2 * edge)  # Before RGB makes a huge scan 4 times larger.
             image = as_seen(_in_srgb(_with_square_pixels(image)))
-            return shrink(image, edge).copy(), "", "", []
+            return PageContent(shrink(image, edge).copy(), text="", label="", warnings=[])
 
     def _tiff_pages(self) -> list[int]:
         pages = []
@@ -79,10 +82,13 @@ def _with_square_pixels(image: Image.Image) -> Image.Image:
 
 
 def _in_srgb(image: Image.Image) -> Image.Image:
-    if image.mode in ("CMYK", "RGB") and (profile := image.info.get("icc_profile")):
+    profile = image.info.get("icc_profile")
+    if profile and image.mode in ("CMYK", "RGB"):
         with suppress(ImageCms.PyCMSError, OSError):  # Viewers ignore a broken profile too.
-            source, target = ImageCms.ImageCmsProfile(io.BytesIO(profile)), ImageCms.createProfile("sRGB")
-            if converted := ImageCms.profileToProfile(image, source, target, outputMode="RGB"):
+            source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
+            target = ImageCms.createProfile("sRGB")
+            converted = ImageCms.profileToProfile(image, source, target, outputMode="RGB")
+            if converted:
                 converted.info = {key: value for key, value in image.info.items() if key != "icc_profile"}
                 return converted
     return image

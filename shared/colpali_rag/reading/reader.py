@@ -1,14 +1,15 @@
 """Rendering alone, with no model and no index."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 
-from colpali_rag.errors import ReadError, require_positive
+from colpali_rag.errors import InputError, ReadError, require_positive
 from colpali_rag.reading.limits import Limits
 from colpali_rag.reading.render import DEFAULT_IMAGE_SIZE, Job, Recipe, Renderer
-from colpali_rag.reading.sources import File, PathLike, Sources, discover, locate
+from colpali_rag.reading.sources import File, Passed, PathLike, Sources, discover, is_data, locate
 from colpali_rag.types import Page
+from colpali_rag.util.options import warn_no_effect
 
 logger = logging.getLogger(__name__)
 
@@ -24,17 +25,55 @@ def read_pages(
     image_size: int = DEFAULT_IMAGE_SIZE,
     limits: Limits | None = None,
 ) -> Iterator[Page]:
-    """Yield the pages of files or folders, one at a time.
+    """Render the pages of files or folders, one at a time, with no model and no index.
 
-    A file that cannot be read raises `ReadError`. A page that cannot be read is logged and left out.
+    The options are checked at once, and each file when its turn comes. A page that cannot be read is logged
+    and left out.
+
+    Args:
+        source: A file, a folder, an fsspec URL, bytes, a binary file object or a `(name, data)` pair; or
+            an iterable of these. Folders are read recursively.
+        password: The password of encrypted PDFs, or a function from a file's source name to its password.
+        name: The source name for bytes or a file object.
+        root: A folder or URL that holds every path in `source`. Source names are then relative to it;
+            otherwise they are absolute.
+        image_size: The longest edge of each image, in pixels. An image file is never enlarged.
+        limits: Bounds on the size of a file and the time it takes. By default, `Limits()`.
+
+    Returns:
+        The pages in order, each with its image and its text.
+
+    Raises:
+        InputError: An option is invalid. While iterating: a source has no name, or lies outside `root`.
+        ReadError: While iterating: a file cannot be read, or is past a limit.
+
+    Example:
+        ```python
+        from colpali_rag import read_pages
+
+        pages = list(read_pages("reports", root="reports", image_size=800))
+        print(len(pages), pages[1].id, pages[1].image().size)
+        # 5 annual.pdf#page=2 (800, 600)
+        ```
     """
     require_positive("image_size", image_size)
+    if not (password is None or isinstance(password, str) or callable(password)):
+        raise InputError(f"password is a string or a function that returns one, not {type(password).__name__}.")
+    if not (limits is None or isinstance(limits, Limits)):
+        raise InputError(f"limits must be a Limits, such as Limits(max_pages=100), not {type(limits).__name__}.")
+    files = discover(source, name, None if root is None else locate(root))
+    if root is not None and is_data(source):
+        warn_no_effect("root", "bytes and file objects keep the name that they come with")
+    return _read_all(files, password, image_size, limits or Limits())
+
+
+def _read_all(files: Iterable[File | Passed], password: Password, edge: int, limits: Limits) -> Iterator[Page]:
     with closing(Renderer()) as renderer:
-        for found in discover(source, name, None if root is None else locate(root)):
+        for found in files:
             try:
                 if isinstance(found, File):
                     secret = password(found.source) if callable(password) else password
-                    yield from _read(found, renderer, secret, image_size, limits or Limits())
+                    yield from _read(found, renderer, secret, edge, limits)
                 elif found.failed:
                     raise ReadError(found.reason)
                 else:
@@ -51,7 +90,8 @@ def _read(file: File, renderer: Renderer, password: str | None, edge: int, limit
         readable = False
         for number in range(1, count + 1):
             page = renderer.render(job, number, Recipe(edge))
-            for warning in [*warnings, *([page] if isinstance(page, str) else page.warnings)]:
+            page_warnings = [page] if isinstance(page, str) else page.warnings
+            for warning in warnings + page_warnings:
                 if warning not in logged:
                     logged.add(warning)
                     logger.warning("%s: %s", file.source, warning)

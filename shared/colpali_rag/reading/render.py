@@ -1,5 +1,6 @@
 """Render pages in worker processes, so that a file that hangs or crashes its decoder fails alone."""
 
+import math
 import os
 import threading
 import uuid
@@ -65,7 +66,7 @@ def finish(image: Image.Image, text: str, label: str, warnings: list[str], recip
             "may be illegible. Split it into ordinary pages.",
         ]
     if aspect > _MAX_ASPECT:
-        least = -(-max(image.size) // _MAX_ASPECT)
+        least = math.ceil(max(image.size) / _MAX_ASPECT)
         extra = (0, 0, max(least - image.width, 0), max(least - image.height, 0))
         image = ImageOps.expand(image, extra, fill="white")
     jpeg = to_jpeg(shrink(image, recipe.stored_size)) if recipe.stored_size else None
@@ -78,7 +79,8 @@ class Worker:
 
     def __init__(self) -> None:
         self._file: PdfFile | PictureFile | None = None
-        self._token, self._uses = "", 0
+        self._token = ""
+        self._uses = 0
 
     def inspect(self, job: Job) -> tuple[int, list[str]]:
         file = self._open(job)
@@ -111,7 +113,8 @@ class Worker:
             self.release()
             is_pdf = job.kind == "pdf"
             self._file = PdfFile(job.path, job.password) if is_pdf else PictureFile(job.path, job.kind, job.limits)
-            self._token, self._uses = job.token, 0
+            self._token = job.token
+            self._uses = 0
         return self._file
 
 

@@ -92,8 +92,7 @@ def locate(path: PathLike) -> str:
     text = os.fspath(path)
     if not text:
         raise InputError("The path is empty. Name a file or a folder; '.' is the current one.")
-    if text.startswith("file://"):
-        text = text.removeprefix("file://")
+    text = text.removeprefix("file://")  # Not parsed, since "#" and "?" are part of a file's name.
     if is_url(text):
         return without_credentials(text).rstrip("/")
     return os.path.abspath(os.path.expanduser(text))
@@ -102,40 +101,50 @@ def locate(path: PathLike) -> str:
 def source_name(location: str, root: str | None) -> str:
     if root is None:
         return storable_text(location)
-    inner, outer = (text.replace(os.sep, "/") + "/" for text in (location, root.rstrip("/")))
+    inner = location.replace(os.sep, "/") + "/"
+    outer = root.rstrip("/").replace(os.sep, "/") + "/"
     if not inner.startswith(outer):
         raise InputError(f"{location} is not inside root={root}. Choose a root that holds every source.")
     return storable_text(inner.removeprefix(outer).rstrip("/"))
 
 
 def discover(sources: Sources, name: str | None = None, root: str | None = None) -> Iterator[File | Passed]:
+    """`name` is checked at once. The sources are looked at only as the result is iterated."""
     if name is not None:
-        if not (isinstance(sources, bytes | bytearray | memoryview) or hasattr(sources, "read")):
+        if not is_data(sources):
             raise InputError("name= goes with bytes or a file object. For paths, use root=.")
         sources = (name, sources)  # type: ignore[assignment]
+    return _walk(sources, root)
+
+
+def _walk(sources: Sources, root: str | None) -> Iterator[File | Passed]:
     for source in _flatten(sources):
         if not isinstance(source, str | os.PathLike):
             yield _in_memory(source)
-        elif is_url(location := locate(source)):
+        elif is_url(locate(source)):
             yield from _remote(os.fspath(source), root)
         else:
-            yield from _local(location, root, scanned=False, above=frozenset())
+            yield from _local(locate(source), root, scanned=False, above=frozenset())
 
 
-def _is_data(value: object) -> bool:
+def is_data(value: object) -> bool:
     return isinstance(value, bytes | bytearray | memoryview) or hasattr(value, "read")
 
 
 def _flatten(sources: Any) -> Iterable[Any]:
     named = isinstance(sources, tuple) and len(sources) == 2 and isinstance(sources[0], str)
-    single = isinstance(sources, str | os.PathLike) or _is_data(sources) or (named and _is_data(sources[1]))
+    single = isinstance(sources, str | os.PathLike) or is_data(sources) or (named and is_data(sources[1]))
     return [sources] if single or not isinstance(sources, Iterable) else sources
 
 
 def _in_memory(source: Any) -> File:
     pair = isinstance(source, tuple) and len(source) == 2
-    name, data = source if pair else (getattr(source, "name", None), source)
-    if not _is_data(data):
+    if pair:
+        name, data = source
+    else:
+        name = getattr(source, "name", None)
+        data = source
+    if not is_data(data):
         raise InputError(f"A source is a path, a URL, bytes or a file object, not {type(data).__name__}.")
     if not isinstance(name, str) or not name.strip():
         raise InputError("Bytes and streams need a name: pass name='report.pdf', or (name, data) pairs.")
@@ -145,7 +154,7 @@ def _in_memory(source: Any) -> File:
         name = locate(name)
 
     def rewound() -> AbstractContextManager[IO[bytes]]:
-        if getattr(data, "seekable", bool)():
+        if hasattr(data, "seekable") and data.seekable():
             data.seek(0)
         return nullcontext(data)
 
@@ -173,13 +182,14 @@ def _local(path: str, root: str | None, scanned: bool, above: frozenset[str]) ->
         yield file.if_document() if scanned else file
     elif names is None:
         yield Passed(source, "Not a regular file.", failed=not scanned)
-    elif (real := os.path.realpath(path)) in above:
+    elif os.path.realpath(path) in above:
         yield Passed(source, "A symbolic link loop: it leads back to a folder above it.", failed=False)
     elif _INDEX_MARKER in names:
         yield Passed(source, "This folder is an index, not documents.", failed=not scanned)
     else:
+        above |= {os.path.realpath(path)}
         for name in names:
-            yield from _local(os.path.join(path, name), root, scanned=True, above=above | {real})
+            yield from _local(os.path.join(path, name), root, scanned=True, above=above)
 
 
 def _remote(url: str, root: str | None) -> Iterator[File | Passed]:

@@ -49,7 +49,7 @@ def _on_paper(image: Image.Image) -> Image.Image:
     alpha = image.getchannel("A")
     paper = "white"
     if alpha.getbbox() and ImageStat.Stat(alpha).extrema[0][0] < 255:
-        visible = alpha.point(lambda value: 255 * (value > 0))
+        visible = alpha.point(lambda value: 255 if value else 0)
         darkest_ink = ImageStat.Stat(image.convert("L"), visible).extrema[0][0]
         paper = "black" if darkest_ink > 200 else "white"  # White ink would vanish on white.
     return Image.alpha_composite(Image.new("RGBA", image.size, paper), image)

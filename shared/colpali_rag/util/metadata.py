@@ -21,7 +21,8 @@ def check_metadata(metadata: object) -> Metadata:
     """Return a plain JSON copy, or refuse and name the key."""
     if not isinstance(metadata, Mapping):
         raise InputError(f"metadata must be a dictionary, not {type(metadata).__name__}.")
-    if taken := [key for key in (*RESERVED_KEYS, *IMAGE_KEYS) if key in metadata]:
+    taken = [key for key in (*RESERVED_KEYS, *IMAGE_KEYS) if key in metadata]
+    if taken:
         raise InputError(f"The metadata keys {taken} are reserved and set by the index. Rename them.")
     checked: Metadata = _plain(metadata, "metadata", 0)
     return checked

@@ -29,7 +29,8 @@ class Child:
     """Calls methods of `module:Class(*args)` in another process, restarting it when it has died."""
 
     def __init__(self, target: str, *args: Any) -> None:
-        self._target, self._args = target, args
+        self._target = target
+        self._args = args
         self._process: subprocess.Popen[bytes] | None = None
         self._lock = threading.Lock()
         self.owner = os.getpid()
@@ -49,7 +50,8 @@ class Child:
             return self._exchange(self._process, (method, args), timeout)
 
     def kill(self) -> None:
-        process, self._process = self._process, None
+        process = self._process
+        self._process = None
         if process is not None and self.owner == os.getpid():
             process.kill()
             process.wait()
@@ -134,7 +136,8 @@ def serve() -> None:
         try:
             if instance is None:
                 module, _, factory = name.partition(":")
-                instance, reply = getattr(importlib.import_module(module), factory)(*args), (True, None)
+                instance = getattr(importlib.import_module(module), factory)(*args)
+                reply = (True, None)
             else:
                 reply = True, getattr(instance, name)(*args)
         except ColPaliRagError as error:
