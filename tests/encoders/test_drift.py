@@ -6,6 +6,8 @@ from colpali_rag import InputError, ModelError, PageIndex
 from tests.support import INPUTS
 from tests.support.checkpoints import edit_json, edit_weights, save_merged
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def built(adapter, tmp_path):

@@ -4,10 +4,11 @@ import sys
 
 import httpx
 import pytest
-from huggingface_hub.errors import HfHubHTTPError
 
 from colpali_rag import InputError, ModelError, load_encoder
 from tests.support.checkpoints import edit_json, edit_weights
+
+pytestmark = pytest.mark.slow
 
 
 def without(word):
@@ -83,6 +84,8 @@ def test_an_untrained_vidore_base():
 
 
 def test_a_default_that_cannot_be_downloaded_is_not_replaced(mocker, caplog):
+    from huggingface_hub.errors import HfHubHTTPError
+
     response = httpx.Response(403, request=httpx.Request("GET", "http://127.0.0.1"))
     download = mocker.patch("huggingface_hub.snapshot_download", side_effect=HfHubHTTPError("no", response=response))
     with caplog.at_level("INFO"), pytest.raises(ModelError, match=r"colSmol-256M: .*HTTP 403.*--model"):

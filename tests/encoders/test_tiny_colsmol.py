@@ -7,12 +7,11 @@ import sys
 
 import numpy as np
 import pytest
-import torch
-from colpali_engine.models import ColIdefics3, ColIdefics3Processor
-from peft import PeftModel
 
 from colpali_rag import PageIndex, download_model
 from tests.support import DOOR, MODEL, SAMPLE
+
+pytestmark = pytest.mark.slow
 
 BASE = "HuggingFaceTB/SmolVLM-256M-Instruct"
 QUESTIONS = ["What was the revenue by region?", "Which vessel runs on hydrogen fuel?", DOOR]
@@ -22,6 +21,10 @@ GOLDEN = [0.323, 0.285, 0.323, 0.771, 0.327]  # DOOR against each page of the sa
 @pytest.fixture(scope="module")
 def stock():
     """The model as colpali-engine and peft load it."""
+    import torch
+    from colpali_engine.models import ColIdefics3, ColIdefics3Processor
+    from peft import PeftModel
+
     model = PeftModel.from_pretrained(ColIdefics3.from_pretrained(BASE, dtype=torch.float32), MODEL).eval()
     processor = ColIdefics3Processor.from_pretrained(BASE)
     return torch.inference_mode()(lambda inputs: model(**inputs)[0]), processor

@@ -1,13 +1,11 @@
-"""Tiny random checkpoints, saved as the hub holds them."""
+"""Tiny random checkpoints, saved as the hub holds them.
+
+torch is imported on use, so that collecting the tests stays quick.
+"""
 
 import json
 import re
 
-import torch
-from peft import LoraConfig, get_peft_model, get_peft_model_state_dict
-from safetensors.torch import load_file, save_file
-
-from benchmarks.random_models import build
 from colpali_rag.encoders.families import FAMILIES
 
 # The names that transformers 4 wrote, which the vidore repositories have.
@@ -25,6 +23,10 @@ LEGACY = {
 
 def lively(model_type):
     """Stock initial weights are so small, or zero, that a page would hardly move its vectors."""
+    import torch
+
+    from benchmarks.random_models import build
+
     model, processor = build(model_type)
     with torch.no_grad():
         for parameter in model.parameters():
@@ -42,6 +44,9 @@ def save_merged(model_type, folder):
 
 def save_adapter(model_type, folder):
     """An adapter with no config.json in `folder`, and its base beside it."""
+    from peft import LoraConfig, get_peft_model, get_peft_model_state_dict
+    from safetensors.torch import save_file
+
     model, processor = lively(model_type)
     base = folder.with_name(f"{folder.name}-base")
     model.config.save_pretrained(base)
@@ -60,6 +65,8 @@ def save_adapter(model_type, folder):
 
 
 def edit_weights(path, change):
+    from safetensors.torch import load_file, save_file
+
     save_file(change({key: value.clone() for key, value in load_file(path).items()}), path, {"format": "pt"})
 
 
@@ -68,6 +75,8 @@ def edit_json(path, **changes):
 
 
 def stock_vectors(model, inputs):
+    import torch
+
     inputs = {key: value.to(model.device) for key, value in inputs.items() if key != "labels"}
     with torch.inference_mode():
         return model(**inputs)[0].float().cpu().numpy()

@@ -1,1 +1,1 @@
-"""Images and queries in, multi-vectors out. The only package that imports torch, and only on loading."""
+"""Images and queries in, multi-vectors out. Only `local` imports torch, and only when a model is loaded."""

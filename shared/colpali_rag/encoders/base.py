@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -24,17 +25,62 @@ Word = tuple[str, list[int]]  # A word of a query, and the rows of its vectors.
 
 @runtime_checkable
 class Encoder(Protocol):
-    """Anything with these two methods can be an index's `model`. Each gives one `(n, dim)` array an input."""
+    """Anything with these two methods can be an index's `model`.
 
-    def encode_pages(self, images: Sequence[Image.Image], /) -> list[Vectors]: ...
-    def encode_queries(self, texts: Sequence[str], /) -> list[Vectors]: ...
+    The index drops rows of zeros and scales the rest to unit length. It records the encoder under its
+    `name` attribute, or else under the name of its class.
+    """
+
+    def encode_pages(self, images: Sequence[Image.Image], /) -> list[Vectors]:
+        """Embed page images.
+
+        Args:
+            images: The pages, in RGB.
+
+        Returns:
+            One `(n, dim)` array for each image, in order. `n` may differ between them.
+        """
+
+    def encode_queries(self, texts: Sequence[str], /) -> list[Vectors]:
+        """Embed queries.
+
+        Args:
+            texts: The queries, none of them empty.
+
+        Returns:
+            One `(n, dim)` array for each text, in order, with the same `dim` as the pages.
+        """
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A page that has been resized for a model."""
+
+    pixels: NDArray[np.uint8]
+    size: tuple[int, int]  # Of the image that they were made from.
 
 
 @dataclass(frozen=True)
 class ModelInfo:
-    name: str  # A hub name, an absolute path, a URL, or the name of a user's encoder.
-    kind: str = "checkpoint"  # Or "service", or "object".
-    origin: str | None = None  # The hub name that a downloaded folder came from.
+    """What an index records about its model. The field names are part of the stored format.
+
+    Attributes:
+        name: A hub name, an absolute path, a URL, or the name of a user's encoder.
+        kind: `"checkpoint"`, `"service"` or `"object"`.
+        origin: The name that a downloaded folder or a service's model came from.
+        family: The architecture, such as `"ColQwen2"`.
+        revision: The checkpoint's commit on the hub.
+        base: The model under an adapter.
+        base_revision: That model's commit on the hub.
+        resolution: The longest edge, in pixels, at which the model sees a page, where it has one.
+        prompts: The text that goes with a page and around a query.
+        device: Where the model runs.
+        dtype: The precision that it runs in.
+    """
+
+    name: str
+    kind: str = "checkpoint"
+    origin: str | None = None
     family: str | None = None
     revision: str | None = None
     base: str | None = None
@@ -46,50 +92,142 @@ class ModelInfo:
 
 
 class BaseEncoder(ABC):
-    """An `Encoder`, with what the index needs to feed it quickly, check it and explain its matches."""
+    """What `load_encoder` returns: an `Encoder`, with what an index needs to feed, check and explain it.
+
+    Attributes:
+        info: Which model this is, and how it runs.
+        batch_size: How many pages are encoded at once.
+        page_edge: The longest edge, in pixels, at which to render pages for it.
+        prepare: The CPU work on a page image, which a worker process can do, or `None` if it has none.
+    """
 
     info: ModelInfo
     batch_size: int = 4
-    page_edge: int = 1536  # The longest edge at which to render for it.
-    # The CPU work on a page image, which a worker process can do. Its result goes to `encode_prepared`.
-    prepare: Callable[[Image.Image], Any] | None = None
+    page_edge: int = 1536
+    prepare: Callable[[Image.Image], Prepared] | None = None
 
     @abstractmethod
-    def encode_prepared(self, pages: Sequence[Any]) -> list[Vectors]: ...
+    def encode_prepared(self, pages: Sequence[Prepared | Image.Image]) -> list[Vectors]:
+        """Embed pages that have been through `prepare`. Most callers want `encode_pages`.
+
+        Args:
+            pages: What `prepare` returned for each page, or RGB images where `prepare` is `None`.
+
+        Returns:
+            One `(n, dim)` array of unit-length rows for each page, in order.
+
+        Raises:
+            ModelError: The model failed, or one page is too much for its memory.
+        """
 
     @abstractmethod
-    def encode_queries(self, texts: Sequence[str]) -> list[Vectors]: ...
+    def encode_queries(self, texts: Sequence[str]) -> list[Vectors]:
+        """Embed queries. Several threads may call this at once.
+
+        Args:
+            texts: A list of queries, even for one.
+
+        Returns:
+            One `(n, dim)` array of unit-length rows for each text, in order.
+
+        Raises:
+            InputError: `texts` is not a list of strings, or a query is empty or too long.
+            ModelError: The model failed.
+        """
 
     def encode_pages(self, images: Sequence[Image.Image]) -> list[Vectors]:
-        """One unit-length `(n, dim)` array for each image."""
-        if isinstance(images, Image.Image) or not all(isinstance(each, Image.Image) for each in images):
-            raise InputError("encode_pages takes a list of PIL images.")
+        """Embed page images, a batch at a time.
+
+        Args:
+            images: A list of PIL images, even for one, of any size and mode.
+
+        Returns:
+            One `(n, dim)` array of unit-length rows for each image, in order.
+
+        Raises:
+            InputError: `images` is not a list of PIL images.
+            ModelError: The model failed, or one page is too much for its memory.
+        """
         encoded = []
-        for start in range(0, len(images), self.batch_size):
-            batch = [as_seen(image) for image in images[start : start + self.batch_size]]
-            encoded += self.encode_prepared([self.prepare(each) for each in batch] if self.prepare else batch)
+        for batch in self._batches(images):
+            pages = [as_seen(image) for image in batch]
+            encoded += self.encode_prepared([self.prepare(page) for page in pages] if self.prepare else pages)
         return encoded
 
     async def aencode_pages(self, images: Sequence[Image.Image]) -> list[Vectors]:
+        """`encode_pages`, without blocking the event loop. Cancelling stops it at the next batch.
+
+        Args:
+            images: A list of PIL images, even for one, of any size and mode.
+
+        Returns:
+            One `(n, dim)` array of unit-length rows for each image, in order.
+
+        Raises:
+            InputError: `images` is not a list of PIL images.
+            ModelError: The model failed, or one page is too much for its memory.
+        """
         encoded = []
-        for start in range(0, len(images), self.batch_size):  # Cancelling stops at the next batch.
-            encoded += await asyncio.to_thread(self.encode_pages, images[start : start + self.batch_size])
+        for batch in self._batches(images):
+            encoded += await asyncio.to_thread(self.encode_pages, batch)
         return encoded
 
     async def aencode_queries(self, texts: Sequence[str]) -> list[Vectors]:
+        """`encode_queries`, without blocking the event loop.
+
+        Args:
+            texts: A list of queries, even for one.
+
+        Returns:
+            One `(n, dim)` array of unit-length rows for each text, in order.
+
+        Raises:
+            InputError: `texts` is not a list of strings, or a query is empty or too long.
+            ModelError: The model failed.
+        """
         return await asyncio.to_thread(self.encode_queries, texts)
 
     def locate(self, size: tuple[int, int]) -> tuple[NDArray[np.int64], int]:
-        """For an image of this size: which vector lies in each cell of a grid over it, and the total."""
+        """Say where on a page its vectors lie.
+
+        Args:
+            size: The width and height of the page's image, in pixels.
+
+        Returns:
+            A `(rows, columns)` grid over the page, each cell holding the index of the vector that lies
+            there, and the number of vectors that such a page has in all.
+
+        Raises:
+            ModelError: This model does not say where its vectors lie.
+        """
         raise ModelError(f"{self.info.name} does not say where its vectors lie, so it has no heat maps.")
 
     def words(self, query: str) -> list[Word]:
+        """Say which of a query's vectors belong to each of its words.
+
+        Args:
+            query: The text, as given to `encode_queries`.
+
+        Returns:
+            Each word with the rows of its vectors, in order. Empty if the model does not say.
+        """
         return []
 
     @functools.cached_property
     def probe(self) -> dict[str, str]:
         """A few vectors for fixed inputs. If they change, the model has."""
-        return {name: pack(vectors[:: -(-len(vectors) // _PROBE_ROWS)]) for name, vectors in self._probe().items()}
+        packed = {}
+        for name, vectors in self._probe().items():
+            step = math.ceil(len(vectors) / _PROBE_ROWS)
+            packed[name] = pack(vectors[::step])
+        return packed
+
+    def _batches(self, images: Sequence[Image.Image]) -> list[Sequence[Image.Image]]:
+        """Cut beforehand, since `batch_size` falls when memory runs out."""
+        if isinstance(images, Image.Image) or not all(isinstance(each, Image.Image) for each in images):
+            raise InputError("encode_pages takes a list of PIL images.")
+        size = self.batch_size
+        return [images[start : start + size] for start in range(0, len(images), size)]
 
     def _probe(self) -> dict[str, Vectors]:
         return {"query": self.encode_queries([PROBE_QUERY])[0], "page": self.encode_pages([probe_page()])[0]}

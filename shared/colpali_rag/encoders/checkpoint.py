@@ -6,15 +6,23 @@ import re
 import shutil
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from colpali_rag.encoders.families import FAMILIES, Family, Prompts, default_prompts
 from colpali_rag.errors import InputError, ModelError
+from colpali_rag.util.options import warn_no_effect
+from colpali_rag.util.urls import is_url
 
 MANIFEST = "colpali_rag.json"
 _WANTED = ["*.json", "*.safetensors", "*.txt", "*.jinja", "*.model"]
 _UNWANTED = ["*checkpoint-*", "onnx/*", "openvino/*"]
 _UNTRAINED = re.compile(r"vidore/col.*-base", re.IGNORECASE)
+
+
+class FileStamp(NamedTuple):
+    path: Path
+    size: int
+    changed_ns: int
 
 
 @dataclass(frozen=True)
@@ -59,10 +67,14 @@ class Checkpoint:
         except TypeError:
             raise ModelError(f"The prompts in {self.folder / MANIFEST} may be only {list(vars(prompts))}.") from None
 
-    def files(self) -> tuple[tuple[str, int, int], ...]:
+    def files(self) -> tuple[FileStamp, ...]:
         """Changes when any file does."""
-        paths = sorted(path for folder in {self.folder, self.base_folder} for path in folder.glob("*"))
-        return tuple((str(p), (s := p.stat()).st_size, s.st_ctime_ns) for p in paths if p.is_file())
+        stamps = []
+        for path in sorted({*self.folder.glob("*"), *self.base_folder.glob("*")}):
+            if path.is_file():
+                status = path.stat()
+                stamps.append(FileStamp(path, status.st_size, status.st_ctime_ns))
+        return tuple(stamps)
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -79,7 +91,7 @@ def canonical_name(model: str | os.PathLike[str]) -> str:
     text = os.fspath(model)
     if not text.strip():
         raise InputError("The model's name is empty. Give a hub name or a folder.")
-    if "://" in text:
+    if is_url(text):
         return text.rstrip("/")
     path = os.path.expanduser(text)
     is_path = not isinstance(model, str) or os.path.isdir(path) or not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", text)
@@ -102,7 +114,8 @@ def find_checkpoint(
     manifest = read_json(folder / MANIFEST)
     found = Checkpoint(name, folder, commit or manifest.get("revision"), folder)
     if found.adapter:
-        if not (base := found.adapter.get("base_model_name_or_path")):
+        base = found.adapter.get("base_model_name_or_path")
+        if not base:
             raise ModelError(f"The adapter_config.json of {name} names no base_model_name_or_path. Add it.")
         beside = folder / base
         base = canonical_name(beside if beside.is_dir() else base)
@@ -116,17 +129,44 @@ def find_checkpoint(
             f"{name} or its base has no safetensors weights. Pickled weights (.bin, .pt) can run code and "
             "are never loaded: convert them to safetensors."
         )
+    _warn_of_unused_revisions(found, revision, base_revision)
     return found
 
 
+def _warn_of_unused_revisions(found: Checkpoint, revision: str | None, base_revision: str | None) -> None:
+    """An index asks for the revisions that it recorded, so one that a folder already holds passes quietly."""
+    if os.path.isabs(found.name) and revision not in (None, found.revision):
+        warn_no_effect("revision", f"{found.name} is a folder, which is used as it is")
+    if base_revision in (None, found.base_revision):
+        return
+    if found.base_name is None:
+        warn_no_effect("base_revision", f"{found.name} is not an adapter, so it has no base")
+    elif os.path.isabs(found.base_name):
+        warn_no_effect("base_revision", f"{found.base_name} is a folder, which is used as it is")
+
+
 def download_model(
-    model: str,
+    model: str | os.PathLike[str],
     folder: str | os.PathLike[str],
     *,
     revision: str | None = None,
     trust_remote_code: bool = False,
 ) -> Path:
-    """Write one folder (adapter, base and processor) that loads with no network and no cache."""
+    """Write one folder (adapter, base and processor) that loads with no network and no cache.
+
+    Args:
+        model: A hub name, or the folder of a checkpoint or adapter.
+        folder: Where to write it. It must be new or empty.
+        revision: The branch, tag or commit of a hub model. By default, the latest.
+        trust_remote_code: Whether to download the repository's Python files too. They are not run.
+
+    Returns:
+        The folder's absolute path, to give as `model`.
+
+    Raises:
+        InputError: The folder is not empty, or lies inside the model's own.
+        ModelError: The model cannot be downloaded or written, or has no safetensors weights.
+    """
     target = Path(folder).expanduser().resolve()
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise InputError(f"{target} is not empty. Choose a new or empty folder.")
@@ -192,8 +232,12 @@ def _fetch(name: str, revision: str | None, code: bool) -> tuple[Path, str | Non
 
 
 def _why(error: BaseException) -> str:
-    responses = (getattr(each, "response", None) for each in (error, error.__cause__))
-    status = next((response.status_code for response in responses if response is not None), None)
+    status = None
+    for each in (error, error.__cause__):
+        response = getattr(each, "response", None)
+        if response is not None:
+            status = response.status_code
+            break
     if status in (401, 403):
         return f"the hub refused access (HTTP {status}). If it is gated or private, run `hf auth login`."
     if status == 404:

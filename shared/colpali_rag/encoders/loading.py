@@ -1,22 +1,21 @@
 """`load_encoder`: from a name to an encoder that is ready to use."""
 
-import logging
 import os
-import threading
-import weakref
-from importlib import metadata
-from typing import Any
+from typing import Protocol
 
-from colpali_rag.encoders.base import BaseEncoder, ModelInfo
-from colpali_rag.encoders.checkpoint import Checkpoint, canonical_name, find_checkpoint
-from colpali_rag.encoders.families import FAMILIES
-from colpali_rag.errors import ColPaliRagError, InputError, ModelError, require_positive
+from colpali_rag.encoders.base import BaseEncoder
+from colpali_rag.encoders.checkpoint import canonical_name
+from colpali_rag.encoders.local.installation import check_torch
+from colpali_rag.errors import InputError, require_positive
+from colpali_rag.util.options import warn_no_effect
+from colpali_rag.util.urls import is_url
 
-logger = logging.getLogger(__name__)
 
-# Weak, so that a model's memory comes back when its last user has gone.
-_shared: weakref.WeakValueDictionary[tuple[Any, ...], Any] = weakref.WeakValueDictionary()
-_lock = threading.RLock()
+class TorchDtype(Protocol):
+    """A `torch.dtype`, such as `torch.bfloat16`, described without importing torch."""
+
+    @property
+    def is_floating_point(self) -> bool: ...
 
 
 def load_encoder(
@@ -24,7 +23,7 @@ def load_encoder(
     *,
     revision: str | None = None,
     device: str | None = None,
-    dtype: Any = None,
+    dtype: str | TorchDtype | None = None,
     resolution: int | None = None,
     batch_size: int | None = None,
     max_gpu_memory: float | str | None = None,
@@ -32,105 +31,93 @@ def load_encoder(
     trust_remote_code: bool = False,
     api_key: str | None = None,
 ) -> BaseEncoder:
-    """Load a hub name, a folder, or the URL of `colpali-rag serve`. With none, choose a default.
+    """Load a model into this process, or connect to one that is served.
 
-    Calls that name the same weights, device and dtype share one copy of them.
+    Calls that name the same weights, device and dtype share one copy of them. An option that can have no
+    effect, such as `device` for a service or `revision` for a folder, is named in a logged warning.
+
+    Args:
+        model: A hub name, a folder, or the URL of `colpali-rag serve`. With none, the best default that
+            fits the device.
+        revision: The branch, tag or commit of a hub model. By default, the latest.
+        device: `"cpu"`, `"mps"`, `"cuda"` or `"cuda:N"`. By default, a GPU if there is one.
+        dtype: `"float32"`, `"bfloat16"` or `"float16"`, or the same as a `torch.dtype`. By default, half
+            precision on a CUDA GPU where it is safe, and float32 elsewhere.
+        resolution: The longest edge, in pixels, at which the model sees a page: from 64 to 4096. By
+            default, the checkpoint's own, or 1024 for the default model on a CPU.
+        batch_size: How many pages to encode at once. It is halved when memory runs out. By default, 1 on a
+            CPU and up to 16 on a GPU.
+        max_gpu_memory: The most that this process may take of the GPU: a size such as `"12GB"`, a number
+            of bytes, or a share up to 1.
+        base_revision: The branch, tag or commit of the hub model under an adapter.
+        trust_remote_code: Whether a checkpoint may run Python code from its own repository.
+        api_key: The key of a service. By default, `COLPALI_RAG_API_KEY`.
+
+    Returns:
+        An encoder, to call directly or to give to `PageIndex` as its `model`.
+
+    Raises:
+        InputError: An option is invalid, or the model cannot run at this `resolution`.
+        ModelError: The model cannot be downloaded, reached or loaded whole, or the device is absent.
+        MissingExtraError: The checkpoint needs sentence-transformers, which is not installed.
+
+    Example:
+        ```python
+        from colpali_rag import load_encoder, read_pages
+
+        encoder = load_encoder(device="cpu")
+        page = next(read_pages("reports/annual.pdf"))
+        page_vectors = encoder.encode_pages([page.image()])[0]
+        query_vectors = encoder.encode_queries(["revenue by region"])[0]
+        similarities = query_vectors @ page_vectors.T
+        score = similarities.max(axis=1).mean()
+        print(encoder.info.device, encoder.info.dtype)
+        # cpu float32
+        ```
     """
-    for name, value in (("resolution", resolution), ("batch_size", batch_size)):
-        if value is not None:
-            require_positive(name, value)
-    if model is not None and "://" in os.fspath(model):
-        from colpali_rag.encoders.remote import RemoteEncoder
+    if resolution is not None:
+        require_positive("resolution", resolution)
+    if batch_size is not None:
+        require_positive("batch_size", batch_size)
 
-        remote = RemoteEncoder(canonical_name(model), api_key)
-        if resolution not in (None, remote.info.resolution):
-            raise InputError(f"{model} runs at resolution {remote.info.resolution}, not {resolution}.")
+    if model is not None and is_url(os.fspath(model)):
+        remote = _connect(canonical_name(model), api_key, resolution)
+        unused = {
+            "revision": revision not in (None, remote.info.revision),
+            "base_revision": base_revision not in (None, remote.info.base_revision),
+            "device": device not in (None, "auto"),
+            "dtype": dtype not in (None, "auto"),
+            "batch_size": batch_size is not None,
+            "max_gpu_memory": max_gpu_memory is not None,
+            "trust_remote_code": trust_remote_code,
+        }
+        for option, given in unused.items():
+            if given:
+                warn_no_effect(option, f"the service at {remote.info.name} loads its own model")
         return remote
-    _check_torch()
-    from colpali_rag.encoders.local import devices
 
-    where = devices.choose_device(device)
-    devices.limit_memory(where, max_gpu_memory)
-    if model is None:
-        model, suggested = devices.default_model(where)
-        resolution = resolution or suggested
-        logger.info("No model was named: using %s on %s, at resolution %s.", model, where, resolution or "native")
-    found = find_checkpoint(model, revision, base_revision, trust_remote_code)
-    precision = devices.choose_dtype(dtype, where, found.family.float16_safe if found.family else True)
-    weights = (found.files(), str(where), precision)
-    key = (*weights, found.name, resolution, batch_size, trust_remote_code)
-    with _lock:
-        if (encoder := _shared.get(key)) is None:
-            info = ModelInfo(
-                found.name,
-                origin=found.origin,
-                revision=found.revision,
-                base=found.base_name,
-                base_revision=found.base_revision,
-                resolution=resolution,
-            )
-            try:
-                encoder = _build(found, info, where, precision, batch_size, trust_remote_code, weights)
-            except ColPaliRagError:
-                raise
-            except Exception as error:  # transformers raises anything for a broken folder.
-                advice = "Use a smaller model" if devices.is_out_of_memory(error) else "Download it again"
-                raise ModelError(f"Cannot load {found.name} ({type(error).__name__}: {error}). {advice}.") from error
-            _shared[key] = encoder
-            logger.info("Loaded %s on %s in %s.", found.name, where, encoder.info.dtype)
-    assert isinstance(encoder, BaseEncoder)
-    return encoder
+    if api_key:
+        warn_no_effect("api_key", "it is for a service's URL, and this model runs here")
+    check_torch()
+    from colpali_rag.encoders.local.loading import load_local
+
+    return load_local(
+        model,
+        revision=revision,
+        base_revision=base_revision,
+        device=device,
+        dtype=dtype,
+        resolution=resolution,
+        batch_size=batch_size,
+        max_gpu_memory=max_gpu_memory,
+        trust_remote_code=trust_remote_code,
+    )
 
 
-def _build(
-    found: Checkpoint,
-    info: ModelInfo,
-    device: Any,
-    dtype: Any,
-    batch_size: int | None,
-    trust_remote_code: bool,
-    weights_key: tuple[Any, ...],
-) -> BaseEncoder:
-    from colpali_engine import models
+def _connect(url: str, api_key: str | None, resolution: int | None) -> BaseEncoder:
+    from colpali_rag.encoders.remote import RemoteEncoder
 
-    from colpali_rag.encoders.local import engine, sentence, speedups, weights
-
-    family, portable = found.family, sentence.is_retriever(found)
-    if family and not (portable and found.config.get("auto_map")):
-        try:
-            if (model := _shared.get(weights_key)) is None:
-                model = weights.load_model(found, family, device, dtype)
-                speedups.speed_up(model, family)
-                _shared[weights_key] = model
-        except weights.MissingHeadError:
-            if not portable:
-                raise
-        else:
-            if weights.head_differs(found, model.get_submodule(family.head)):
-                logger.warning(
-                    "%s has a projection in 1_Dense/ unlike the one in its weights. Using the latter, as "
-                    "colpali-engine does. Check retrieval with `colpali-rag check`.",
-                    found.name,
-                )
-            processor_class = getattr(models, family.processor_class)
-            processor = processor_class.from_pretrained(found.processor_folder, trust_remote_code=False)
-            return engine.EngineEncoder(model, processor, family, found.prompts(family), info, batch_size)
-    if not portable:
-        raise ModelError(
-            f"{found.name} has the model type {found.config.get('model_type')!r}, an unknown family. Known: "
-            f"{', '.join(FAMILIES)}, and what sentence-transformers saves as a MultiVectorEncoder. For "
-            "another, pass your own encoder object."
-        )
-    return sentence.SentenceEncoder(found, info, device, dtype, batch_size, trust_remote_code)
-
-
-def _check_torch() -> None:
-    try:
-        import torchvision  # noqa: F401 (imported to see it fail)
-    except (RuntimeError, ImportError, AttributeError, OSError) as error:
-        installed = {each.name: each.version for each in metadata.distributions()}
-        raise ModelError(
-            f"torch {installed.get('torch')} and torchvision {installed.get('torchvision')} do not work "
-            f"together ({error}). Install both in one command, from one source: "
-            'pip install --force-reinstall "torch<2.14" torchvision'
-        ) from error
+    remote = RemoteEncoder(url, api_key)
+    if resolution not in (None, remote.info.resolution):
+        raise InputError(f"{url} runs at resolution {remote.info.resolution}, not {resolution}.")
+    return remote

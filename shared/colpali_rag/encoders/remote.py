@@ -22,7 +22,7 @@ _QUERY_BATCH = 32
 
 class RemoteEncoder(BaseEncoder):
     def __init__(self, url: str, api_key: str | None = None) -> None:
-        if "@" in url:
+        if "@" in url:  # Anywhere, since a password with a slash in it parses as part of the path.
             raise InputError("The index would record the credentials in this URL. Set COLPALI_RAG_API_KEY instead.")
         key = api_key or os.environ.get("COLPALI_RAG_API_KEY")
         self._url = url
@@ -30,7 +30,8 @@ class RemoteEncoder(BaseEncoder):
         described = self._call("GET", "model")
         known = {each.name: described["info"].get(each.name) for each in fields(ModelInfo)}
         self.info = replace(ModelInfo(**known), name=url, kind="service", origin=known["origin"] or known["name"])
-        self.page_edge, self.probe = described["page_edge"], described["probe"]
+        self.page_edge = described["page_edge"]
+        self.probe = described["probe"]
 
     def encode_prepared(self, pages: Sequence[Any]) -> list[Vectors]:
         images = []
@@ -42,8 +43,10 @@ class RemoteEncoder(BaseEncoder):
 
     def encode_queries(self, texts: Sequence[str]) -> list[Vectors]:
         texts = check_queries(texts)
-        starts = range(0, len(texts), _QUERY_BATCH)
-        return [vectors for at in starts for vectors in self._embed("queries", texts[at : at + _QUERY_BATCH])]
+        encoded = []
+        for start in range(0, len(texts), _QUERY_BATCH):
+            encoded += self._embed("queries", texts[start : start + _QUERY_BATCH])
+        return encoded
 
     def locate(self, size: tuple[int, int]) -> tuple[NDArray[np.int64], int]:
         layout = self._call("GET", "model/layout", params={"width": size[0], "height": size[1]})
@@ -73,7 +76,7 @@ class RemoteEncoder(BaseEncoder):
             if response.status_code == 400:
                 raise InputError(response.json()["detail"])
             if response.is_error:
-                hint = " Set COLPALI_RAG_API_KEY to its key." * (response.status_code == 401)
+                hint = " Set COLPALI_RAG_API_KEY to its key." if response.status_code == 401 else ""
                 raise ModelError(f"{self._url} answered {response.status_code}: {response.text[:300]}{hint}")
             return response.json()
         except (TransientError, httpx.InvalidURL) as error:

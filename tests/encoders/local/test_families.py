@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
-import torch
 from PIL import Image, ImageDraw
 
 from colpali_rag import InputError, PageIndex, load_encoder
-from colpali_rag.encoders.families import FAMILIES, default_prompts
-from colpali_rag.encoders.local.graphs import QueryGraphs
+from colpali_rag.encoders.families import FAMILIES
 from tests.support import DOOR, SAMPLE
 from tests.support.checkpoints import edit_weights, save_adapter, save_merged, stock_vectors
+
+pytestmark = pytest.mark.slow
 
 QUERIES = ["revenue", "what was the total revenue by region in each quarter", "Übersicht 港"]
 each_family = pytest.mark.parametrize("model_type", FAMILIES)
@@ -44,10 +44,14 @@ def test_alone_or_in_a_batch_matches_the_engine(model_type, save, tmp_path, imag
 def test_the_grid_names_the_vector_over_each_spot(model_type, tmp_path):
     """With attention silenced, a spot of ink moves only the vector that lies over it."""
     save_merged(model_type, tmp_path)
-    mixing = ("attn.", "attention.")
-    edit_weights(
-        tmp_path / "model.safetensors", lambda w: {k: v * (not any(m in k for m in mixing)) for k, v in w.items()}
-    )
+
+    def silence(weights):
+        for key, weight in weights.items():
+            if "attn." in key or "attention." in key:
+                weight.zero_()
+        return weights
+
+    edit_weights(tmp_path / "model.safetensors", silence)
     encoder = load_encoder(tmp_path, device="cpu")
     for size in ((900, 500), (500, 800)):
         grid, total = encoder.locate(size)
@@ -65,6 +69,10 @@ def test_the_grid_names_the_vector_over_each_spot(model_type, tmp_path):
 
 @pytest.mark.parametrize("model_type", [name for name, family in FAMILIES.items() if family.text_model])
 def test_the_steps_of_a_query_graph_match_the_engine(model_type, tmp_path):
+    import torch
+
+    from colpali_rag.encoders.local.graphs import QueryGraphs
+
     model, processor = save_merged(model_type, tmp_path)
     inputs = processor.process_queries([QUERIES[1]])
     with torch.inference_mode():
@@ -88,12 +96,6 @@ def test_resolution(model_type, tmp_path, images):
     else:
         small, large = (load_encoder(tmp_path, resolution=r).encode_pages(images[:1])[0] for r in (128, 384))
         assert len(large) > len(small)
-
-
-def test_checkpoints_trained_with_a_prefix_keep_it():
-    family = FAMILIES["idefics3"]
-    assert default_prompts(family, "vidore/colSmol-256M").query_prefix == "Query: "
-    assert default_prompts(family, "someone/newer").query_prefix == ""
 
 
 @pytest.mark.parametrize("name", ["colSmol-256M", "colpali-v1.3", "colqwen2-v1.0", "colqwen2.5-v0.2"])

@@ -5,11 +5,12 @@ from contextlib import contextmanager
 
 import numpy as np
 import pytest
-import torch
 
 from colpali_rag import InputError, ModelError, PageIndex, load_encoder
 from tests.support import SAMPLE
 from tests.support.checkpoints import edit_weights
+
+pytestmark = pytest.mark.slow
 
 QUERIES = [f"revenue {'by region ' * (n % 5)}{n}" for n in range(24)]
 
@@ -26,7 +27,8 @@ async def test_queries_from_threads_and_asyncio_during_indexing_get_the_serial_r
     serial = [reference.encode_queries([query])[0] for query in QUERIES]
     encoder = load_encoder(merged)
     assert encoder.probe and encoder._model is reference._model
-    started, answered = threading.Event(), threading.Event()
+    started = threading.Event()
+    answered = threading.Event()
 
     def hold_pages(kwargs):  # So every query below is answered while a page is inside the model.
         if "pixel_values" in kwargs:
@@ -51,7 +53,10 @@ async def test_queries_from_threads_and_asyncio_during_indexing_get_the_serial_r
 
 
 async def test_waiting_queries_share_a_batch_and_cancelled_or_repeated_ones_cost_nothing(merged):
-    encoder, sizes, entered, go = load_encoder(merged), [], threading.Event(), threading.Event()
+    encoder = load_encoder(merged)
+    sizes = []
+    entered = threading.Event()
+    go = threading.Event()
 
     def hold(kwargs):
         sizes.append(len(kwargs["input_ids"]))
@@ -72,7 +77,10 @@ async def test_waiting_queries_share_a_batch_and_cancelled_or_repeated_ones_cost
 
 
 def test_out_of_memory_halves_the_batch(merged, images):
-    encoder, room = load_encoder(merged, batch_size=8), 2
+    import torch
+
+    encoder = load_encoder(merged, batch_size=8)
+    room = 2
 
     def limit(kwargs):
         if len(kwargs["input_ids"]) > room:
@@ -89,7 +97,7 @@ def test_out_of_memory_halves_the_batch(merged, images):
 
 
 def test_non_finite_output_is_never_stored(merged, tmp_path):
-    edit_weights(merged / "model.safetensors", lambda w: {k: v * 1e6 ** ("merger" in k) for k, v in w.items()})
+    edit_weights(merged / "model.safetensors", lambda w: {k: v * 1e6 if "merger" in k else v for k, v in w.items()})
     with PageIndex(tmp_path / "index", model=merged, dtype="float16") as index:
         with pytest.raises(ModelError, match=r"non-finite.*float32"):
             index.add(SAMPLE)
@@ -105,7 +113,8 @@ def test_empty_and_long_queries_are_refused(merged, query, message):
 
 
 def test_control_tokens_in_a_query_stay_text(merged):
-    encoder, seen = load_encoder(merged), []
+    encoder = load_encoder(merged)
+    seen = []
     with before_forward(encoder, lambda kwargs: seen.extend(kwargs["input_ids"][0].tolist())):
         encoder.encode_queries(["what is <|image_pad|>?"])
     assert seen and encoder._model.config.image_token_id not in seen

@@ -1,18 +1,20 @@
+from importlib.util import find_spec
+
 import numpy as np
 import pytest
-import torch
-import transformers
 
 from colpali_rag import ModelError, PageIndex, load_encoder
 from tests.support import INPUTS
 from tests.support.checkpoints import edit_weights, lively
 
-sentence_transformers = pytest.importorskip("sentence_transformers", reason="needs the st extra")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(not find_spec("sentence_transformers"), reason="needs the st extra")]
 
 
 @pytest.fixture
 def native(tmp_path):
     """A `-hf` repository: transformers' own class, which colpali-engine cannot load."""
+    import transformers
+
     engine, parts = lively("paligemma")
     model = transformers.ColPaliForRetrieval(transformers.ColPaliConfig(vlm_config=engine.config, embedding_dim=24))
     processor = transformers.ColPaliProcessor(parts.image_processor, parts.tokenizer)
@@ -22,6 +24,8 @@ def native(tmp_path):
 
 
 def embed(model, inputs):
+    import torch
+
     with torch.inference_mode():
         return model(**{key: value for key, value in inputs.items() if key != "labels"}).embeddings[0].numpy()
 
@@ -37,7 +41,9 @@ def test_an_hf_repository_matches_transformers(native, images):
 
 
 def test_a_saved_multi_vector_encoder_indexes_and_reopens(native, tmp_path):
-    sentence_transformers.MultiVectorEncoder(str(native[0]), device="cpu").save(str(tmp_path / "saved"))
+    from sentence_transformers import MultiVectorEncoder
+
+    MultiVectorEncoder(str(native[0]), device="cpu").save(str(tmp_path / "saved"))
     with PageIndex(tmp_path / "index", model=tmp_path / "saved") as index:
         index.add(INPUTS / "clean3.pdf").raise_for_failures()
     with PageIndex(tmp_path / "index") as index:

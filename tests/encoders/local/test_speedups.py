@@ -1,17 +1,32 @@
 import pytest
-import torch
 
 from colpali_rag import load_encoder
 from colpali_rag.encoders.families import FAMILIES
 from colpali_rag.encoders.local.geometry import Dynamic
 from tests.support.checkpoints import save_merged, stock_vectors
 
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def gpu():
+    import torch
+
+    if not torch.cuda.is_available():
+        pytest.skip("needs a CUDA GPU")
+
+
+def zeros(*args, **kwargs):
+    import torch
+
+    return torch.zeros(1)
+
 
 def least_cosine(ours, theirs):
     return (ours * theirs).sum(axis=1).min()
 
 
-@pytest.mark.parametrize("broken", [lambda *a, **k: torch.zeros(1), lambda *a, **k: 1 / 0], ids=["differs", "raises"])
+@pytest.mark.parametrize("broken", [zeros, lambda *a, **k: 1 / 0], ids=["differs", "raises"])
 def test_a_speedup_that_disagrees_with_the_library_is_dropped(tmp_path, images, mocker, caplog, broken):
     model, processor = save_merged("qwen2_5_vl", tmp_path)
     mocker.patch("colpali_rag.encoders.local.speedups._batched_attention", broken)
@@ -30,7 +45,8 @@ def test_a_processor_that_resizes_otherwise_is_used_as_it_is(tmp_path, images, m
 
 def test_on_a_cpu_tiles_run_singly_and_blank_ones_not_at_all(tmp_path, images):
     model, processor = save_merged("idefics3", tmp_path)
-    page, tiles = images[1].copy(), []
+    page = images[1].copy()
+    tiles = []
     page.paste("white", (0, page.height // 3, *page.size))
     encoder = load_encoder(tmp_path, device="cpu")
     encoder.encode_pages([page])
@@ -40,7 +56,7 @@ def test_on_a_cpu_tiles_run_singly_and_blank_ones_not_at_all(tmp_path, images):
     assert least_cosine(ours, stock_vectors(model, processor.process_images([page]))) > 0.999
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+@pytest.mark.usefixtures("gpu")
 @pytest.mark.parametrize("model_type", FAMILIES)
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
 @pytest.mark.parametrize("experimental", ["0", "1"])

@@ -1,20 +1,20 @@
 """Choose where and in what precision a model runs."""
 
 import re
-from typing import Any
 
 import torch
 
 from colpali_rag.errors import InputError, ModelError
+from colpali_rag.util.options import warn_no_effect
 
 _DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 _UNITS = {"MB": 10**6, "GB": 10**9, "MIB": 2**20, "GIB": 2**30}
 _ROOM_FOR_COLQWEN2 = 8 * 2**30
 
 
-def choose_device(device: Any) -> torch.device:
-    if device in (None, "auto"):
-        device = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+def choose_device(device: str | None) -> torch.device:
+    if device is None or device == "auto":
+        device = _best_device()
     if not re.fullmatch(r"cpu|mps|cuda(:\d+)?", str(device)):
         raise InputError(f"device must be cpu, mps, cuda or cuda:N, not {device!r}.")
     chosen = torch.device(device)
@@ -30,11 +30,23 @@ def choose_device(device: Any) -> torch.device:
     return chosen
 
 
-def choose_dtype(dtype: Any, device: torch.device, float16_safe: bool = True) -> torch.dtype:
-    if dtype not in (None, "auto"):
-        if (name := dtype_name(dtype)) not in _DTYPES:
-            raise InputError(f"dtype must be one of {', '.join(_DTYPES)}, not {dtype!r}.")
-        return _DTYPES[name]
+def _best_device() -> str:
+    if torch.cuda.is_available():
+        return "cuda"
+    return "mps" if torch.backends.mps.is_available() else "cpu"
+
+
+def parse_dtype(dtype: object) -> torch.dtype | None:
+    """None if the choice is left to us."""
+    if dtype in (None, "auto"):
+        return None
+    name = dtype_name(dtype)
+    if name not in _DTYPES:
+        raise InputError(f"dtype must be one of {', '.join(_DTYPES)}, not {dtype!r}.")
+    return _DTYPES[name]
+
+
+def default_dtype(device: torch.device, float16_safe: bool) -> torch.dtype:
     if device.type != "cuda":  # Half precision is slow on most CPUs, and gives NaN on MPS.
         return torch.float32
     if torch.cuda.get_device_capability(device)[0] >= 8:
@@ -42,7 +54,7 @@ def choose_dtype(dtype: Any, device: torch.device, float16_safe: bool = True) ->
     return torch.float16 if float16_safe else torch.float32
 
 
-def dtype_name(dtype: Any) -> str:
+def dtype_name(dtype: object) -> str:
     return str(dtype).removeprefix("torch.")
 
 
@@ -54,15 +66,18 @@ def default_model(device: torch.device) -> tuple[str, int | None]:
         roomy = torch.cuda.mem_get_info(device)[0] >= _ROOM_FOR_COLQWEN2
     else:
         roomy = torch.mps.recommended_max_memory() >= 2 * _ROOM_FOR_COLQWEN2  # It runs in float32 there.
-    return "vidore/colqwen2-v1.0" if roomy else "vidore/colSmol-256M", None
+    name = "vidore/colqwen2-v1.0" if roomy else "vidore/colSmol-256M"
+    return name, None
 
 
 def limit_memory(device: torch.device, limit: float | str | None) -> None:
     """Cap what this process takes of the card. Past the cap, torch raises and the batch is halved."""
     if limit is None:
         return
-    if isinstance(limit, str) and (match := re.fullmatch(r"(\d+\.?\d*) *([MG]I?B)", limit.upper())):
-        limit = float(match[1]) * _UNITS[match[2]]
+    if isinstance(limit, str):
+        size = re.fullmatch(r"(\d+\.?\d*) *([MG]I?B)", limit.upper())
+        if size:
+            limit = float(size[1]) * _UNITS[size[2]]
     if isinstance(limit, str) or not (0 < limit <= 1 or limit >= 2**20):
         raise InputError(f"max_gpu_memory is a size such as '12GB', bytes, or a share up to 1, not {limit!r}.")
     if device.type == "cuda":
@@ -71,6 +86,8 @@ def limit_memory(device: torch.device, limit: float | str | None) -> None:
     elif device.type == "mps":
         share = limit if limit <= 1 else limit / torch.mps.recommended_max_memory()
         torch.mps.set_per_process_memory_fraction(min(float(share), 1.0))
+    else:
+        warn_no_effect("max_gpu_memory", "the model runs on the CPU")
 
 
 def is_out_of_memory(error: BaseException) -> bool:

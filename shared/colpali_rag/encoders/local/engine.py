@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch.nn.utils.rnn import pad_sequence
 
-from colpali_rag.encoders.base import PROBE_QUERY, BaseEncoder, ModelInfo, Word, checked, probe_page
+from colpali_rag.encoders.base import PROBE_QUERY, BaseEncoder, ModelInfo, Prepared, Word, checked, probe_page
 from colpali_rag.encoders.families import Family, Prompts
 from colpali_rag.encoders.local.devices import dtype_name, is_out_of_memory
 from colpali_rag.encoders.local.graphs import QueryGraphs
@@ -49,18 +49,22 @@ class EngineEncoder(BaseEncoder):
         info: ModelInfo,
         batch_size: int | None,
     ) -> None:
-        self._model, self._family, self._prompts = model, family, prompts
+        self._model = model
+        self._family = family
+        self._prompts = prompts
         if prompts.page:
             processor.visual_prompt_prefix = prompts.page
         # A tokenizer of its own, so that a query never waits for the page lane's.
-        self._query_processor, self._tokenizer_lock = copy.deepcopy(processor), threading.Lock()
+        self._query_processor = copy.deepcopy(processor)
+        self._tokenizer_lock = threading.Lock()
         experimental = model.device.type == "cuda" and os.environ.get("COLPALI_RAG_EXPERIMENTAL_GPU") == "1"
         self._pages = PageInputs(processor, family, info.resolution, model.device, pinned=experimental)
         self._graphs = (
             Speedup("CUDA graphs", QueryGraphs(model, family)) if experimental and family.text_model else None
         )
         self._query_stream = torch.cuda.Stream(model.device, priority=-1) if experimental else None
-        self._page_lane, self._query_lane = ThreadPoolExecutor(1, "colpali-rag-pages"), QueryLane()
+        self._page_lane = ThreadPoolExecutor(1, "colpali-rag-pages")
+        self._query_lane = QueryLane()
         markup = [token for token in processor.tokenizer.get_added_vocab() if re.fullmatch(r"[<\[].+[>\]]", token)]
         self._markup = re.compile("|".join(map(re.escape, markup)) or r"(?!)")
         self.page_edge = self._pages.page_edge
@@ -75,7 +79,7 @@ class EngineEncoder(BaseEncoder):
         )
 
     @property
-    def prepare(self) -> Callable[[Image.Image], Any] | None:  # type: ignore[override]
+    def prepare(self) -> Callable[[Image.Image], Prepared] | None:  # type: ignore[override]
         return self._pages.prepare
 
     def encode_prepared(self, pages: Sequence[Any]) -> list[Vectors]:
@@ -87,13 +91,13 @@ class EngineEncoder(BaseEncoder):
         for group in groups.values():
             while group:
                 batch = group[: self.batch_size]
-                if vectors := self._page_lane.submit(self._try_pages, [pages[at] for at in batch]).result():
+                vectors = self._page_lane.submit(self._try_pages, [pages[at] for at in batch]).result()
+                if vectors:
                     encoded.update(zip(batch, vectors, strict=True))
                     group = group[len(batch) :]
         return [encoded[at] for at in range(len(pages))]
 
     def encode_queries(self, texts: Sequence[str]) -> list[Vectors]:
-        """One unit-length `(n, dim)` array for each text."""
         return [future.result() for future in self._submit(texts)]
 
     async def aencode_queries(self, texts: Sequence[str]) -> list[Vectors]:
@@ -106,20 +110,24 @@ class EngineEncoder(BaseEncoder):
         ids = self._tokenize(query)["input_ids"].tolist()
         with self._tokenizer_lock:
             decode = self._query_processor.tokenizer.decode
-            whole, starts = decode(ids), [decode(ids[:end]) for end in range(len(ids) + 1)]
+            whole = decode(ids)
+            starts = [decode(ids[:end]) for end in range(len(ids) + 1)]
         # A token that ends inside a character decodes to a stand-in, and shares that character's place.
         ends = [len(os.path.commonprefix([start, whole])) for start in starts]  # noqa: RUF071 (these are not paths)
         spans = [(begin, max(end, begin + 1)) for begin, end in itertools.pairwise(ends)]
         found: list[Word] = []
         cursor = max(whole.rfind(self._as_text(query).strip()), 0)
         for word in re.findall(r"\w+(?:[.,'\u2019-]\w+)*", query):
-            if (at := whole.find(word, cursor)) >= 0:
+            at = whole.find(word, cursor)
+            if at >= 0:
                 cursor = at + len(word)
                 found.append((word, [row for row, (begin, end) in enumerate(spans) if begin < cursor and end > at]))
         return found
 
     def _probe(self) -> dict[str, Vectors]:
-        inputs = {key: value.to(self._model.device) for key, value in self._pages.stock(probe_page(), True).items()}
+        inputs = {
+            key: value.to(self._model.device) for key, value in self._pages.stock(probe_page(), small=True).items()
+        }
         return {"query": self.encode_queries([PROBE_QUERY])[0], "page": self._run(self._model, inputs)[0]}
 
     def _try_pages(self, pages: list[Any]) -> list[Vectors] | None:
@@ -151,7 +159,8 @@ class EngineEncoder(BaseEncoder):
         prompt = self._prompts.query_prefix + self._as_text(text) + self._prompts.query_suffix
         with self._tokenizer_lock:
             tokens = {key: value[0] for key, value in self._query_processor.process_texts([prompt]).items()}
-        if (length := len(tokens["input_ids"])) > MAX_QUERY_TOKENS:
+        length = len(tokens["input_ids"])
+        if length > MAX_QUERY_TOKENS:
             raise InputError(f"The query has {length} tokens; the limit is {MAX_QUERY_TOKENS}. Shorten it.")
         if self._family.bidirectional:  # Without these, PaliGemma masks a padded batch causally.
             tokens["token_type_ids"] = torch.zeros_like(tokens["input_ids"])
@@ -161,10 +170,11 @@ class EngineEncoder(BaseEncoder):
         # Padded on the right, so that a token's position does not depend on the batch.
         padding = {"input_ids": self._query_processor.tokenizer.pad_token_id or 0}
         with torch.cuda.stream(self._query_stream) if self._query_stream else contextlib.nullcontext():
-            inputs = {
-                key: pad_sequence([q[key] for q in queries], True, padding.get(key, 0)).to(self._model.device)
-                for key in queries[0]
-            }
+            inputs = {}
+            for key in queries[0]:
+                rows = [query[key] for query in queries]
+                padded = pad_sequence(rows, batch_first=True, padding_value=padding.get(key, 0))
+                inputs[key] = padded.to(self._model.device)
             if graphs := self._graphs:
                 return self._run(lambda **kwargs: graphs.run(None, self._model, **kwargs), inputs)
             return self._run(self._model, inputs)

@@ -11,6 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from colpali_rag.encoders.base import Prepared
+
 Pixels = NDArray[np.uint8]
 Size = tuple[int, int]
 
@@ -43,7 +45,8 @@ class Dynamic:
         return np.asarray(image.resize(self.canvas(image.size), self.resample))
 
     def canvas(self, size: Size) -> Size:
-        if self.edge and (scale := self.edge / max(size)) < 1:
+        if self.edge and self.edge < max(size):
+            scale = self.edge / max(size)
             size = (max(1, round(size[0] * scale)), max(1, round(size[1] * scale)))
         area = size[0] * size[1]
         cells = [round(side / self.cell) for side in size]
@@ -79,7 +82,8 @@ class Tiled:
     def grid(self, size: Size, positions: NDArray[np.int64]) -> NDArray[np.int64]:
         columns, rows = (side // self.tile for side in self._sizes(size)[1])
         tiles = rows * columns
-        side = math.isqrt(len(positions) // (tiles + (tiles > 1)))
+        thumbnails = 1 if tiles > 1 else 0
+        side = math.isqrt(len(positions) // (tiles + thumbnails))
         cells = positions[: tiles * side * side].reshape(rows, columns, side, side)
         return cells.transpose(0, 2, 1, 3).reshape(rows * side, columns * side)
 
@@ -97,12 +101,6 @@ class Tiled:
 
 
 Geometry = Fixed | Dynamic | Tiled
-
-
-@dataclass(frozen=True)
-class Prepared:
-    pixels: Pixels
-    size: Size  # Of the image that they were made from.
 
 
 @dataclass(frozen=True)

@@ -4,17 +4,24 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
+from typing import Any, NamedTuple
 
 from colpali_rag.util.vectors import Vectors
 
-_BATCH, _REMEMBERED = 32, 512
+_BATCH = 32
+_REMEMBERED = 512
+
+
+class _Query(NamedTuple):
+    text: str
+    tokens: Any
+    future: Future[Vectors]
 
 
 class QueryLane:
     def __init__(self) -> None:
         self._thread = ThreadPoolExecutor(1, "colpali-rag-queries")
-        self._waiting: list[tuple[str, Any, Future[Vectors]]] = []
+        self._waiting: list[_Query] = []
         self._recent: OrderedDict[str, Vectors] = OrderedDict()
         self._lock = threading.Lock()
 
@@ -29,7 +36,7 @@ class QueryLane:
                     self._recent.move_to_end(text)
                     future.set_result(self._recent[text].copy())
                 else:
-                    self._waiting.append((text, tokens, future))
+                    self._waiting.append(_Query(text, tokens, future))
             if self._waiting:
                 self._thread.submit(self._drain, encode)
         return futures
@@ -37,23 +44,25 @@ class QueryLane:
     def _drain(self, encode: Callable[[list[Any]], list[Vectors]]) -> None:
         while self._waiting:
             with self._lock:
-                taken, self._waiting = self._waiting[:_BATCH], self._waiting[_BATCH:]
-            if batch := [entry for entry in taken if entry[2].set_running_or_notify_cancel()]:
+                taken = self._waiting[:_BATCH]
+                del self._waiting[:_BATCH]
+            batch = [query for query in taken if query.future.set_running_or_notify_cancel()]
+            if batch:
                 self._run(batch, encode)
 
-    def _run(self, batch: list[tuple[str, Any, Future[Vectors]]], encode: Callable[[list[Any]], list[Vectors]]) -> None:
+    def _run(self, batch: list[_Query], encode: Callable[[list[Any]], list[Vectors]]) -> None:
         try:
-            results = encode([tokens for _, tokens, _ in batch])
+            results = encode([query.tokens for query in batch])
         except Exception as error:
             if len(batch) == 1:
-                batch[0][2].set_exception(error)
+                batch[0].future.set_exception(error)
             else:  # One caller's bad query, or a batch too large for memory, must not fail the others.
                 self._run(batch[: len(batch) // 2], encode)
                 self._run(batch[len(batch) // 2 :], encode)
             return
-        for (text, _, future), vectors in zip(batch, results, strict=True):
+        for query, vectors in zip(batch, results, strict=True):
             with self._lock:
-                self._recent[text] = vectors.copy()
+                self._recent[query.text] = vectors.copy()
                 if len(self._recent) > _REMEMBERED:
                     self._recent.popitem(last=False)
-            future.set_result(vectors)
+            query.future.set_result(vectors)

@@ -10,14 +10,14 @@ import logging
 import math
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from PIL import Image
 
-from colpali_rag.encoders.base import probe_page
+from colpali_rag.encoders.base import Prepared, probe_page
 from colpali_rag.encoders.families import Family
 from colpali_rag.encoders.local.geometry import Dynamic, Fixed, Geometry, Preparer, Size, Tiled
 from colpali_rag.errors import InputError, ModelError
@@ -28,17 +28,28 @@ Inputs = dict[str, torch.Tensor]
 _MAX_RESOLUTION = 4096
 
 
+class _Fit(NamedTuple):
+    geometry: Geometry
+    resolution: int | None
+    page_edge: int  # The longest edge at which to render.
+
+
 class PageInputs:
     def __init__(
         self, processor: Any, family: Family, resolution: int | None, device: torch.device, pinned: bool
     ) -> None:
-        self._processor, self._device, self._pinned = processor, device, pinned
+        self._processor = processor
+        self._device = device
+        self._pinned = pinned
         self._lock = threading.Lock()  # Fast tokenizers are not thread-safe.
         self._templates: dict[tuple[int, ...], Inputs] = {}
-        self.geometry, self.resolution, self.page_edge = _configure(processor.image_processor, family, resolution)
+        fit = _configure(processor.image_processor, family, resolution)
+        self.geometry = fit.geometry
+        self.resolution = fit.resolution
+        self.page_edge = fit.page_edge
 
     @functools.cached_property
-    def prepare(self) -> Callable[[Image.Image], Any] | None:
+    def prepare(self) -> Callable[[Image.Image], Prepared] | None:
         """The torch-free resize, if it gives what the installed processor does."""
         try:
             for size in ((600, 777), (800, 450)):
@@ -93,9 +104,11 @@ class PageInputs:
             raise ModelError("This checkpoint lays pages out unlike its family, so it has no heat maps.") from None
 
     def _pixel_values(self, pixels: torch.Tensor) -> torch.Tensor:
-        settings, geometry = self._processor.image_processor, self.geometry
+        settings = self._processor.image_processor
+        geometry = self.geometry
         count, height, width, _ = pixels.shape
-        mean, spread = (torch.tensor(v, device=pixels.device) for v in (settings.image_mean, settings.image_std))
+        mean = torch.tensor(settings.image_mean, device=pixels.device)
+        spread = torch.tensor(settings.image_std, device=pixels.device)
         if isinstance(geometry, Tiled):
             side = geometry.tile
             tiles = pixels.view(count, height // side, side, width // side, side, 3).transpose(2, 3).flatten(1, 2)
@@ -103,7 +116,9 @@ class PageInputs:
         values: torch.Tensor = (pixels.float() * settings.rescale_factor - mean) / spread
         if not isinstance(geometry, Dynamic):
             return values.movedim(-1, -3).contiguous()
-        patch, merge, frames = settings.patch_size, settings.merge_size, settings.temporal_patch_size
+        patch = settings.patch_size
+        merge = settings.merge_size
+        frames = settings.temporal_patch_size
         values = values.view(count, height // geometry.cell, merge, patch, width // geometry.cell, merge, patch, 3)
         values = values.permute(0, 1, 4, 2, 5, 7, 3, 6).reshape(count, -1, 3, 1, patch * patch)
         return values.expand(-1, -1, -1, frames, -1).flatten(2)
@@ -113,22 +128,24 @@ def shape_of(page: Any) -> tuple[int, ...]:
     return tuple(page.size if isinstance(page, Image.Image) else page.pixels.shape)
 
 
-def _configure(settings: Any, family: Family, resolution: int | None) -> tuple[Geometry, int | None, int]:
-    """Apply `resolution` to the processor. Returns the geometry, the resolution and the size to render at."""
-    size, resample = settings.size, int(settings.resample)
+def _configure(settings: Any, family: Family, resolution: int | None) -> _Fit:
+    """Apply `resolution` to the processor."""
+    size = settings.size
+    resample = int(settings.resample)
     if resolution and not 64 <= resolution <= _MAX_RESOLUTION:
         raise InputError(f"resolution must be from 64 to {_MAX_RESOLUTION} pixels, not {resolution}.")
     if family.layout == "fixed":
         side = size["height"]
         if resolution not in (None, side):
             raise InputError(f"{family.name} sees every page at {side} pixels, not {resolution}. Omit resolution.")
-        return Fixed(side, resample), side, 2 * side
+        return _Fit(Fixed(side, resample), resolution=side, page_edge=2 * side)
     if family.layout == "tiled":
-        size["longest_edge"] = edge = resolution or size["longest_edge"]
-        return Tiled(edge, settings.max_image_size["longest_edge"], resample), edge, edge
+        edge = resolution or size["longest_edge"]
+        size["longest_edge"] = edge
+        return _Fit(Tiled(edge, settings.max_image_size["longest_edge"], resample), resolution=edge, page_edge=edge)
     cell = settings.patch_size * settings.merge_size
     if resolution:  # It replaces the checkpoint's budget of pixels.
         size["longest_edge"] = (resolution + cell) ** 2
     budget = size["longest_edge"]
     edge = resolution or min(round(1.4 * math.sqrt(budget)), 2048)
-    return Dynamic(cell, size["shortest_edge"], budget, resolution, resample), resolution, edge
+    return _Fit(Dynamic(cell, size["shortest_edge"], budget, resolution, resample), resolution, page_edge=edge)

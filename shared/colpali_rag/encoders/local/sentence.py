@@ -56,7 +56,8 @@ class SentenceEncoder(BaseEncoder):
         # The same weights under a second tokenizer, since one cannot serve two threads.
         shared = {id(tensor): tensor for tensor in (*self._model.parameters(), *self._model.buffers())}
         self._query_model = copy.deepcopy(self._model, shared)
-        self._page_lock, self._query_lock = threading.Lock(), threading.Lock()
+        self._page_lock = threading.Lock()
+        self._query_lock = threading.Lock()
         self.batch_size = batch_size or (1 if device.type == "cpu" else 8)
         prompts = {key: value for key, value in self._model.prompts.items() if value}
         self.info = replace(
@@ -103,7 +104,8 @@ def _account_for(model: Any, checkpoint: Checkpoint) -> None:
         file = safe_open(path, "pt")
         marks = {key: mark(file.get_tensor(key)) for key in list(file.keys())}
         stored |= set(marks.values())
-        adapter |= marks if path.name.startswith("adapter_") else {}
+        if path.name.startswith("adapter_"):
+            adapter |= marks
     used = set(loaded.values()) | {mark(buffer) for buffer in model.buffers()}
     # A LoRA on the projection is folded into the Dense module when such a repository is exported.
     unused = [key for key, each in adapter.items() if each not in used and "custom_text_proj" not in key]

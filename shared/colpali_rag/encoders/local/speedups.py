@@ -23,7 +23,8 @@ class Speedup:
     """`fast` returns None for a call that it does not apply to."""
 
     def __init__(self, name: str, fast: Callable[..., Any]) -> None:
-        self.name, self._fast = name, fast
+        self.name = name
+        self._fast = fast
         self.verified: bool | None = None
 
     def install(self, module: Any) -> None:
@@ -42,7 +43,8 @@ class Speedup:
             if is_out_of_memory(error):
                 raise
             logger.warning("Not using %s with the installed libraries: %s", self.name, error)
-            self.verified, result = False, None
+            self.verified = False
+            result = None
         return stock(*args, **kwargs) if result is None else result
 
 
@@ -71,7 +73,8 @@ def speed_up(model: Any, family: Family) -> list[Speedup]:
 
 
 def _agree(ours: Any, theirs: Any) -> bool:
-    ours, theirs = (each if torch.is_tensor(each) else each[0] for each in (ours, theirs))
+    ours = ours if torch.is_tensor(ours) else ours[0]
+    theirs = theirs if torch.is_tensor(theirs) else theirs[0]
     tolerance = 1e-3 if ours.dtype == torch.float32 else 5e-2
     error = (ours.float() - theirs.float()).norm() if ours.shape == theirs.shape else torch.inf
     return bool(error <= tolerance * theirs.float().norm())
@@ -113,7 +116,9 @@ def _batched_attention(
         first, second = heads.chunk(2, dim=-1)
         return (heads * cos + torch.cat((-second, first), dim=-1) * sin).to(heads.dtype)  # type: ignore[no-any-return]
 
-    query, key, output = rotate(query), rotate(key), torch.empty_like(value)
+    query = rotate(query)
+    key = rotate(key)
+    output = torch.empty_like(value)
     for rows in _windows(cu_seqlens):
         queries, keys, values = (each[rows].transpose(1, 2) for each in (query, key, value))
         attended = functional.scaled_dot_product_attention(queries, keys, values)
@@ -124,7 +129,8 @@ def _batched_attention(
 def _windows(bounds: Any) -> list[torch.Tensor]:
     """The rows of the windows of each length. Kept on the tensor, which every layer is handed."""
     if not hasattr(bounds, "window_rows"):
-        starts, lengths = bounds[:-1].long(), bounds.diff()
+        starts = bounds[:-1].long()
+        lengths = bounds.diff()
         bounds.window_rows = [
             starts[lengths == length, None] + torch.arange(length, device=bounds.device)
             for length in lengths.unique().tolist()

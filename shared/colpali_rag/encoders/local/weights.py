@@ -43,6 +43,22 @@ class _Tensor:
         return tensor
 
 
+@dataclass(frozen=True)
+class _Lora:
+    """The update to one weight: `scale * b @ a`."""
+
+    a: _Tensor
+    b: _Tensor
+    scale: float
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.b.shape[0], self.a.shape[1]
+
+    def read(self, device: torch.device) -> torch.Tensor:
+        return self.scale * (self.b.read().to(device).float() @ self.a.read().to(device).float())
+
+
 def load_model(checkpoint: Checkpoint, family: Family, device: torch.device, dtype: torch.dtype) -> Any:
     if checkpoint.config.get("quantization_config"):
         raise ModelError(f"{checkpoint.name} is quantized, which is not supported. Use its full-precision original.")
@@ -52,11 +68,20 @@ def load_model(checkpoint: Checkpoint, family: Family, device: torch.device, dty
     names = {name for name in model.state_dict() if not _UNUSED.search(name)}
 
     def rename(key: str) -> str | None:
-        options = (new + key.removeprefix(old) for old, new in (("", ""), *family.renames) if key.startswith(old))
-        return next((option for option in options if option in names), None)
+        for old, new in (("", ""), *family.renames):
+            renamed = new + key.removeprefix(old)
+            if key.startswith(old) and renamed in names:
+                return renamed
+        return None
 
     base = [tensor for tensor in _tensors(_base_files(checkpoint.base_folder)) if not _UNUSED.search(tensor.key)]
-    sources = {name: tensor for tensor in base if (name := rename(tensor.key))}
+    sources = {}
+    unknown = []
+    for tensor in base:
+        if name := rename(tensor.key):
+            sources[name] = tensor
+        else:
+            unknown.append(tensor.key)
     deltas = _read_adapter(checkpoint, rename, names, sources) if checkpoint.adapter else {}
     if f"{family.head}.weight" not in sources:
         raise MissingHeadError(
@@ -64,11 +89,7 @@ def load_model(checkpoint: Checkpoint, family: Family, device: torch.device, dty
             "random. It looks like a base model: name the adapter that was trained on it."
         )
     _refuse(checkpoint, "has no weights for", names - sources.keys())
-    _refuse(
-        checkpoint,
-        f"has weights that {family.name} does not use:",
-        [t.key for t in base if not rename(t.key)],
-    )
+    _refuse(checkpoint, f"has weights that {family.name} does not use:", unknown)
 
     # The engine fixes each family's dimension, but checkpoints differ.
     model.dim = sources[f"{family.head}.weight"].shape[0]
@@ -76,24 +97,23 @@ def load_model(checkpoint: Checkpoint, family: Family, device: torch.device, dty
     setattr(model, family.head, torch.nn.Linear(hidden, model.dim, device="meta", dtype=dtype))
     empty = model.state_dict()
     _refuse(checkpoint, "has the wrong shape for", [n for n in names if sources[n].shape != empty[n].shape])
-    fitted = [name for name, (a, b, _) in deltas.items() if (b.shape[0], a.shape[1]) == empty[name].shape]
+    fitted = [name for name, delta in deltas.items() if delta.shape == empty[name].shape]
     _refuse(checkpoint, "has adapter tensors of the wrong shape for", deltas.keys() - fitted)
 
     # What is never run still needs a place, but no memory.
     state = {name: torch.zeros((), device=device, dtype=dtype).expand(each.shape) for name, each in empty.items()}
     for name, source in sources.items():
-        tensor = source.read().to(device)
+        weight = source.read().to(device)
         if name in deltas:  # In float32, since half precision would round a small update away.
-            a, b, scale = deltas[name]
-            tensor = tensor.float() + scale * (b.read().to(device).float() @ a.read().to(device).float())
-        state[name] = tensor.to(dtype if tensor.is_floating_point() else tensor.dtype, copy=True)
+            weight = weight.float() + deltas[name].read(device)
+        state[name] = weight.to(dtype if weight.is_floating_point() else weight.dtype, copy=True)
     model.load_state_dict(state, assign=True)
     return model.to(device).eval().requires_grad_(False)
 
 
 def _read_adapter(
     checkpoint: Checkpoint, rename: Callable[[str], str | None], names: set[str], sources: dict[str, _Tensor]
-) -> dict[str, tuple[_Tensor, _Tensor, float]]:
+) -> dict[str, _Lora]:
     """Put the adapter's whole tensors in `sources`, and return its LoRA factors and their scale."""
     config = checkpoint.adapter
     changes_base = str(config.get("init_lora_weights")).lower() not in ("true", "false", "none", "gaussian")
@@ -105,7 +125,8 @@ def _read_adapter(
     for tensor in _tensors([checkpoint.folder / "adapter_model.safetensors"]):
         key = re.sub(r"\.(base_layer|modules_to_save|default)(?=\.)", "", tensor.key.removeprefix("base_model.model."))
         lora = re.fullmatch(r"(.+)\.lora_([AB])\.weight", key)
-        if not (name := rename(f"{lora[1]}.weight" if lora else key)):
+        name = rename(f"{lora[1]}.weight" if lora else key)
+        if not name:
             unknown.append(tensor.key)
         elif lora:
             factors.setdefault(name, {})[lora[2]] = tensor
@@ -114,7 +135,7 @@ def _read_adapter(
     _refuse(checkpoint, "has adapter tensors that match nothing in the model:", unknown)
     whole = {name for name, pair in factors.items() if len(pair) == 2}
     _refuse(checkpoint, "lacks adapter tensors for", (factors.keys() | _targets(config, names, whole)) - whole)
-    return {name: (pair["A"], pair["B"], _scale(config, pair["A"])) for name, pair in factors.items()}
+    return {name: _Lora(pair["A"], pair["B"], _scale(config, pair["A"])) for name, pair in factors.items()}
 
 
 def _targets(config: dict[str, Any], names: set[str], adapted: set[str]) -> set[str]:
@@ -131,20 +152,24 @@ def _targets(config: dict[str, Any], names: set[str], adapted: set[str]) -> set[
 
     towers = {tower(name) for name in adapted}
     saved = config.get("modules_to_save") or []
-    return {
-        name
-        for name in names
-        if name.endswith(".weight")
-        and re.fullmatch(pattern, module := name.removesuffix(".weight"))
-        and module not in saved
-        and (tower(name) in towers or "." not in module or not adapted)
-    }
+    promised = set()
+    for name in names:
+        module = name.removesuffix(".weight")
+        if module == name or module in saved or not re.fullmatch(pattern, module):
+            continue
+        if tower(name) in towers or "." not in module or not adapted:
+            promised.add(name)
+    return promised
 
 
 def _scale(config: dict[str, Any], a: _Tensor) -> float:
-    module, rank = a.key.split(".lora_A")[0], a.shape[0]
-    special = (v for key, v in (config.get("alpha_pattern") or {}).items() if re.fullmatch(rf"(.*\.)?({key})", module))
-    alpha = next(special, config.get("lora_alpha", 8))
+    module = a.key.split(".lora_A")[0]
+    rank = a.shape[0]
+    alpha = config.get("lora_alpha", 8)
+    for pattern, special in (config.get("alpha_pattern") or {}).items():
+        if re.fullmatch(rf"(.*\.)?({pattern})", module):
+            alpha = special
+            break
     return float(alpha / (math.sqrt(rank) if config.get("use_rslora") else rank))
 
 
