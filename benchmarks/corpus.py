@@ -7,7 +7,7 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,9 +15,15 @@ from colpali_rag import PageIndex
 from colpali_rag.util.vectors import Vectors, unit
 
 MODEL = Path(__file__).parents[1] / "examples" / "tiny-colsmol"
-_RUNS, _NOISE, _PAGES_A_DOCUMENT = 8, 0.02, 100
+_RUNS = 8
+_NOISE = 0.02
+_PAGES_A_DOCUMENT = 100
 
-Document = tuple[str, list[Vectors], list[str] | None]
+
+class Document(NamedTuple):
+    name: str
+    pages: list[Vectors]
+    texts: list[str] | None
 
 
 @dataclass
@@ -49,18 +55,12 @@ class Corpus:
         rows = zip(self.ids, self.pages, self.texts, strict=True)
         for name, group in itertools.groupby(rows, lambda row: row[0].split("#")[0]):
             ids, pages, texts = zip(*group, strict=True)
-            yield (
-                name,
-                list(pages),
-                ["" if i in scanned else text for i, text in zip(ids, texts, strict=True)],
-            )
+            kept = ["" if page_id in scanned else text for page_id, text in zip(ids, texts, strict=True)]
+            yield Document(name, list(pages), kept)
         for start in range(len(self.pages), total, _PAGES_A_DOCUMENT):
             random = np.random.default_rng(start)
-            yield (
-                f"mix-{start}",
-                [self._mix(random) for _ in range(min(_PAGES_A_DOCUMENT, total - start))],
-                None,
-            )
+            count = min(_PAGES_A_DOCUMENT, total - start)
+            yield Document(f"mix-{start}", [self._mix(random) for _ in range(count)], texts=None)
 
     def build(self, folder: Path, total: int, compression: str, scanned: frozenset[str] = frozenset()) -> None:
         """Index `total` pages, unless an earlier run has."""
@@ -73,7 +73,8 @@ class Corpus:
         """Each query's true top `k`, by float32 MaxSim in numpy."""
         flat = np.concatenate(self.queries).T
         starts = np.cumsum([0] + [len(query) for query in self.queries[:-1]])
-        ids, scores = [], []
+        ids = []
+        scores = []
         for name, pages, _ in self.documents(total):
             ids += [f"{name}#page={number}" for number in range(1, len(pages) + 1)]
             scores += [np.add.reduceat((page @ flat).max(axis=0), starts) for page in pages]
@@ -82,8 +83,10 @@ class Corpus:
     def write_questions(self, path: Path) -> None:
         """In the form that `colpali-rag eval` reads."""
         with path.open("w", newline="", encoding="utf-8") as file:
-            rows = ([q, *answer.split("#page=")] for q, answer in zip(self.questions, self.answers, strict=True))
-            csv.writer(file).writerows([["question", "file", "page"], *rows])
+            writer = csv.writer(file)
+            writer.writerow(["question", "file", "page"])
+            for question, answer in zip(self.questions, self.answers, strict=True):
+                writer.writerow([question, *answer.split("#page=")])
 
     def _mix(self, random: np.random.Generator) -> Vectors:
         runs = []

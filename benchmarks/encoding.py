@@ -19,7 +19,8 @@ from benchmarks.random_models import WORDS, build
 from colpali_rag import PageIndex, load_encoder
 
 ARCHITECTURES = {"colsmol": "idefics3", "colpali": "paligemma", "colqwen2.5": "qwen2_5_vl"}
-_USUAL_BATCH, _USUAL_PAGES = 8, 48
+_USUAL_BATCH = 8
+_USUAL_PAGES = 48
 _numbers = itertools.count()
 
 
@@ -48,7 +49,8 @@ def usual_loop(model: Any, processor: Any, pdf: Path, pages: int) -> tuple[float
             model(**processor.process_images(images).to(model.device)).cpu().float().numpy().tolist()
             return images[0]
 
-        image, start = step(0, 1), now()
+        image = step(0, 1)
+        start = now()
         for first in range(0, pages, _USUAL_BATCH):
             step(first, min(first + _USUAL_BATCH, pages))
         return pages / (now() - start), image
@@ -83,7 +85,10 @@ def spread(milliseconds: list[float]) -> str:
 
 def run(name: str, pdf: Path, pages: int, resolution: int | None, dtype: str | None, work: Path) -> None:
     gpu = torch.cuda.is_available()
-    model, processor = build(ARCHITECTURES[name], True, *(("cuda", torch.bfloat16) if gpu else ()))
+    if gpu:
+        model, processor = build(ARCHITECTURES[name], full=True, device="cuda", dtype=torch.bfloat16)
+    else:
+        model, processor = build(ARCHITECTURES[name], full=True)
     for part in (model, processor):
         part.save_pretrained(work / "model")
     if resolution:
@@ -111,7 +116,8 @@ def run(name: str, pdf: Path, pages: int, resolution: int | None, dtype: str | N
     print(f"  query, during indexing: {spread(busy)}; p95 is {np.percentile(busy, 95) * ours / 1000:.2f} of a page")
     if floor:
         print(f"  {ours / floor:.0%} of the FLOP floor of {floor:.0f} pages/s")
-        for encoder.batch_size in (1, 4, 16, 32):
+        for batch_size in (1, 4, 16, 32):
+            encoder.batch_size = batch_size
             torch.cuda.reset_peak_memory_stats()
             encoder.encode_pages([image] * encoder.batch_size)
             print(f"  batch {encoder.batch_size}: peak {torch.cuda.max_memory_allocated() / 2**30:.1f} GiB")
@@ -129,7 +135,8 @@ def main() -> None:
     print(f"{device}; COLPALI_RAG_EXPERIMENTAL_GPU={os.environ.get('COLPALI_RAG_EXPERIMENTAL_GPU', '0')}")
     for name in [args.only] if args.only else ARCHITECTURES:
         with tempfile.TemporaryDirectory() as folder:
-            gather(args.pdfs, args.pages, pdf := Path(folder, "pages.pdf"))
+            pdf = Path(folder, "pages.pdf")
+            gather(args.pdfs, args.pages, pdf)
             run(name, pdf, args.pages, args.resolution if name == "colsmol" else None, args.dtype, Path(folder))
 
 

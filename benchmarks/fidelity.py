@@ -34,7 +34,7 @@ def main() -> None:
             for path, score in (("stock", stock), ("fast", fast)):
                 ranks[path].append(1 + int(sum(other > score for other in scores)))
     for path, found in ranks.items():
-        ndcg = np.mean([(rank <= 5) / np.log2(rank + 1) for rank in found])
+        ndcg = np.mean([1 / np.log2(rank + 1) if rank <= 5 else 0 for rank in found])
         print(f"{path}: nDCG@5 {ndcg:.3f}; ranks among {len(corpus.pages)} pages {found}")
 
 

@@ -27,7 +27,8 @@ class ThumbnailEncoder:
 
 
 def write_pdf(path: Path, pages: int, seed: int = 0) -> Path:
-    canvas, random = Canvas(str(path)), np.random.default_rng(seed)
+    canvas = Canvas(str(path))
+    random = np.random.default_rng(seed)
     for _ in range(pages):
         for line in range(12):
             canvas.drawString(60, 760 - 50 * line, " ".join(f"w{word}" for word in random.integers(5000, size=10)))

@@ -29,7 +29,8 @@ def peak_memory(work: Path, pages: int) -> float:
 
 def run_times(work: Path, files: int) -> list[float]:
     """Opening and closing the index count too."""
-    (docs := work / "docs").mkdir()
+    docs = work / "docs"
+    docs.mkdir()
     for number in range(files):
         write_pdf(docs / f"{number}.pdf", 3, number)
     time.sleep(2.5)  # A file that has only just been written is always read again.
@@ -48,7 +49,8 @@ def main() -> None:
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         if args.pages:
-            short, long = (peak_memory(Path(folder), pages) for pages in (args.pages // 10, args.pages))
+            short = peak_memory(Path(folder), args.pages // 10)
+            long = peak_memory(Path(folder), args.pages)
             print(f"peak memory: {long:.0f} MB for {args.pages} pages, {short:.0f} MB for a tenth: {long / short:.2f}x")
         if args.files:
             first, again = run_times(Path(folder), args.files)

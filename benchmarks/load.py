@@ -30,7 +30,8 @@ def run_service(work: Path, port: int) -> None:
 
 def search_while(client: httpx.Client, clients: int, name: str, work: Callable[[], object]) -> Counter[int]:
     results: list[tuple[int, float]] = []
-    numbers, running = itertools.count(), True
+    numbers = itertools.count()
+    running = True
 
     def search() -> None:
         while running:

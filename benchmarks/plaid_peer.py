@@ -22,7 +22,8 @@ def main(folder: Path) -> None:
         (folder / "built").touch()
     runs = {}
     for rescored in (64, 256, 1024):
-        seconds, found = [], []
+        seconds = []
+        found = []
         for query in tensors(folder / "queries.npz"):
             start = time.perf_counter()
             hits = plaid.search(query[None], top_k=5, n_full_scores=rescored, show_progress=False)[0]

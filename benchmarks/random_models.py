@@ -83,7 +83,8 @@ FULL_SIZE = {
 
 def _tokenizer(**named: str) -> Any:
     core = Tokenizer(BPE())
-    core.pre_tokenizer, core.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    core.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    core.decoder = decoders.ByteLevel()
     alphabet = pre_tokenizers.ByteLevel.alphabet()
     trainer = trainers.BpeTrainer(special_tokens=_TOKENS, initial_alphabet=alphabet, show_progress=False)
     core.train_from_iterator([WORDS], trainer)
@@ -99,12 +100,15 @@ def _parts(model_type: str, vision: dict[str, Any], text: dict[str, Any], full: 
         patch = 16 if model_type.startswith("qwen3") else 14
         budget = {"shortest_edge": 3136, "longest_edge": 602_112 if full else 60_000}
         names = {"image": "image_pad", "video": "video_pad", "vision_start": "vision_start", "vision_end": "vision_end"}
-        return {f"{name}_token_id": _ID[f"<|{token}|>"] for name, token in names.items()}, {
+        config = {f"{name}_token_id": _ID[f"<|{token}|>"] for name, token in names.items()}
+        videos = transformers.Qwen3VLVideoProcessor if patch == 16 else transformers.Qwen2VLVideoProcessor
+        return config, {
             "image_processor": transformers.Qwen2VLImageProcessor(size=budget, patch_size=patch),
             "tokenizer": _tokenizer(),
-            "video_processor": getattr(transformers, f"Qwen{2 + (patch == 16)}VLVideoProcessor")(),
+            "video_processor": videos(),
         }
-    side, image = vision["image_size"], _ID["<image>"]
+    side = vision["image_size"]
+    image = _ID["<image>"]
     patches = (side // vision["patch_size"]) ** 2
     square = {"size": {"height": side, "width": side}, **half}
     if model_type == "paligemma":

@@ -20,8 +20,10 @@ PEER_QUERIES = 40
 
 
 def ndcg(rankings: Sequence[Sequence[str]], answers: Sequence[str]) -> float:
-    pairs = zip(rankings, answers, strict=True)
-    return float(np.mean([1 / np.log2(list(ids).index(a) + 2) if a in ids else 0 for ids, a in pairs]))
+    gains = []
+    for ids, answer in zip(rankings, answers, strict=True):
+        gains.append(1 / np.log2(ids.index(answer) + 2) if answer in ids else 0)
+    return float(np.mean(gains))
 
 
 def share(rankings: Sequence[Sequence[str]], truth: Sequence[set[str]]) -> float:
@@ -32,7 +34,8 @@ def timed(search: Callable[[Any], Any], queries: Sequence[Any]) -> tuple[float, 
     """The median in milliseconds, and the results."""
     for query in queries[:3]:
         search(query)
-    seconds, results = [], []
+    seconds = []
+    results = []
     for query in queries:
         start = time.perf_counter()
         results.append(search(query))
@@ -56,7 +59,8 @@ def engine_heap() -> int:
 
 
 def measure(corpus: Corpus, folder: Path, truth: list[set[str]] | None) -> dict[str, float]:
-    start, before = time.perf_counter(), psutil.Process().memory_info().rss
+    start = time.perf_counter()
+    before = psutil.Process().memory_info().rss
     with PageIndex(folder, create=False) as index:
         index.search(corpus.queries[0])
         opening = time.perf_counter() - start
@@ -65,7 +69,9 @@ def measure(corpus: Corpus, folder: Path, truth: list[set[str]] | None) -> dict[
         heap = engine_heap() + max(psutil.Process().memory_info().rss - before, 0)
     found = ids_of(results)
     figures = {"ms": median, "ndcg": ndcg(found, corpus.answers), "open_s": opening, "heap_mb": heap / 1e6}
-    return figures | ({"top5": share(found, truth)} if truth else {})
+    if truth:
+        figures["top5"] = share(found, truth)
+    return figures
 
 
 def peer_queries(corpus: Corpus) -> list[Vectors]:
@@ -131,7 +137,8 @@ def profile(corpus: Corpus, total: int) -> PageProfile:
 
 
 def truth_for(corpus: Corpus, work: Path, total: int) -> list[set[str]]:
-    if not (path := work / f"truth-{total}.json").exists():
+    path = work / f"truth-{total}.json"
+    if not path.exists():
         path.write_text(json.dumps([sorted(best) for best in corpus.exact_top(total, 5)]))
     return [set(best) for best in json.loads(path.read_text())]
 
@@ -143,10 +150,13 @@ def main() -> None:
     parser.add_argument("--large", type=int, default=100_000, help="pages in the largest index; 0 skips it")
     parser.add_argument("--plaid-python", help="the interpreter of an environment that has fast-plaid")
     args = parser.parse_args()
-    corpus, work = Corpus.load(args.corpus), args.work
-    real, scanned = len(corpus.pages), frozenset(corpus.ids[::2])
+    corpus = Corpus.load(args.corpus)
+    work = args.work
+    real = len(corpus.pages)
+    scanned = frozenset(corpus.ids[::2])
     plans = [(real, "none"), (real, "balanced"), (real, "compact"), (10 * real, "none")]
-    plans += [(args.large, "compact")] * bool(args.large)
+    if args.large:
+        plans.append((args.large, "compact"))
     for total, compression in plans:
         corpus.build(work / f"{compression}-{total}", total, compression)
     corpus.build(work / "scanned", real, "none", scanned)
@@ -158,17 +168,19 @@ def main() -> None:
     exact = ndcg(ids_of(results), corpus.answers)
     print(f"exact, {real} pages: {median:.1f} ms, nDCG@5 {exact:.4f}")
     figures = {(total, kind): measure(corpus, work / f"{kind}-{total}", truth.get(total)) for total, kind in plans}
-    ours, float32 = figures[real, "none"]["ms"], sum(page.nbytes for page in corpus.pages) / real
+    ours = figures[real, "none"]["ms"]
+    float32 = sum(page.nbytes for page in corpus.pages) / real
     for (total, compression), row in figures.items():
         folder = work / f"{compression}-{total}" / "pages" / "pages" / "segments"
         vectors = disk_bytes(folder, "*/vector_*-visual", "*/vector_*-codes") / total
-        print(
-            f"{compression}, {total} pages: {row['ms']:.1f} ms ({row['ms'] / ours:.2f}x), "
-            + (f"exact top 5 {row['top5']:.1%}, " if "top5" in row else "")
-            + (f"nDCG@5 {row['ndcg']:.4f} ({row['ndcg'] / exact:.1%} of exact), " if total == real else "")
-            + f"vectors and codes {vectors / 1e3:.1f} kB a page ({float32 / vectors:.1f}x smaller than float32), "
-            f"opens in {row['open_s']:.1f} s, heap {row['heap_mb']:.0f} MB"
-        )
+        parts = [f"{compression}, {total} pages: {row['ms']:.1f} ms ({row['ms'] / ours:.2f}x)"]
+        if "top5" in row:
+            parts.append(f"exact top 5 {row['top5']:.1%}")
+        if total == real:
+            parts.append(f"nDCG@5 {row['ndcg']:.4f} ({row['ndcg'] / exact:.1%} of exact)")
+        parts.append(f"vectors and codes {vectors / 1e3:.1f} kB a page ({float32 / vectors:.1f}x smaller than float32)")
+        parts.append(f"opens in {row['open_s']:.1f} s, heap {row['heap_mb']:.0f} MB")
+        print(", ".join(parts))
         predicted = plan(total, profile(corpus, total))["sizes"][compression]
         actual = disk_bytes(work, f"{compression}-{total}")
         print(f"  {actual / 1e6:.0f} MB on disk; `plan` is off by {predicted['disk'] / actual - 1:+.1%}")

@@ -23,8 +23,11 @@ def main(folder: Path) -> int:
             hit = index.search(question, k=1, where={"source": "sample-report.pdf"})[0]
             picture = folder / f"page-{hit.page.number}.jpg"
             index.explain(question, hit.page).image().save(picture)
-            wrong += hit.page.number != number
-            verdict = what if hit.page.number == number else f"WRONG: it should be page {number}"
+            if hit.page.number == number:
+                verdict = what
+            else:
+                verdict = f"WRONG: it should be page {number}"
+                wrong += 1
             print(f"\n{question}\n  page {hit.page.number}, {verdict} (score {hit.score:.2f}); see {picture}")
     command = Path(sys.executable).with_name("colpali-rag")
     command = command.relative_to(Path.cwd()) if command.is_relative_to(Path.cwd()) else command

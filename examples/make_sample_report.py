@@ -10,8 +10,12 @@ from reportlab.lib.colors import HexColor, white
 from reportlab.lib.utils import ImageReader
 from reportlab.pdfgen.canvas import Canvas
 
-WIDTH, HEIGHT = 720, 540
-NAVY, TEAL, AMBER, MIST = map(HexColor, ("#14304a", "#0f8b8d", "#f0a030", "#eaf1f4"))
+WIDTH = 720
+HEIGHT = 540
+NAVY = HexColor("#14304a")
+TEAL = HexColor("#0f8b8d")
+AMBER = HexColor("#f0a030")
+MIST = HexColor("#eaf1f4")
 
 
 def write(pdf: Canvas, x: float, y: float, text: str, size: int = 24, colour=NAVY, font="Helvetica") -> None:
@@ -59,7 +63,8 @@ def table(pdf: Canvas) -> None:
     )
     for at, row in enumerate(rows):
         y = 340 - 64 * at
-        box(pdf, 56, y, 608, 64, NAVY if at == 0 else MIST if at % 2 == 0 else white)
+        stripe = white if at % 2 else MIST
+        box(pdf, 56, y, 608, 64, stripe if at else NAVY)
         for x, cell in zip((76, 270, 490), row, strict=True):
             write(pdf, x, y + 23, cell, 24, NAVY if at else white, "Helvetica" if at else "Helvetica-Bold")
 
