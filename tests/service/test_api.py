@@ -3,6 +3,7 @@ import json
 import signal
 import subprocess
 import sys
+import textwrap
 import threading
 from contextlib import ExitStack
 
@@ -11,7 +12,7 @@ import numpy as np
 import pytest
 
 from colpali_rag import InputError, ModelError, PageIndex, load_encoder
-from colpali_rag.service import ServiceConfig, serve
+from colpali_rag.service import ServiceConfig, create_app, serve
 from colpali_rag.util.images import from_bytes, to_jpeg
 from tests.support import DOOR, INPUTS, SAMPLE
 from tests.support.checkpoints import save_merged
@@ -62,6 +63,42 @@ def test_ask_streams(connect, index, llm):
     llm.script = [status(401)]
     assert read_events(client.post("/ask", json={"question": "12"}))[-1][0] == "error"
     assert client.post("/ask", json={"question": " "}).status_code == 400
+
+
+def test_the_bytes_of_the_events(connect, mocker):
+    def ask(*_, on_hits, on_token, **__):
+        on_hits([])
+        on_token("é\n")
+
+    mocker.patch("colpali_rag.service.events.ask", ask)
+    response = connect(base_url="http://127.0.0.1:1", llm="vlm").post("/ask", json={"question": "1"})
+    assert response.headers["content-type"] == "text/event-stream; charset=utf-8"
+    assert response.text == 'event: pages\ndata: []\n\nevent: token\ndata: "\\u00e9\\n"\n\nevent: done\ndata: null\n\n'
+
+
+@pytest.mark.parametrize("chunked", [False, True])
+@pytest.mark.parametrize(("path", "limit"), [("/search", 1), ("/embeddings", 2), ("/documents", 3)])
+def test_each_size_limit_holds_to_the_byte(connect, monkeypatch, path, limit, chunked):
+    monkeypatch.setattr("colpali_rag.service.app.JSON_MB", 1)
+    monkeypatch.setattr("colpali_rag.service.model_routes.EMBEDDINGS_MB", 2)
+    client = connect(max_upload_mb=3)
+    head = b'--x\r\nContent-Disposition: form-data; name="other"; filename="a"\r\n\r\n'
+
+    def post(size):
+        body = head.ljust(size - 9) + b"\r\n--x--\r\n"
+        headers = {"Content-Type": "multipart/form-data; boundary=x"}
+        return client.post(path, content=iter([body]) if chunked else body, headers=headers)
+
+    assert post(limit << 20).status_code == 422
+    refused = post((limit << 20) + 1)
+    assert (refused.status_code, refused.json()) == (413, {"detail": f"The request is over the limit of {limit} MB."})
+    assert refused.headers["x-content-type-options"] == "nosniff"
+
+
+def test_the_example_in_the_docstring(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    exec(textwrap.dedent(create_app.__doc__.split("```python")[1].split("```")[0]), {})
+    assert capsys.readouterr().out == "{'status': 'ok'}\n"
 
 
 def test_requests_cannot_name_paths_or_urls(connect, index, llm):
@@ -115,6 +152,7 @@ def test_limits_and_searching_during_an_upload(connect, index, encoder, mocker):
     assert (first.status_code, second.status_code, second.headers["retry-after"], len(found)) == (202, 429, "1", 1)
 
 
+@pytest.mark.slow
 def test_the_service_as_an_encoder(sample, tiny, tmp_path, monkeypatch):
     with serving(sample, api_key="secret") as url:
         with pytest.raises(ModelError, match="COLPALI_RAG_API_KEY"):
@@ -131,6 +169,7 @@ def test_the_service_as_an_encoder(sample, tiny, tmp_path, monkeypatch):
         np.testing.assert_allclose(index.explain(DOOR, page.id).words["door"], remote.words["door"], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_the_command_stops_cleanly_during_an_upload(tmp_path):
     save_merged("qwen2_vl", tmp_path / "model")
     port, data = free_port(), pdf(*range(200))
@@ -150,6 +189,7 @@ def test_the_command_stops_cleanly_during_an_upload(tmp_path):
         assert index.count() == 0 and index._catalog.stored_pages()
 
 
+@pytest.mark.slow
 def test_schemathesis_finds_no_server_error(tmp_path, llm):
     save_merged("qwen2_vl", tmp_path / "model")
     with PageIndex(tmp_path / "index", model=tmp_path / "model") as index:

@@ -87,6 +87,7 @@ def visit(page, url, llm, index):
     shoot(page, "phone")
 
 
+@pytest.mark.slow
 def test_upload_search_heat_map_and_answer(tiny, llm, tmp_path):
     if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
         pytest.skip("needs chromium on PATH")

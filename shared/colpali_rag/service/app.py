@@ -15,9 +15,11 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
+from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 
 import colpali_rag
 from colpali_rag import ColPaliRagError, InputError, ModelError, NotFoundError, PageIndex, StoreError
+from colpali_rag.service.body_limit import JSON_MB, MB, ExplainBodyLimit
 from colpali_rag.service.config import ServiceConfig
 from colpali_rag.service.guard import Guard, is_loopback
 from colpali_rag.service.jobs import Jobs
@@ -31,16 +33,41 @@ _STATUSES = {InputError: 400, NotFoundError: 404, ModelError: 409, StoreError: 5
 
 
 def create_app(index: PageIndex, config: ServiceConfig | None = None) -> FastAPI:
-    """The caller still owns the index, and closes it."""
+    """Make the HTTP API and web page over an index, as an app to run or to mount in your own.
+
+    Args:
+        index: The index to search and add to. The caller still owns it, and closes it.
+        config: The key, the answer server and the limits. By default the app answers on localhost only, and
+            has no answer server.
+
+    Returns:
+        The ASGI app. When its lifespan ends, it stops the upload in hand.
+
+    Raises:
+        InputError: If `config` has only one of `base_url` and `llm`.
+
+    Example:
+        ```python
+        from fastapi.testclient import TestClient
+
+        from colpali_rag import PageIndex
+        from colpali_rag.service import ServiceConfig, create_app
+
+        with PageIndex("my-index") as index:
+            app = create_app(index, ServiceConfig(api_key="secret"))
+            with TestClient(app) as client:
+                print(client.get("/health").json())  # {'status': 'ok'}
+        ```
+    """
     config = config or ServiceConfig()
     if bool(config.base_url) != bool(config.llm):
         raise InputError("Give both --base-url and --llm, or neither.")
-    jobs, threads = Jobs(index, config.max_jobs), config.max_requests
+    jobs = Jobs(index, config.max_jobs)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         # A thread for each request let in, so that slow ones cannot keep searches waiting for a thread.
-        anyio.to_thread.current_default_thread_limiter().total_tokens = threads
+        anyio.to_thread.current_default_thread_limiter().total_tokens = config.max_requests
         yield
         await asyncio.to_thread(jobs.close)
 
@@ -62,19 +89,37 @@ def create_app(index: PageIndex, config: ServiceConfig | None = None) -> FastAPI
 
     @app.exception_handler(ColPaliRagError)
     async def expected(_: Request, error: ColPaliRagError) -> Response:
-        return _problem(next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), 502), str(error))
+        for kind, status in _STATUSES.items():
+            if isinstance(error, kind):
+                return _problem(status, str(error))
+        return _problem(502, str(error))
 
     @app.exception_handler(RequestValidationError)
     async def invalid(_: Request, error: RequestValidationError) -> Response:
         # Without the input, which the stock handler echoes whole and may be unable to encode.
         return _problem(422, [{key: each[key] for key in ("loc", "msg", "type")} for each in error.errors()])
 
+    # The last added runs first. FastAPI(max_body_size=) would sit outside them all, where no refusal can be reworded.
+    app.add_middleware(RequestBodyLimitMiddleware, max_body_size=JSON_MB * MB)
+    app.add_middleware(ExplainBodyLimit)
     app.add_middleware(Guard, config=config, jobs_full=jobs.full)
     _add_metrics(app, index, jobs)
     return app
 
 
 def serve(index: PageIndex, config: ServiceConfig, host: str = "127.0.0.1", port: int = 8765) -> None:
+    """Load the model, then serve an index until the process is interrupted.
+
+    Args:
+        index: The index to search and add to. The caller still owns it, and closes it.
+        config: The key, the answer server and the limits.
+        host: The address to listen on. Anything but loopback needs `config.api_key`.
+        port: The port to listen on.
+
+    Raises:
+        InputError: If `host` needs a key and there is none, or `config` has only one of `base_url` and `llm`.
+        ModelError: If the index's model cannot be loaded.
+    """
     if not config.api_key and not is_loopback(host):
         raise InputError(f"Serving on {host} needs an API key. Set COLPALI_RAG_API_KEY, or use 127.0.0.1.")
     app = create_app(index, config)

@@ -5,10 +5,24 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class ServiceConfig:
+    """Who may call the service, which server answers questions, and how much work it takes on.
+
+    Args:
+        api_key: The key that callers send as `Authorization: Bearer KEY`. Without one, the service answers on
+            localhost only.
+        base_url: The OpenAI-compatible server behind `/ask`, such as `http://localhost:8000/v1`. Requests cannot
+            name one. Give it with `llm`, or give neither.
+        llm: The multimodal model's name on that server.
+        llm_api_key: That server's key.
+        max_upload_mb: The largest upload request, in MiB, all its files together. A larger one gets status 413.
+        max_jobs: How many uploads may be waiting or running. One more gets status 429.
+        max_requests: How many requests may be under way at once. One more gets status 429.
+    """
+
     api_key: str | None = field(default=None, repr=False)
-    base_url: str | None = None  # The answer server. Requests cannot name one.
+    base_url: str | None = None
     llm: str | None = None
     llm_api_key: str | None = field(default=None, repr=False)
     max_upload_mb: int = 256
-    max_jobs: int = 16  # Uploads waiting or running.
-    max_requests: int = 128  # Under way at once.
+    max_jobs: int = 16
+    max_requests: int = 128

@@ -1,4 +1,4 @@
-"""What every request passes first: who may call, and how much they may send."""
+"""What every request passes first: who may call, and whether there is room for them."""
 
 import ipaddress
 import secrets
@@ -13,7 +13,6 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from colpali_rag.service.config import ServiceConfig
 
 _OPEN_PATHS = {"/", "/static/app.js", "/static/app.css", "/health", "/openapi.json"}
-_JSON_MB, _EMBEDDINGS_MB = 16, 128
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' blob: data:; frame-ancestors 'none'",
     "Cross-Origin-Resource-Policy": "same-origin",
@@ -31,7 +30,9 @@ def is_loopback(host: str | None) -> bool:
 
 class Guard:
     def __init__(self, app: ASGIApp, config: ServiceConfig, jobs_full: Callable[[], bool]) -> None:
-        self._app, self._config, self._jobs_full = app, config, jobs_full
+        self._app = app
+        self._config = config
+        self._jobs_full = jobs_full
         self._active = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -39,50 +40,42 @@ class Guard:
             await self._app(scope, receive, send)
             return
         path = scope["path"].removeprefix(scope.get("root_path", ""))
-        upload = (scope["method"], path) == ("POST", "/documents")
-        megabytes = self._config.max_upload_mb if upload else _EMBEDDINGS_MB if path == "/embeddings" else _JSON_MB
-        too_large = HTTPException(413, f"The request is over the limit of {megabytes} MB.")
-        received = 0
-
-        async def limited() -> Message:
-            nonlocal received
-            message = await receive()
-            received += len(message.get("body", b""))
-            if received > megabytes << 20:  # A chunked body states no length.
-                raise too_large
-            return message
 
         async def hardened(message: Message) -> None:
             if message["type"] == "http.response.start":
                 MutableHeaders(scope=message).update(_HEADERS)
             await send(message)
 
-        headers = Headers(scope=scope)
-        refusal = self._stranger(scope, headers, path)
-        if not refusal and int(headers.get("content-length", 0)) > megabytes << 20:
-            refusal = too_large
-        busy = self._active >= self._config.max_requests or (upload and self._jobs_full())
-        if not refusal and busy and path != "/health":
-            refusal = HTTPException(429, "The queue is full. Try again shortly.", {"Retry-After": "1"})
+        refusal = self._stranger(scope, path) or self._busy(scope, path)
         if refusal:
-            await JSONResponse({"detail": refusal.detail}, refusal.status_code, refusal.headers)(
-                scope, receive, hardened
-            )
+            response = JSONResponse({"detail": refusal.detail}, refusal.status_code, refusal.headers)
+            await response(scope, receive, hardened)
             return
         self._active += 1
         try:
-            await self._app(scope, limited, hardened)
+            await self._app(scope, receive, hardened)
         finally:
             self._active -= 1
 
-    def _stranger(self, scope: Scope, headers: Headers, path: str) -> HTTPException | None:
-        host, origin, key = headers.get("host", ""), headers.get("origin"), self._config.api_key
+    def _busy(self, scope: Scope, path: str) -> HTTPException | None:
+        is_upload = (scope["method"], path) == ("POST", "/documents")
+        full = self._active >= self._config.max_requests or (is_upload and self._jobs_full())
+        if full and path != "/health":
+            return HTTPException(429, "The queue is full. Try again shortly.", {"Retry-After": "1"})
+        return None
+
+    def _stranger(self, scope: Scope, path: str) -> HTTPException | None:
+        headers = Headers(scope=scope)
+        host = headers.get("host", "")
+        origin = headers.get("origin")
+        key = self._config.api_key
         try:
             foreign = origin is not None and urlsplit(origin).netloc != host
             local = is_loopback(urlsplit(f"//{host}").hostname)
         except ValueError:
             return HTTPException(400, "The Host or Origin header is malformed.")
-        if (site := headers.get("sec-fetch-site")) is not None:  # Unlike Host, this survives a proxy.
+        site = headers.get("sec-fetch-site")  # Unlike Host, this survives a proxy.
+        if site is not None:
             foreign = site not in ("same-origin", "none") or (foreign and not key)
         if foreign and (scope["method"], path) != ("GET", "/"):
             return HTTPException(403, "Requests from other web sites are refused.")

@@ -8,7 +8,7 @@ import uuid
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, field
 from typing import IO, Any, Literal
 
 from fastapi import HTTPException
@@ -31,12 +31,21 @@ class Job(BaseModel):
     error: str | None = None
 
 
+@dataclass(frozen=True)
+class _Upload:
+    files: Sequence[tuple[str, IO[bytes]]]
+    metadata: dict[str, Any] | None
+    password: str | None = field(repr=False)
+
+
 class Jobs:
     def __init__(self, index: PageIndex, limit: int) -> None:
-        self._index, self._limit = index, limit
+        self._index = index
+        self._limit = limit
         self._jobs: dict[str, Job] = {}
         self._worker = ThreadPoolExecutor(1, "colpali-rag-jobs")
-        self._lock, self._closing = threading.Lock(), False
+        self._lock = threading.Lock()
+        self._closing = False
 
     def pending(self) -> int:
         return sum(job.state in ("queued", "running") for job in list(self._jobs.values()))
@@ -45,24 +54,29 @@ class Jobs:
         return self.pending() >= self._limit
 
     def get(self, job_id: str) -> Job:
-        if not (job := self._jobs.get(job_id)):
+        job = self._jobs.get(job_id)
+        if job is None:
             raise HTTPException(404, "There is no such job. Jobs are forgotten when the service restarts.")
         return job
 
-    def submit(self, files: Sequence[tuple[str, IO[bytes]]], **options: Any) -> Job:
+    def submit(
+        self, files: Sequence[tuple[str, IO[bytes]]], metadata: dict[str, Any] | None, password: str | None
+    ) -> Job:
         with ExitStack() as cleanup:
             copies = []
             for name, stream in files:  # The request's own files close when it ends.
-                copies.append((name, cleanup.enter_context(tempfile.TemporaryFile())))
-                shutil.copyfileobj(stream, copies[-1][1])
+                copy = cleanup.enter_context(tempfile.TemporaryFile())
+                shutil.copyfileobj(stream, copy)
+                copies.append((name, copy))
             with self._lock:
                 if self.full():
                     raise HTTPException(429, "The upload queue is full. Try again shortly.", {"Retry-After": "1"})
                 job = Job(id=uuid.uuid4().hex, files=[name for name, _ in files])
                 self._jobs[job.id] = job
-                for old in [each for each in self._jobs.values() if each.state in ("done", "failed")][:-_REMEMBERED]:
+                finished = [each for each in self._jobs.values() if each.state in ("done", "failed")]
+                for old in finished[:-_REMEMBERED]:
                     del self._jobs[old.id]
-                self._worker.submit(self._run, job, copies, options, cleanup.pop_all())
+                self._worker.submit(self._run, job, _Upload(copies, metadata, password), cleanup.pop_all())
         return job
 
     def close(self) -> None:
@@ -70,18 +84,22 @@ class Jobs:
         self._closing = True
         self._worker.shutdown()
 
-    def _run(self, job: Job, files: list[Any], options: dict[str, Any], cleanup: ExitStack) -> None:
+    def _run(self, job: Job, upload: _Upload, cleanup: ExitStack) -> None:
         def progress(now: Progress) -> None:
-            job.fraction, job.pages_done = now.fraction, now.pages_done
+            job.fraction = now.fraction
+            job.pages_done = now.pages_done
             if self._closing and now.files_done < now.files_total:
                 raise ColPaliRagError("The service shut down. Upload the file again to finish it.")
 
         job.state = "running"
         try:
             with cleanup:
-                progress(Progress("", 0, len(files), 0, 0.0))
-                report = self._index.add(files, progress=progress, **options)
-            job.report, job.fraction = asdict(report), 1.0
+                progress(Progress("", 0, len(upload.files), 0, 0.0))
+                report = self._index.add(
+                    upload.files, metadata=upload.metadata, password=upload.password, progress=progress
+                )
+            job.report = asdict(report)
+            job.fraction = 1.0
             job.state = "failed" if report.failed else "done"
         except Exception as error:  # Nobody awaits this thread, so the job carries the news.
             expected = isinstance(error, ColPaliRagError)

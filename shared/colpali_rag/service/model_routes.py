@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, HTTPException, Query
 
 from colpali_rag import InputError, ModelError, PageIndex
+from colpali_rag.service.body_limit import EMBEDDINGS_MB, MB
 from colpali_rag.service.schemas import Embeddings, EmbeddingsRequest, WordsRequest, decode_image
 from colpali_rag.util.text import check_queries
 from colpali_rag.util.vectors import pack
@@ -37,7 +38,7 @@ def model_routes(index: PageIndex) -> APIRouter:
         """Each word of a query, with the rows of its vectors."""
         return index.encoder.words(check_queries([body.query])[0])
 
-    @router.post("/embeddings")
+    @router.post("/embeddings", max_body_size=EMBEDDINGS_MB * MB)
     def embeddings(body: EmbeddingsRequest) -> Embeddings:
         encoder = index.encoder
         vectors = encoder.encode_queries(body.queries) + encoder.encode_pages([decode_image(i) for i in body.images])
