@@ -6,7 +6,7 @@ from colpali_rag.evaluation.capacity import PageProfile, plan
 from tests.support import SAMPLE, disk_bytes
 
 
-@pytest.mark.parametrize("compression", ["none", "compact"])
+@pytest.mark.parametrize("compression", [pytest.param("none", marks=pytest.mark.slow), "compact"])
 def test_the_plan_predicts_a_real_indexs_size(compression, tmp_path):
     slides, random = list(read_pages(SAMPLE)), np.random.default_rng(0)
     images = [slide.image() for slide in slides]

@@ -1,7 +1,7 @@
 import pytest
 
 from colpali_rag import InputError
-from colpali_rag.evaluation.questions import Label, read_questions
+from colpali_rag.evaluation.questions import Label, _json_rows, read_questions
 
 CLEAN = 'question,file,page\n"Größe, in m²?",Übersicht.pdf,2\nWho?,b.pdf,10\n'
 SEMICOLONS = "question;file;page\nGröße, in m²?;Übersicht.pdf;2\nWho?;b.pdf;10\n"
@@ -39,6 +39,12 @@ def test_every_way_of_saving_gives_the_same_labels(way, tmp_path):
         ("question,file,page,page\nWho?,b.pdf,1,2", "two columns named page"),
         (LINES[:-5], "line 2 is not a JSON object"),
         (f"# Mine\n{LINES}", "line 1 is not a JSON object"),
+        ('[\n{"question": "a",\n"file": "b", "page": 1},\n\n{"question": "a"}]', "line 5 has no file or page"),
+        pytest.param('{"question": ' + "[" * 100_000, "line 1 is not a JSON object", id="deep nesting"),
+        pytest.param("question,file,page\nWho?,b.pdf," + "9" * 5000, "one whole number", id="endless page"),
+        ("question,file,page\r\rWho?,b.pdf,1\r\r\nWho?,,1", "line 4 has no file"),
+        ("", "no header row"),
+        ("q\0u\0", "not text in a known encoding"),
         ("PK\x03\x04", "workbook"),
     ],
 )
@@ -46,3 +52,34 @@ def test_a_file_that_cannot_be_read_says_why(text, message, tmp_path):
     (tmp_path / "q").write_text(text, encoding="utf-8")
     with pytest.raises(InputError, match=message):
         read_questions(tmp_path / "q")
+
+
+@pytest.mark.parametrize(
+    ("mark", "encoding"),
+    [("", "utf-8"), ("\ufeff", "utf-8"), ("\ufeff", "utf-16-le"), ("\ufeff", "utf-16-be"), ("", "cp1252")],
+)
+def test_one_unusual_letter_in_a_short_file_is_read_rightly(mark, encoding, tmp_path, caplog):
+    letters = "".join(bytes(range(128, 256)).decode("cp1252", errors="ignore").split())
+    for letter in letters:
+        (tmp_path / "q").write_bytes(f"{mark}question,file,page\n{letter}5,a,1".encode(encoding))
+        assert read_questions(tmp_path / "q") == [Label(f"{letter}5", "a", 1)]
+    assert caplog.text.count("read as Windows-1252") == (len(letters) if encoding == "cp1252" else 0)
+
+
+def test_a_damaged_file_is_never_read_in_silence(tmp_path, caplog):
+    (tmp_path / "q").write_bytes(b"\xef\xbb\xbfquestion,file,page\nWh\x81?,a,1")
+    assert read_questions(tmp_path / "q")[0].file == "a"
+    assert "save it as UTF-8" in caplog.text
+
+
+def test_numbering_json_lines_passes_over_the_text_once(tmp_path):
+    class Watched(str):
+        scanned = 0
+
+        def count(self, part, start, end):
+            self.scanned += end - start
+            return super().count(part, start, end)
+
+    text = Watched('{"question": "a", "file": "b", "page": 1}\n' * 100)
+    assert [line for line, _ in _json_rows(text, tmp_path)] == list(range(1, 101))
+    assert text.scanned <= len(text)

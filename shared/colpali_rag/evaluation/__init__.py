@@ -1,1 +1,1 @@
-"""Measure retrieval on labelled questions."""
+"""Measure retrieval on labelled questions, plan an index's size, and check a model."""

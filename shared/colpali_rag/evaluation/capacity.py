@@ -6,15 +6,18 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-from colpali_rag.errors import InputError
-from colpali_rag.index import PageIndex
+from colpali_rag import InputError, PageIndex
 from colpali_rag.quantization.pooling import COMPRESSIONS, pooled_count
 from colpali_rag.quantization.upkeep import TRAIN_AT
 
 # Bytes, fitted to embedded indexes; docs/benchmarks.md has the check.
-_PER_CODE, _PER_TEXT_BYTE, _PER_PAGE = 14.5, 1.7, 1300
-_CODEBOOK, _LOG = 9_000_000, 56_000_000  # The write-ahead log swings between 32 and 64 MiB.
-_ENGINE_HEAP, _HEAP_PER_PAGE = 150_000_000, 2000
+_PER_CODE = 14.5
+_PER_TEXT_BYTE = 1.7
+_PER_PAGE = 1300
+_CODEBOOK = 9_000_000
+_LOG = 56_000_000  # The write-ahead log swings between 32 and 64 MiB.
+_ENGINE_HEAP = 150_000_000
+_HEAP_PER_PAGE = 2000
 
 
 @dataclass(frozen=True)
@@ -33,9 +36,12 @@ def plan(pages: int, page: PageProfile, price_per_hour: float | None = None) -> 
     sizes = {}
     for name, compression in COMPRESSIONS.items():
         per_vector = page.dim + 4 if compression.eight_bit else 2 * page.dim
-        vectors = pages * pooled_count(page.vectors, compression.pooling) * per_vector
-        codes = (pages * compression.codes * _PER_CODE + _CODEBOOK) * (pages >= TRAIN_AT)
-        log = min(pages * pooled_count(page.vectors, compression.pooling) * page.dim * 5, _LOG)
+        stored = pages * pooled_count(page.vectors, compression.pooling)
+        vectors = stored * per_vector
+        codes = 0.0
+        if pages >= TRAIN_AT:
+            codes = pages * compression.codes * _PER_CODE + _CODEBOOK
+        log = min(stored * page.dim * 5, _LOG)
         rest = codes + log + pages * (_PER_PAGE + _PER_TEXT_BYTE * page.text_bytes)
         memory = _ENGINE_HEAP + pages * _HEAP_PER_PAGE + codes / 2
         row = {"vectors": vectors, "images": pages * page.image_bytes, "other": rest}
@@ -46,20 +52,26 @@ def plan(pages: int, page: PageProfile, price_per_hour: float | None = None) -> 
     return {"pages": pages, "page": vars(page), "sizes": sizes, "hours": hours, "cost": cost}
 
 
-def measure(sample: str, **options: Any) -> PageProfile:
+def measure(
+    sample: str, *, model: str | None = None, resolution: int | None = None, device: str | None = None
+) -> PageProfile:
     """Index a sample into a temporary folder. Loading the model is not timed."""
-    with tempfile.TemporaryDirectory(prefix="colpali-rag-") as folder, PageIndex(folder, **options) as index:
+    with (
+        tempfile.TemporaryDirectory(prefix="colpali-rag-") as folder,
+        PageIndex(folder, model=model, resolution=resolution, device=device) as index,
+    ):
         index.encoder.probe  # noqa: B018 (loads and warms the model)
         start = time.perf_counter()
         report = index.add(sample)
         seconds = time.perf_counter() - start
-        if not (pages := [page for entry in report.added for page in index.pages(entry.source)]):
+        pages = [page for entry in report.added for page in index.pages(entry.source)]
+        if not pages:
             raise InputError(f"Nothing in {sample} could be indexed ({report}), so there is nothing to measure.")
         encoded = index.encoder.encode_pages([page.image() for page in pages[:: len(pages) // 4 + 1]])
         return PageProfile(
-            round(statistics.mean(map(len, encoded))),
-            encoded[0].shape[1],
-            round(statistics.mean(len(page.jpeg()) for page in pages)),
-            round(statistics.mean(len(page.text.encode()) for page in pages)),
-            len(pages) / seconds,
+            vectors=round(statistics.mean(map(len, encoded))),
+            dim=encoded[0].shape[1],
+            image_bytes=round(statistics.mean(len(page.jpeg()) for page in pages)),
+            text_bytes=round(statistics.mean(len(page.text.encode()) for page in pages)),
+            pages_per_second=len(pages) / seconds,
         )

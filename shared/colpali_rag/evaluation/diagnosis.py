@@ -9,7 +9,7 @@ from typing import Any
 
 from PIL import Image, ImageDraw, ImageFont
 
-from colpali_rag.encoders.loading import load_encoder
+from colpali_rag import load_encoder
 
 _PAGES = {
     "apple harvest in the orchard": "Orchard harvest\nApple and pear trees\nPicking starts in autumn",
@@ -27,9 +27,18 @@ _LIBRARIES = (
 )
 
 
-def diagnose(model: str | None, **options: Any) -> dict[str, Any]:
+def diagnose(
+    model: str | None,
+    *,
+    resolution: int | None = None,
+    device: str | None = None,
+    dtype: str | None = None,
+    trust_remote_code: bool = False,
+) -> dict[str, Any]:
     start = time.perf_counter()
-    encoder = load_encoder(model, **options)
+    encoder = load_encoder(
+        model, resolution=resolution, device=device, dtype=dtype, trust_remote_code=trust_remote_code
+    )
     dim = int(encoder.probe["query"].partition(":")[0])  # Also warms it up.
     loaded = time.perf_counter()
     pages = encoder.encode_pages([_draw(text) for text in _PAGES.values()])

@@ -1,6 +1,5 @@
 """Read labelled questions from CSV or JSON Lines, as people and spreadsheets really save them."""
 
-import codecs
 import csv
 import io
 import json
@@ -12,7 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from colpali_rag.errors import InputError
+from colpali_rag.errors import InputError, needs_extra
+
+with needs_extra("eval"):
+    from bs4.dammit import UnicodeDammit
 
 logger = logging.getLogger(__name__)
 
@@ -21,6 +23,12 @@ _COLUMNS = {
     "file": ("file", "filename", "source", "document"),
     "page": ("page", "pagenumber", "pageno"),
 }
+_JSON_START = re.compile(r'^[ \t]*(\[\s*)?\{\s*"', re.MULTILINE)
+_NEXT_VALUE = re.compile(r"[^\s,\[\]\ufeff]")
+# Without the lookbehind, a long run of CRs is scanned again from each one.
+_LINE_END = re.compile(r"(?<!\r)\r+\n|\r")
+# Not three zeros: "1.000" may be one or a thousand.
+_PAGE = re.compile(r"\+?0*([1-9]\d{0,17})([.,]00?)?")
 _Row = tuple[int, dict[str, Any]]
 
 
@@ -36,8 +44,7 @@ class Label:
 
 def read_questions(path: Path) -> list[Label]:
     text = _decode(path)
-    is_json = re.search(r'^[ \t]*(\[\s*)?\{\s*"', text, re.MULTILINE)
-    rows = _json_rows(text, path) if is_json else _csv_rows(text, path)
+    rows = _json_rows(text, path) if _JSON_START.search(text) else _csv_rows(text, path)
     labels = [_label(row, f"{path}, line {line}") for line, row in rows]
     if not labels:
         raise InputError(f"{path} holds no questions.")
@@ -48,14 +55,17 @@ def _decode(path: Path) -> str:
     data = path.read_bytes()
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise InputError(f"{path} is a workbook. Save it as CSV.")
-    try:
-        text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
-    except UnicodeDecodeError:
-        logger.warning("%s is not UTF-8, so it was read as Windows-1252. If that is wrong, save it as UTF-8.", path)
-        text = data.decode("cp1252", errors="replace")
-    if "\0" in text:
+    # It goes by the byte-order mark, then by this order. Statistical guessers misread a lone accent or euro sign.
+    decoded = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"])
+    text = decoded.unicode_markup
+    if text is None or "\0" in text:
         raise InputError(f"{path} is not text in a known encoding. Save it as UTF-8.")
-    return unicodedata.normalize("NFC", re.sub(r"\r+\n|\r", "\n", text)).rstrip("\x1a")
+    encoding = str(decoded.original_encoding)
+    if decoded.contains_replacement_characters or not encoding.startswith("utf"):
+        logger.warning(
+            "%s is not UTF-8, so it was read as %s. If that is wrong, save it as UTF-8.", path, encoding.title()
+        )
+    return unicodedata.normalize("NFC", _LINE_END.sub("\n", text)).rstrip("\x1a")
 
 
 def _columns(names: list[str], where: str) -> dict[str, int]:
@@ -63,10 +73,12 @@ def _columns(names: list[str], where: str) -> dict[str, int]:
     plain = [re.sub(r"[\W_]", "", name).lower() for name in names]
     found = {}
     for column, aliases in _COLUMNS.items():
-        if alias := next((alias for alias in aliases if alias in plain), None):
+        for alias in aliases:
             if plain.count(alias) > 1:
                 raise InputError(f"{where} has two columns named {alias}. Remove one.")
-            found[column] = plain.index(alias)
+            if alias in plain:
+                found[column] = plain.index(alias)
+                break
     return found
 
 
@@ -77,7 +89,8 @@ def _csv_rows(text: str, path: Path) -> Iterator[_Row]:
         try:
             for cells in reader:
                 if not header:  # Titles and notes may stand above it.
-                    if len(columns := _columns(cells, str(path))) == len(_COLUMNS):
+                    columns = _columns(cells, str(path))
+                    if len(columns) == len(_COLUMNS):
                         header = cells
                 elif any(cell.strip() for cell in cells) and cells != header:
                     if any(cell.strip() for cell in cells[len(header) :]):
@@ -85,10 +98,7 @@ def _csv_rows(text: str, path: Path) -> Iterator[_Row]:
                             f"{path}, line {reader.line_num} has more cells than the header. Put quotes around "
                             f"a question that contains {delimiter!r}."
                         )
-                    yield (
-                        reader.line_num,
-                        {name: cells[at] for name, at in columns.items() if at < len(cells)},
-                    )
+                    yield reader.line_num, {name: cells[at] for name, at in columns.items() if at < len(cells)}
         except csv.Error as error:
             if header:
                 raise InputError(f"{path}, line {reader.line_num} has a stray quote ({error}).") from None
@@ -99,22 +109,28 @@ def _csv_rows(text: str, path: Path) -> Iterator[_Row]:
 
 def _json_rows(text: str, path: Path) -> Iterator[_Row]:
     """Objects one after another, on one line each or several, or in an array."""
-    decoder, between, at = json.JSONDecoder(), re.compile(r"[\s,\[\]\ufeff]*"), 0
-    while (gap := between.match(text, at)) and (start := gap.end()) < len(text):
-        line = text.count("\n", 0, start) + 1
+    decoder = json.JSONDecoder()
+    line = 1
+    counted = 0
+    end = 0
+    while found := _NEXT_VALUE.search(text, end):
+        start = found.start()
+        line += text.count("\n", counted, start)
+        counted = start
         try:
-            item, at = decoder.raw_decode(text, start)
+            item, end = decoder.raw_decode(text, start)
             names = list(item.keys())
-        except (ValueError, AttributeError) as error:
+        except (ValueError, AttributeError, RecursionError) as error:
             raise InputError(f"{path}, line {line} is not a JSON object ({error}).") from None
         yield line, {name: item[names[at]] for name, at in _columns(names, f"{path}, line {line}").items()}
 
 
 def _label(row: dict[str, Any], where: str) -> Label:
     values = {name: "" if row.get(name) is None else str(row[name]).strip() for name in _COLUMNS}
-    if missing := [name for name, value in values.items() if not value]:
+    missing = [name for name, value in values.items() if not value]
+    if missing:
         raise InputError(f"{where} has no {' or '.join(missing)}. Fill it in, or remove the row.")
-    # Not three zeros: "1.000" may be one or a thousand.
-    if not (page := re.fullmatch(r"\+?0*([1-9]\d*)([.,]00?)?", values["page"])):
+    page = _PAGE.fullmatch(values["page"])
+    if not page:
         raise InputError(f"{where} has the page {values['page']!r}. Give one whole number, counted from 1.")
     return Label(" ".join(values["question"].split()), values["file"], int(page[1]))

@@ -5,20 +5,27 @@ import time
 import unicodedata
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import Any
+from typing import Literal
 
-from colpali_rag.errors import InputError, needs_extra
+from colpali_rag import InputError, PageIndex
+from colpali_rag.errors import needs_extra
 from colpali_rag.evaluation.questions import Label
-from colpali_rag.index import PageIndex
 
 with needs_extra("eval"):
     import ir_measures
 
-_SEARCHES: dict[str, dict[str, Any]] = {
-    "visual": {},
-    "visual, exact": {"exact": True},
-    "text": {"mode": "text"},
-    "hybrid": {"mode": "hybrid"},
+
+@dataclass(frozen=True)
+class _Search:
+    mode: Literal["visual", "text", "hybrid"]
+    exact: bool = False
+
+
+_SEARCHES = {
+    "visual": _Search("visual"),
+    "visual, exact": _Search("visual", exact=True),
+    "text": _Search("text"),
+    "hybrid": _Search("hybrid"),
 }
 
 
@@ -37,16 +44,17 @@ def evaluate(index: PageIndex, labels: list[Label], k: int = 5) -> Evaluation:
     if not relevant:
         raise InputError(f"No label points to an indexed page. {' '.join(unmatched[:3])}")
     measures = {"ndcg": ir_measures.nDCG @ k, "recall": ir_measures.R @ k, "mrr": ir_measures.RR @ k}
-    encoder, encoding = index.encoder, []
+    encoder = index.encoder
+    encoding = []
     seconds: dict[str, list[float]] = defaultdict(list)
     runs: dict[str, dict[str, dict[str, float]]] = defaultdict(dict)
     for number, question in enumerate(relevant):
         start = time.perf_counter()
         encoder.encode_queries([question])  # It is remembered, so the searches below are timed without it.
         encoding.append(time.perf_counter() - start)
-        for name, options in _SEARCHES.items():
+        for name, search in _SEARCHES.items():
             start = time.perf_counter()
-            hits = index.search(question, k, **options)
+            hits = index.search(question, k, mode=search.mode, exact=search.exact)
             seconds[name].append(time.perf_counter() - start)
             # By rank, since the library would break ties in scores its own way.
             runs[name][str(number)] = {hit.page.id: float(k - rank) for rank, hit in enumerate(hits)}
@@ -68,10 +76,7 @@ def _resolve(index: PageIndex, labels: list[Label]) -> tuple[dict[str, dict[str,
     relevant: dict[str, dict[str, int]] = defaultdict(dict)
     unmatched = []
     for label in labels:
-        name = _fold(label.file)
-        namesakes = by_name[name.split("/")[-1]] or by_name[f"{name.split('/')[-1]}.pdf"]
-        tails = (f"/{name}", f"/{name}.pdf")
-        sources = [s for s in namesakes if s == label.file] or [s for s in namesakes if f"/{_fold(s)}".endswith(tails)]
+        sources = _sources_named(label.file, by_name)
         if len(sources) != 1:
             problem = f"could be any of {', '.join(sources)}" if sources else "is not in the index"
             unmatched.append(f"{label.file} {problem} (for {label.question!r}).")
@@ -83,6 +88,16 @@ def _resolve(index: PageIndex, labels: list[Label]) -> tuple[dict[str, dict[str,
         else:
             unmatched.append(f"{label.file} has no page {label.page} (for {label.question!r}).")
     return relevant, unmatched
+
+
+def _sources_named(file: str, by_name: dict[str, list[str]]) -> list[str]:
+    """The source itself, or else those that end in this path, in any case and with or without `.pdf`."""
+    path = _fold(file)
+    name = path.split("/")[-1]
+    namesakes = by_name.get(name) or by_name.get(f"{name}.pdf", [])
+    if file in namesakes:
+        return [file]
+    return [source for source in namesakes if f"/{_fold(source)}".endswith((f"/{path}", f"/{path}.pdf"))]
 
 
 def _fold(path: str) -> str:

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from colpali_rag.errors import InputError, needs_extra
+from colpali_rag import InputError, PageIndex
+from colpali_rag.errors import needs_extra
 from colpali_rag.evaluation.questions import Label
-from colpali_rag.index import PageIndex
 
 logger = logging.getLogger(__name__)
 
@@ -36,7 +36,8 @@ def load_vidore(folder: Path, index: PageIndex) -> list[Label]:
     done = 0
     while batch := list(itertools.islice(pages, _BATCH)):
         index.add(batch).raise_for_failures()
-        logger.info("%d pages indexed.", done := done + len(batch))
+        done += len(batch)
+        logger.info("%d pages indexed.", done)
     return labels
 
 
@@ -55,7 +56,8 @@ def _v1(folder: Path, labels: list[Label]) -> Iterator[tuple[str, bytes]]:
 def _beir(folder: Path, labels: list[Label]) -> Iterator[tuple[str, bytes]]:
     queries = {str(row["query_id"]): row["query"] for row in _rows(folder / "queries", "query_id", "query")}
     for row in _rows(folder / "qrels", "query_id", "corpus_id", "score"):
-        if row["score"] > 0 and (query := queries.get(str(row["query_id"]))):
+        query = queries.get(str(row["query_id"]))
+        if query and row["score"] > 0:
             labels.append(Label(query, f"page-{row['corpus_id']}", 1, max(round(row["score"]), 1)))
     for row in _rows(folder / "corpus", "corpus_id", "image"):
         yield f"page-{row['corpus_id']}", row["image"]["bytes"]
@@ -67,7 +69,8 @@ def _rows(folder: Path, *needed: str) -> Iterator[dict[str, Any]]:
     files = [folder] if folder.is_file() else sorted(folder.rglob("*.parquet"))
     if not files:
         raise InputError(f"{folder} holds no parquet files, so it is not a ViDoRe data set.")
-    for path in [path for path in files if "test" in (path.stem.split("-")[0], path.parent.name)] or files:
+    test_split = [path for path in files if "test" in (path.stem.split("-")[0], path.parent.name)]
+    for path in test_split or files:
         try:
             for batch in parquet.ParquetFile(path).iter_batches(_BATCH):
                 # v2 writes "corpus-id" and v3 "corpus_id".
