@@ -15,6 +15,7 @@ def imported(cli, sample_archive):
     assert "1 added (5 new pages)" in cli("import", sample_archive)
 
 
+@pytest.mark.slow
 def test_search(cli, imported, tmp_path):
     assert cli("search", DOOR).splitlines()[2].split()[2:] == ["4", str(SAMPLE)]
     (hit,) = cli("search", DOOR, "-k", 1, "--json", "--save-images", "out", "--save-heatmaps", "out")
@@ -24,6 +25,7 @@ def test_search(cli, imported, tmp_path):
     assert "No pages found" in cli("search", "hydrogen", "--mode", "text", "--where", '{"year": 1}')
 
 
+@pytest.mark.slow
 def test_ask(cli, imported, llm, sample):
     output = cli("ask", DOOR, "--base-url", llm.url, "--llm", "vlm", "-k", 1)
     assert output == f"{ANSWER}\n\n[1] {SAMPLE}, page 4\n"
@@ -31,6 +33,7 @@ def test_ask(cli, imported, llm, sample):
     assert "--base-url" in cli("ask", DOOR, code=2)
 
 
+@pytest.mark.slow
 def test_index_sync_info_export_and_delete(cli, tmp_path, monkeypatch):
     save_adapter("qwen2_vl", tmp_path / "model")
     cli("download", "model", "offline")
@@ -54,9 +57,14 @@ def test_failures_are_one_message_with_the_right_exit_code(cli, tmp_path):
     assert cli("search", "x", code=1).startswith("Error: There is no index at")
     assert not list(tmp_path.iterdir())
     assert "JSON object" in cli("search", "x", "--where", "year=1", code=2)
+
+
+@pytest.mark.slow
+def test_a_missing_model_is_one_message(cli):
     assert "does not exist" in cli("index", INPUTS / "clean.pdf", "--model", "./absent", code=1)
 
 
+@pytest.mark.slow
 def test_check(cli, tiny, tmp_path):
     facts = cli("check", MODEL, "--resolution", 512, "--device", "cpu", "--json")
     assert facts["retrieved"] == "3 of 3" and facts["family"] == "ColSmol"
@@ -65,6 +73,7 @@ def test_check(cli, tiny, tmp_path):
     assert "did not find the right pages" in cli("check", "untrained", code=1)
 
 
+@pytest.mark.slow
 def test_help_imports_no_torch():
     command = [sys.executable, "-X", "importtime", "-m", "colpali_rag", "--help"]
     result = subprocess.run(command, capture_output=True, text=True, check=True)
@@ -79,6 +88,7 @@ def test_help_imports_no_torch():
         ("fastapi ray ir_measures", "colpali_rag.cli", "colpali_rag.service", "serve"),
     ],
 )
+@pytest.mark.slow
 def test_each_part_works_without_the_others_and_names_its_extra(absent, works, fails, extra):
     script = (
         f"import sys; sys.modules.update(dict.fromkeys({absent.split()})); import {works}; print(1); import {fails}"

@@ -11,6 +11,7 @@ from tests.support.checkpoints import save_merged
 from tests.support.colours import picture
 
 
+@pytest.mark.slow
 def test_eval_scores_each_kind_of_search_and_reports_bad_labels(cli, sample_archive, tmp_path):
     cli("import", sample_archive)
     rows = [f"{DOOR},sample-report.pdf,4", "hydrogen vessel,Sample-Report,3", "a,absent.pdf,1", "b,sample-report.pdf,9"]
@@ -27,6 +28,7 @@ def test_eval_scores_each_kind_of_search_and_reports_bad_labels(cli, sample_arch
     assert "2 labels point to no indexed page" in cli("eval", "q.csv")
 
 
+@pytest.mark.slow
 def test_eval_of_a_second_place(cli, sample, sample_archive, tmp_path):
     cli("import", sample_archive)
     second = sample.search(DOOR)[1].page.number
@@ -47,6 +49,7 @@ def image(key):
 
 
 @pytest.mark.parametrize("layout", ["v1", "beir, v2", "beir, v3"])
+@pytest.mark.slow
 def test_vidore_layouts(cli, tmp_path, layout, index):
     data, name = tmp_path / "data", "test-00000-of-00001.parquet"
     if layout == "v1":
@@ -75,6 +78,7 @@ def test_plan(cli):
     assert "needs a rate" in cli("plan", "--pages", 10, "--price-per-hour", 1, code=1)
 
 
+@pytest.mark.slow
 def test_plan_measures_a_sample(cli, tiny, tmp_path):
     picture(1).save(tmp_path / "a.png")
     result = cli("plan", "--pages", 1000, "--measure", "a.png", "--model", MODEL, "--resolution", 512, "--json")

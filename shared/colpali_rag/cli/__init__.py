@@ -4,15 +4,15 @@ import io
 import logging
 import os
 import sys
+from typing import Annotated
 
 import typer
 
-from colpali_rag import ColPaliRagError
+from colpali_rag import ColPaliRagError, __version__
 from colpali_rag.cli import indexing, models, searching, tools
 from colpali_rag.cli.output import printable
 
 app = typer.Typer(
-    help="Ask questions of PDFs as page images.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,  # They print local variables, passwords among them.
@@ -20,6 +20,21 @@ app = typer.Typer(
 )
 for module in (indexing, searching, models, tools):
     app.add_typer(module.app)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"colpali-rag {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version and exit.")
+    ] = False,
+) -> None:
+    """Ask questions of PDFs as page images."""
 
 
 class _Formatter(logging.Formatter):
@@ -38,9 +53,11 @@ def main() -> None:
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     if isinstance(sys.stdout, io.TextIOWrapper):  # A file's name may be outside the terminal's encoding.
         sys.stdout.reconfigure(errors="backslashreplace")
-    handler, logger = _Stderr(), logging.getLogger("colpali_rag")
+    handler = _Stderr()
     handler.setFormatter(_Formatter())
-    logger.handlers, logger.propagate = [handler], False
+    logger = logging.getLogger("colpali_rag")
+    logger.handlers = [handler]
+    logger.propagate = False
     logger.setLevel(logging.INFO)
     try:
         app(prog_name="colpali-rag")

@@ -2,36 +2,41 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from colpali_rag import Limits
-from colpali_rag.cli.options import Compression, IndexOptions, Json, env, json_object, with_index
+from colpali_rag.cli.options import Compression, IndexOptions, Json, Writing, env, json_object, warn_unused, with_index
 from colpali_rag.cli.output import finish, print_json, print_table, printable
 
 app = typer.Typer()
 _LIMITS = Limits()
-Shards = Annotated[int | None, typer.Option(min=1, help="For a new collection on a server.")]
-Replicas = Annotated[int | None, typer.Option(min=1, help="For a new collection on a server.")]
+Shards = Annotated[int | None, typer.Option(min=1, help="How many shards a new collection on a server has.")]
+Replicas = Annotated[int | None, typer.Option(min=1, help="How many copies a new collection on a server has.")]
 
 
 @app.command("index")
 @with_index
 def index_files(
     options: IndexOptions,
+    context: typer.Context,
     paths: Annotated[list[str], typer.Argument(help="Files, folders or URLs.")],
     metadata: Annotated[str | None, typer.Option(help="A JSON object to store with each file.")] = None,
     password: Annotated[str | None, env("PASSWORD", "For locked PDFs.")] = None,
     root: Annotated[str | None, typer.Option(help="Name sources relative to this folder.")] = None,
     sync: Annotated[bool, typer.Option("--sync", help="Also remove what has left the folder.")] = False,
     allow_empty: Annotated[bool, typer.Option("--allow-empty", help="Let --sync take an empty folder.")] = False,
-    compression: Annotated[Compression | None, typer.Option(help="For a new index.")] = None,
-    image_size: Annotated[int | None, typer.Option(min=0, help="Of stored images; 0 stores none.")] = None,
-    max_bytes: Annotated[int, typer.Option(min=1)] = _LIMITS.max_bytes,
-    max_pages: Annotated[int, typer.Option(min=1)] = _LIMITS.max_pages,
-    max_pixels: Annotated[int, typer.Option(min=1)] = _LIMITS.max_pixels,
-    max_seconds: Annotated[float, typer.Option(min=0.001, help="For one page.")] = _LIMITS.max_seconds,
+    compression: Annotated[Compression | None, typer.Option(help="How small a new index keeps its vectors.")] = None,
+    image_size: Annotated[
+        int | None, typer.Option(min=0, help="The longest edge of stored images; 0 stores none.")
+    ] = None,
+    max_bytes: Annotated[int, typer.Option(min=1, help="Refuse a file of more bytes.")] = _LIMITS.max_bytes,
+    max_pages: Annotated[int, typer.Option(min=1, help="Refuse a file of more pages.")] = _LIMITS.max_pages,
+    max_pixels: Annotated[int, typer.Option(min=1, help="Refuse an image of more pixels.")] = _LIMITS.max_pixels,
+    max_seconds: Annotated[
+        float, typer.Option(min=0.001, help="The longest that reading one page may take.")
+    ] = _LIMITS.max_seconds,
     shards: Shards = None,
     replicas: Replicas = None,
     quantize: Annotated[bool, typer.Option("--quantize", help="Keep an int8 copy in the server's memory.")] = False,
@@ -42,29 +47,42 @@ def index_files(
     """Add PDFs and images. Run it again to take in changes, or to finish an interrupted run."""
     if sync and (ray or len(paths) > 1):
         raise typer.BadParameter("It takes one folder, and no --ray.", param_hint="--sync")
-    settings: dict[str, Any] = {
-        "compression": compression.value if compression else None,
-        "image_size": ... if image_size is None else image_size or None,
-        "limits": Limits(max_bytes, max_pages, max_pixels, max_seconds),
-        "shards": shards,
-        "replicas": replicas,
-        "quantize": quantize,
-    }
-    adding: dict[str, Any] = {
-        "metadata": json_object(metadata, "--metadata"),
-        "password": password,
-        "root": root,
-    }
+    if not ray:
+        warn_unused(context, "workers", without="--ray")
+    if not sync:
+        warn_unused(context, "allow_empty", without="--sync")
+    writing = Writing(
+        compression=compression.value if compression else None,
+        limits=Limits(max_bytes, max_pages, max_pixels, max_seconds),
+        shards=shards,
+        replicas=replicas,
+        quantize=quantize,
+    )
+    if image_size is not None:
+        writing["image_size"] = image_size or None
+    fields = json_object(metadata, "--metadata")
     if ray:
         from colpali_rag.distributed import add_with_ray
 
-        report = add_with_ray(paths, workers=workers, progress=True, **adding, **options.arguments(), **settings)
+        report = add_with_ray(
+            paths,
+            options.index,
+            workers=workers,
+            metadata=fields,
+            password=password,
+            root=root,
+            progress=True,
+            **options.keywords(),
+            **writing,
+        )
     else:
-        with options.open(create=True, **settings) as index:
+        with options.open(create=True, **writing) as index:
             if sync:
-                report = index.sync(paths[0], allow_empty=allow_empty, progress=True, **adding)
+                report = index.sync(
+                    paths[0], allow_empty=allow_empty, metadata=fields, password=password, root=root, progress=True
+                )
             else:
-                report = index.add(paths, progress=True, **adding)
+                report = index.add(paths, metadata=fields, password=password, root=root, progress=True)
     finish(report, as_json)
 
 
@@ -73,7 +91,8 @@ def index_files(
 def info(options: IndexOptions, as_json: Json = False) -> None:
     """Show an index's settings and documents."""
     with options.open() as index:
-        settings, documents = index.info(), index.documents()
+        settings = index.info()
+        documents = index.documents()
     if as_json:
         print_json({**settings, "sources": [asdict(document) for document in documents]})
     else:
@@ -93,7 +112,8 @@ def delete(
     removed = []
     with options.open() as index:
         for source in sources:
-            removed.append(document := index.delete(source))
+            document = index.delete(source)
+            removed.append(document)
             if not as_json:
                 print(printable(f"Removed {document.source} ({document.pages} pages)"))
     if as_json:
@@ -102,7 +122,9 @@ def delete(
 
 @app.command()
 @with_index
-def export(options: IndexOptions, file: Path, as_json: Json = False) -> None:
+def export(
+    options: IndexOptions, file: Annotated[Path, typer.Argument(help="The file to write.")], as_json: Json = False
+) -> None:
     """Back an index up to one file."""
     with options.open() as index:
         index.export(file)
@@ -116,7 +138,11 @@ def export(options: IndexOptions, file: Path, as_json: Json = False) -> None:
 @app.command("import")
 @with_index
 def import_archive(
-    options: IndexOptions, file: Path, shards: Shards = None, replicas: Replicas = None, as_json: Json = False
+    options: IndexOptions,
+    file: Annotated[Path, typer.Argument(help="A file that `export` wrote.")],
+    shards: Shards = None,
+    replicas: Replicas = None,
+    as_json: Json = False,
 ) -> None:
     """Add an exported file to an index, embedded or on a server, without embedding again."""
     with options.open(create=True, shards=shards, replicas=replicas) as index:

@@ -15,9 +15,9 @@ app = typer.Typer()
 
 @app.command()
 def download(
-    model: str,
-    folder: Path,
-    revision: str | None = None,
+    model: Annotated[str, typer.Argument(help="A hub name or a folder.")],
+    folder: Annotated[Path, typer.Argument(help="The folder to write.")],
+    revision: Annotated[str | None, typer.Option(help="A branch, tag or commit on the hub.")] = None,
     trust_remote_code: Trust = False,
     as_json: Json = False,
 ) -> None:
@@ -31,7 +31,9 @@ def download(
 
 @app.command()
 def check(
-    model: Annotated[str | None, typer.Argument(envvar="COLPALI_RAG_MODEL")] = None,
+    model: Annotated[
+        str | None, typer.Argument(envvar="COLPALI_RAG_MODEL", help="A hub name, a folder, or a service's URL.")
+    ] = None,
     resolution: Resolution = None,
     device: Device = None,
     dtype: Dtype = None,

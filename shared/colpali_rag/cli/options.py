@@ -4,20 +4,24 @@ import enum
 import functools
 import inspect
 import json
+import logging
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, fields
-from typing import Annotated, Any
-from urllib.parse import urlsplit
+from types import EllipsisType
+from typing import Annotated, Any, Literal, TypedDict, Unpack
 
 import typer
 
-from colpali_rag import PageIndex
+from colpali_rag import Limits, PageIndex
+from colpali_rag.util.urls import is_url, split_url
+
+logger = logging.getLogger(__name__)
 
 
-def env(name: str, help: str, *flags: str, **more: Any) -> Any:
+def env(name: str, help: str, *flags: str, min: int | None = None, max: int | None = None) -> Any:
     """An option that a COLPALI_RAG_* variable can also set."""
-    return typer.Option(*flags, envvar=f"COLPALI_RAG_{name}", help=help, **more)
+    return typer.Option(*flags, envvar=f"COLPALI_RAG_{name}", help=help, min=min, max=max)
 
 
 class Mode(enum.StrEnum):
@@ -45,6 +49,31 @@ BASE_URL = env("BASE_URL", "An OpenAI-compatible server, such as http://localhos
 LLM = env("LLM", "The multimodal model's name on that server.", "--llm", "--llm-model")
 
 
+class Opening(TypedDict):
+    """The keywords of `PageIndex` that every command takes."""
+
+    collection: str
+    model: str | None
+    resolution: int | None
+    device: str | None
+    dtype: str | None
+    max_gpu_memory: str | None
+    trust_remote_code: bool
+    api_key: str | None
+    grpc_port: int | None
+
+
+class Writing(TypedDict, total=False):
+    """The keywords of `PageIndex` that only the commands that add pages take."""
+
+    compression: Literal["none", "balanced", "compact"] | None
+    image_size: int | EllipsisType | None
+    limits: Limits
+    shards: int | None
+    replicas: int | None
+    quantize: bool
+
+
 @dataclass
 class IndexOptions:
     index: Annotated[str, env("INDEX", "A folder, or a Qdrant server's URL.")] = "colpali-index"
@@ -58,12 +87,21 @@ class IndexOptions:
     qdrant_api_key: Annotated[str | None, env("QDRANT_API_KEY", "The Qdrant server's key.")] = None
     grpc_port: Annotated[int | None, env("GRPC_PORT", "Qdrant's gRPC port, if not 6334.", min=1)] = None
 
-    def arguments(self) -> dict[str, Any]:
-        renamed = {"index": "location", "qdrant_api_key": "api_key"}
-        return {renamed.get(name, name): value for name, value in vars(self).items()}
+    def keywords(self) -> Opening:
+        return Opening(
+            collection=self.collection,
+            model=self.model,
+            resolution=self.resolution,
+            device=self.device,
+            dtype=self.dtype,
+            max_gpu_memory=self.max_gpu_memory,
+            trust_remote_code=self.trust_remote_code,
+            api_key=self.qdrant_api_key,
+            grpc_port=self.grpc_port,
+        )
 
-    def open(self, create: bool = False, **more: Any) -> PageIndex:
-        return PageIndex(**self.arguments(), create=create, **more)
+    def open(self, create: bool = False, **writing: Unpack[Writing]) -> PageIndex:
+        return PageIndex(self.index, create=create, **self.keywords(), **writing)
 
 
 def with_index(command: Callable[..., None]) -> Callable[..., None]:
@@ -75,25 +113,50 @@ def with_index(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def run(**values: Any) -> None:
-        command(IndexOptions(**{each.name: values.pop(each.name) for each in shared}), **values)
+        options = IndexOptions(**{each.name: values.pop(each.name) for each in shared})
+        if not is_url(options.index):
+            warn_unused(
+                values["context"],
+                "qdrant_api_key",
+                "grpc_port",
+                without="a Qdrant server",
+            )
+        if "context" not in own:
+            del values["context"]
+        command(options, **values)
 
-    parameters = [*list(inspect.signature(command).parameters.values())[1:], *shared]
+    own = inspect.signature(command).parameters
+    parameters = [*list(own.values())[1:], *shared]
+    if "context" not in own:
+        parameters.append(inspect.Parameter("context", inspect.Parameter.KEYWORD_ONLY, annotation=typer.Context))
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     run.__annotations__ = {each.name: each.annotation for each in parameters}
     return run
 
 
+def warn_unused(context: typer.Context, *names: str, without: str) -> None:
+    """Not an error, since scripts that pass these work. Variables are exempt: they are set for every command."""
+    for name in names:
+        source = context.get_parameter_source(name)
+        if source and source.name == "COMMANDLINE":
+            logger.warning("--%s has no effect without %s.", name.replace("_", "-"), without)
+
+
 def json_object(text: str | None, flag: str) -> dict[str, Any] | None:
+    if text is None:
+        return None
     try:
-        value = None if text is None else json.loads(text)
+        value = json.loads(text)
     except ValueError:
-        value = text
-    if text is not None and not isinstance(value, dict):
+        value = None
+    if not isinstance(value, dict):
         raise typer.BadParameter("Give a JSON object, such as '{\"year\": 2025}'.", param_hint=flag)
     return value
 
 
 def llm_key(given: str | None, base_url: str | None) -> str | None:
     """OpenAI's own variable is used for OpenAI alone."""
-    is_openai = urlsplit(base_url or "")[:2] == ("https", "api.openai.com")
-    return given or (os.environ.get("OPENAI_API_KEY") if is_openai else None)
+    url = split_url(base_url or "")
+    if not given and (url.scheme, url.netloc) == ("https", "api.openai.com"):
+        return os.environ.get("OPENAI_API_KEY")
+    return given or None

@@ -31,12 +31,14 @@ app = typer.Typer()
 @with_index
 def search(
     options: IndexOptions,
-    query: str,
+    query: Annotated[str, typer.Argument(help="What to look for.")],
     k: K = 4,
     where: Where = None,
     mode: SearchMode = Mode.visual,
     exact: Annotated[bool, typer.Option("--exact", help="Score every page.")] = False,
-    max_per_document: Annotated[int | None, typer.Option(min=1)] = None,
+    max_per_document: Annotated[
+        int | None, typer.Option(min=1, help="At most this many pages of one document.")
+    ] = None,
     save_images: Annotated[Path | None, typer.Option(help="Save the page images in this folder.")] = None,
     save_heatmaps: Annotated[Path | None, typer.Option(help="Save heat maps in this folder.")] = None,
     as_json: Json = False,
@@ -67,7 +69,7 @@ def search(
 @with_index
 def ask(
     options: IndexOptions,
-    question: str,
+    question: Annotated[str, typer.Argument(help="What to ask of the pages.")],
     base_url: Annotated[str, BASE_URL],
     llm: Annotated[str, LLM],
     llm_api_key: LlmKey = None,
@@ -75,7 +77,7 @@ def ask(
     where: Where = None,
     mode: SearchMode = Mode.visual,
     max_images: Annotated[int, typer.Option(min=0, help="Later pages are sent as text.")] = 8,
-    max_tokens: Annotated[int | None, typer.Option(min=1)] = None,
+    max_tokens: Annotated[int | None, typer.Option(min=1, help="The longest answer, in tokens.")] = None,
     timeout: Annotated[float, typer.Option(min=0.001, help="The longest silence, in seconds.")] = 300,
     as_json: Json = False,
 ) -> None:

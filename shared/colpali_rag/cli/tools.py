@@ -21,10 +21,11 @@ from colpali_rag.cli.options import (
     Resolution,
     env,
     llm_key,
+    warn_unused,
     with_index,
 )
 from colpali_rag.cli.output import print_json, print_table, printable
-from colpali_rag.evaluation import capacity, questions, vidore
+from colpali_rag.evaluation import capacity
 
 app = typer.Typer()
 
@@ -33,21 +34,30 @@ app = typer.Typer()
 @with_index
 def serve(
     options: IndexOptions,
+    context: typer.Context,
     host: Annotated[str, env("HOST", "Anything but loopback needs an API key.")] = "127.0.0.1",
     port: Annotated[int, env("PORT", "The port to listen on.", min=1, max=65535)] = 8765,
     api_key: Annotated[str | None, env("API_KEY", "Callers send it as a bearer token.")] = None,
     base_url: Annotated[str | None, BASE_URL] = None,
     llm: Annotated[str | None, LLM] = None,
     llm_api_key: LlmKey = None,
-    max_upload_mb: Annotated[int, typer.Option(min=1)] = 256,
+    max_upload_mb: Annotated[int, typer.Option(min=1, help="The largest upload request, in MiB.")] = 256,
     max_jobs: Annotated[int, typer.Option(min=1, help="Uploads waiting or running.")] = 16,
     max_requests: Annotated[int, typer.Option(min=1, help="Requests under way at once.")] = 128,
 ) -> None:
     """Serve a web page and an HTTP API over an index."""
     from colpali_rag import service
 
+    if not base_url:
+        warn_unused(context, "llm_api_key", without="--base-url")
     config = service.ServiceConfig(
-        api_key, base_url, llm, llm_key(llm_api_key, base_url), max_upload_mb, max_jobs, max_requests
+        api_key=api_key,
+        base_url=base_url,
+        llm=llm,
+        llm_api_key=llm_key(llm_api_key, base_url),
+        max_upload_mb=max_upload_mb,
+        max_jobs=max_jobs,
+        max_requests=max_requests,
     )
     with options.open(create=True) as index:
         service.serve(index, config, host, port)
@@ -62,7 +72,7 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Compare visual, text and hybrid search on labelled questions."""
-    from colpali_rag.evaluation import scoring
+    from colpali_rag.evaluation import questions, scoring, vidore
 
     path = Path(data)
     is_questions = path.suffix != ".parquet" and (path.is_file() or path.suffix.lower() in (".csv", ".jsonl"))
@@ -73,7 +83,9 @@ def evaluate(
         if options.collection == IndexOptions.collection:  # Keeps its pages apart from the user's own.
             options.collection = "eval-" + re.sub(r"[^A-Za-z0-9]+", "-", path.resolve().name)[:90]
     with options.open(create=not is_questions) as index:
-        result = scoring.evaluate(index, labels if is_questions else vidore.load_vidore(folder, index), k)
+        if not is_questions:
+            labels = vidore.load_vidore(folder, index)
+        result = scoring.evaluate(index, labels, k)
     for problem in result.unmatched:
         print(printable(f"Not scored: {problem}"), file=sys.stderr)
     if as_json:
@@ -92,12 +104,19 @@ def evaluate(
 
 @app.command()
 def plan(
+    context: typer.Context,
     pages: Annotated[int, typer.Option(min=1, help="How many pages you expect.")],
     measure: Annotated[str | None, typer.Option(help="Index this file or folder to measure the rest.")] = None,
-    pages_per_second: Annotated[float | None, typer.Option("--pages-per-second", "--rate", min=1e-6)] = None,
-    price_per_hour: Annotated[float | None, typer.Option("--price-per-hour", "--price", min=0)] = None,
-    vectors_per_page: Annotated[int | None, typer.Option(min=1)] = None,
-    dim: Annotated[int | None, typer.Option(min=1)] = None,
+    pages_per_second: Annotated[
+        float | None, typer.Option("--pages-per-second", "--rate", min=1e-6, help="How fast you index.")
+    ] = None,
+    price_per_hour: Annotated[
+        float | None, typer.Option("--price-per-hour", "--price", min=0, help="What an hour of the machine costs.")
+    ] = None,
+    vectors_per_page: Annotated[
+        int | None, typer.Option(min=1, help="How many the model makes, before compression.")
+    ] = None,
+    dim: Annotated[int | None, typer.Option(min=1, help="The length of each vector.")] = None,
     image_kb: Annotated[float | None, typer.Option(min=0, help="Of a stored image; 0 if none is stored.")] = None,
     model: Annotated[str | None, env("MODEL", "The model for --measure.")] = None,
     resolution: Resolution = None,
@@ -105,11 +124,11 @@ def plan(
     as_json: Json = False,
 ) -> None:
     """Predict disk, memory, indexing time and cost."""
-    page = (
-        capacity.measure(measure, model=model, resolution=resolution, device=device)
-        if measure
-        else capacity.PageProfile()
-    )
+    if measure:
+        page = capacity.measure(measure, model=model, resolution=resolution, device=device)
+    else:
+        warn_unused(context, "model", "resolution", "device", without="--measure")
+        page = capacity.PageProfile()
     page = replace(
         page,
         vectors=vectors_per_page or page.vectors,
