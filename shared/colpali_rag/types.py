@@ -162,6 +162,37 @@ class Document:
 
 
 @dataclass(frozen=True)
+class ModelInfo:
+    """What an index remembers about its model. The field names are part of the stored format.
+
+    Args:
+        name: A hub name, an absolute path, a URL, or the name of a user's encoder.
+        kind: "checkpoint", "service" or "object".
+        origin: The hub name that a downloaded folder came from.
+        family: The architecture, such as "ColQwen2".
+        revision: The hub's commit.
+        base: The model that an adapter was trained on.
+        base_revision: That model's commit.
+        resolution: The longest edge that the model sees, in pixels.
+        prompts: The text that is put around pages and queries.
+        device: Where it ran.
+        dtype: The precision that it ran in.
+    """
+
+    name: str
+    kind: str = "checkpoint"
+    origin: str | None = None
+    family: str | None = None
+    revision: str | None = None
+    base: str | None = None
+    base_revision: str | None = None
+    resolution: int | None = None
+    prompts: dict[str, str] = field(default_factory=dict)
+    device: str | None = None
+    dtype: str | None = None
+
+
+@dataclass(frozen=True)
 class Entry:
     """A line of a `Report`.
 

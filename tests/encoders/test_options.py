@@ -6,7 +6,7 @@ import httpx
 import pytest
 
 from colpali_rag import InputError, download_model, load_encoder
-from colpali_rag.encoders.base import ModelInfo
+from colpali_rag.types import ModelInfo
 
 URL = "http://127.0.0.1:8765"
 

@@ -27,7 +27,10 @@ def fill(folder, documents):
 def run_victim(index, docs, after_steps=None, delay=0.0, how=signal.SIGKILL):
     """Returns what it said, as lists of words."""
     command = [sys.executable, "-m", "tests.ingest.victim", index, docs]
-    lines, steps = [], 0
+    if after_steps:
+        command.append("linger")
+    lines = []
+    steps = 0
     with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as process:
         for line in process.stdout:
             lines.append(line.split())
@@ -35,7 +38,8 @@ def run_victim(index, docs, after_steps=None, delay=0.0, how=signal.SIGKILL):
             if steps == after_steps and line.startswith("step"):
                 time.sleep(delay)
                 process.send_signal(how)
-    assert after_steps or process.returncode == 0
+    # Python ends itself by the signal after a KeyboardInterrupt that nothing caught.
+    assert process.returncode == (-how if after_steps else 0)
     return lines
 
 
@@ -76,9 +80,10 @@ def check_and_finish(folder, docs, lines, old):
         assert contents(index) == NEW
         assert not set(encoder.embedded) & set(map(int, said(lines, "stored")))
         pages = sum(map(len, NEW.values()))
-        assert index._catalog.backend.count("pages", None) == len(list(folder.glob("pages/images/*/*"))) == pages
+        assert index._store.pages.count() == len(list(folder.glob("pages/images/*/*"))) == pages
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(KILLS))
 def test_a_kill_during_adds_replacements_and_deletes(start, tmp_path, seed):
     index, docs, steps = start
@@ -88,6 +93,7 @@ def test_a_kill_during_adds_replacements_and_deletes(start, tmp_path, seed):
     check_and_finish(folder, docs, lines, OLD)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(KILLS // 6))
 def test_a_kill_while_the_index_is_first_made(start, tmp_path, seed):
     lines = run_victim(tmp_path / "index", start[1], 1 + seed % 4, random.Random(seed).uniform(0, 0.1))
@@ -105,6 +111,7 @@ def small_disk(tmp_path):
     subprocess.run(["umount", "-l", tmp_path], check=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("warned", [True, False], ids=["seen coming", "sudden"])
 def test_a_full_disk(small_disk, warned, mocker):
     disk, enlarge = small_disk

@@ -92,7 +92,7 @@ class Machine(RuleBasedStateMachine):
         assert self.index.count() == sum(map(len, self.indexed.values()))
 
 
-TestMachine = Machine.TestCase
+TestMachine = pytest.mark.slow(Machine.TestCase)
 TestMachine.settings = settings(
     max_examples=10,
     stateful_step_count=25,

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 
 from colpali_rag import PageIndex
 from colpali_rag.ingest import pipeline
@@ -34,7 +35,7 @@ class Loud(ColourEncoder):
 
 def commit(self, document, call=pipeline.Pipeline._commit):
     call(self, document)
-    say("added", document.feed.source)
+    say("added", document.input.source)
 
 
 if __name__ == "__main__":
@@ -43,3 +44,5 @@ if __name__ == "__main__":
     pipeline.Pipeline._commit = commit
     with PageIndex(sys.argv[1], model=Loud(), image_size=64) as index:
         index.sync(sys.argv[2], root=sys.argv[2]).raise_for_failures()
+    if "linger" in sys.argv[3:]:  # A signal aimed at the last step must not find the process gone.
+        time.sleep(60)

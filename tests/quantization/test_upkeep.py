@@ -9,8 +9,8 @@ import pytest
 
 from colpali_rag import PageIndex
 from colpali_rag.quantization.pooling import pool
-from colpali_rag.quantization.upkeep import not_coded_by
 from colpali_rag.store.backends.embedded import EmbeddedBackend
+from colpali_rag.store.selection import ALL_PAGES
 from colpali_rag.util.vectors import unit
 from tests.support import ROOT
 
@@ -46,6 +46,7 @@ def test_few_pages_are_rescored_and_the_exact_top_is_found(index, mocker):
     assert len(index.search(page(0), 500)) == 500
 
 
+@pytest.mark.slow
 def test_searches_are_right_at_every_step_of_a_retraining(index, tmp_path, mocker):
     grow(index, 0, 260)
     first, set_codes, steps = index._codebooks.live[0].generation, EmbeddedBackend.set_codes, []
@@ -74,6 +75,7 @@ grow(index, 260, 1100)
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("batches", [0, 30])
 def test_a_kill_in_the_middle_of_a_retraining(tmp_path, batches):
     assert (
@@ -83,7 +85,7 @@ def test_a_kill_in_the_middle_of_a_retraining(tmp_path, batches):
         assert finds_its_pages(index) and len(index._codebooks.live) == 2
         index.optimize()
         (book,) = index._codebooks.refresh()
-        assert finds_its_pages(index) and not index._catalog.backend.count("pages", not_coded_by([book.generation]))
+        assert finds_its_pages(index) and not index._store.pages.count(ALL_PAGES.not_coded_by([book.generation]))
 
 
 def test_pooling_keeps_the_rare_vectors():

@@ -186,7 +186,7 @@ def test_the_command_stops_cleanly_during_an_upload(tmp_path):
         process.returncode in (0, -signal.SIGTERM) and "Traceback" not in errors and "Upload the file again" in errors
     )
     with PageIndex(tmp_path / "colpali-index") as index:
-        assert index.count() == 0 and index._catalog.stored_pages()
+        assert index.count() == 0 and index._store.pages.count()
 
 
 @pytest.mark.slow

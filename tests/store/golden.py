@@ -5,6 +5,7 @@ Once a format is released, its files are never written again. A new format gets 
 
 import json
 import subprocess
+import tarfile
 import tempfile
 from pathlib import Path
 
@@ -51,6 +52,13 @@ def server_collections():
             "points": [point.model_dump(mode="json", include={"id", "vector", "payload"}) for point in points],
         }
     return collections
+
+
+def unpack(name, folder):
+    folder.mkdir()
+    with tarfile.open(DATA / f"{name}.tar.xz") as tar:
+        tar.extractall(folder, filter="data")
+    return folder
 
 
 def main():

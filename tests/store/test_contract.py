@@ -53,7 +53,7 @@ def opener(request, tmp_path, encoder):
     def open_index(**options):
         opened.append(PageIndex(**place, **{"model": encoder, "image_size": 64, **options}))
         if request.param in ("grpc", "rest"):
-            assert opened[-1]._catalog.backend._transport.grpc == (request.param == "grpc")
+            assert opened[-1]._store._backend._transport.grpc == (request.param == "grpc")
         return opened[-1]
 
     open_index.kind = request.param
@@ -126,7 +126,7 @@ def test_kinds_of_search(opener, encoder):
 
 @pytest.mark.parametrize("compression", ["none", "compact"])
 def test_the_fast_search_after_training(opener, compression, monkeypatch):
-    monkeypatch.setattr("colpali_rag.index.page_index.candidates_for", lambda *_: 20)
+    monkeypatch.setattr("colpali_rag.search.searcher.candidates_for", lambda *_: 20)
     index, reader = opener(compression=compression), opener()
     index.add_vectors("many", [vectors(key) for key in range(300)], metadata={"big": True})
     index.add_vectors("late", [vectors(1000)])

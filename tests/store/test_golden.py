@@ -1,50 +1,100 @@
 """What a release stored must open, whole, in every later one."""
 
-import tarfile
+import json
 
 import pytest
 
 from colpali_rag import PageIndex
-from colpali_rag.store.backends.base import FORMAT_VERSION
-from tests.store.golden import COMPRESSIONS
-from tests.support import DATA
-from tests.support.colours import ColourEncoder, key_of, pdf
+from colpali_rag.store.pages import Pages
+from tests.store.golden import BULK, COMPRESSIONS, DECOMPOSED, METADATA, SIGNED, unpack
+from tests.support.colours import ColourEncoder, key_of, pdf, vectors
 
-METADATA = {"year": 2025, "tags": ["Übersicht"], "day": "2025-03-01"}
-BULK = range(100, 360)
+GOLDEN = ["golden-1-full"]
 
 
-@pytest.fixture(scope="module", params=range(1, FORMAT_VERSION + 1))
-def golden(request, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("golden")
-    with tarfile.open(DATA / f"golden-{request.param}.tar.xz") as tar:
-        tar.extractall(folder, filter="data")
-    return folder
+@pytest.fixture(params=GOLDEN)
+def golden(request, tmp_path):
+    return unpack(request.param, tmp_path / "golden")
 
 
-def check_document(index):
-    where = {"year": {"$gte": 2025}, "tags": "Übersicht", "day": {"$lt": "2026-01-01"}}
-    hit = index.search("2", where=where)[0]
-    assert (hit.page.id, hit.page.metadata, key_of(hit.page.image())) == ("a.pdf#page=2", METADATA, 2)
-    assert hit.score == pytest.approx(1, abs=0.01)
-    assert [hit.page.number for hit in index.search("w1", mode="text")] == [1]
+def check_documents(index, answers):
+    documents = {document.source: (document.pages, document.metadata) for document in index.documents()}
+    assert documents == {
+        "a.pdf": (2, METADATA),
+        DECOMPOSED: (1, {}),
+        SIGNED: (1, {}),
+        "long": (1, {}),
+        "bulk": (len(BULK), {"bulk": True}),
+    }
+    pictures = {
+        "a.pdf#page=1": 1,
+        "a.pdf#page=2": 2,
+        f"{DECOMPOSED}#page=1": 3,
+        f"{SIGNED}#page=1": 4,
+        "long#page=1": 9,
+    }
+    assert {page_id: key_of(index.get(page_id).image()) for page_id in pictures} == pictures
+    for query, expected in answers.items():
+        hits = index.search(query, 3, exact=True)
+        assert {hit.page.id: hit.score for hit in hits} == pytest.approx(expected, abs=5e-3)
+    where = {"year": {"$gte": 2025}, "tags": "Übersicht", "day": {"$lt": "2026-01-01"}, "town": METADATA["town"]}
+    assert [hit.page.id for hit in index.search("2", where=where)] == ["a.pdf#page=2", "a.pdf#page=1"]
+    assert [hit.page.id for hit in index.search("w1", mode="text")] == ["a.pdf#page=1"]
+
+
+def check_first_stage(index, mocker):
+    """A search that gets too few candidates scores every page, which would hide broken codes."""
+    mocker.patch("colpali_rag.search.searcher.candidates_for", return_value=20)
+    exact = mocker.spy(Pages, "best_by_maxsim")
+    for number, key in list(enumerate(BULK, 1))[::10]:
+        assert index.search(str(key), 1)[0].page.id == f"bulk#page={number}"
+    assert not exact.called
+
+
+def check_it_takes_more(index):
+    assert str(index.add(pdf(1, 2), name="a.pdf")) == "1 unchanged"
     index.add(pdf(7), name="new.pdf")
     assert index.search("7")[0].page.source == "new.pdf"
 
 
 @pytest.mark.parametrize("compression", COMPRESSIONS)
-def test_the_index(golden, compression, monkeypatch):
-    monkeypatch.setattr("colpali_rag.index.page_index.candidates_for", lambda *_: 8)
-    with PageIndex(golden, collection=compression, model=ColourEncoder(), create=False) as index:
-        bulk = BULK if compression == "none" else []
-        assert index.count() == 2 + len(bulk) and index.info()["compression"] == compression
-        for number, key in list(enumerate(bulk, 1))[::20]:
-            assert index.search(str(key), 1)[0].page.id == f"bulk#page={number}"
-        check_document(index)
+def test_the_folder(golden, compression, mocker):
+    with PageIndex(golden / "index", collection=compression, model=ColourEncoder(), create=False) as index:
+        assert index.info()["compression"] == compression
+        check_first_stage(index, mocker)
+        check_documents(index, json.loads((golden / "answers.json").read_text())[compression])
+        check_it_takes_more(index)
 
 
 @pytest.mark.parametrize("compression", COMPRESSIONS)
-def test_the_archive(golden, compression, tmp_path):
-    with PageIndex(tmp_path, model=ColourEncoder()) as index:
-        index.import_archive(golden / f"{compression}.zip")
-        check_document(index)
+def test_the_export(golden, compression, tmp_path):
+    with PageIndex(tmp_path / "new", model=ColourEncoder()) as index:
+        assert str(index.import_archive(golden / f"{compression}.zip")) == "5 added"
+        assert index.info()["compression"] == compression
+        check_documents(index, json.loads((golden / "answers.json").read_text())[compression])
+        check_it_takes_more(index)
+
+
+@pytest.mark.parametrize("broken", ["missing", "another page's"])
+def test_broken_codes_would_be_noticed(golden, broken, mocker):
+    with PageIndex(golden / "index", collection="none", model=ColourEncoder()) as index:
+        (book,) = index._codebooks.refresh()
+        codes = book.page_codes(vectors(0), 768)
+        if broken == "missing":
+            codes = codes._replace(indices=[0], weights=[1.0])
+        pages = index._store.pages
+        pages.set_codes(dict.fromkeys(pages.sample(1000), codes), book.generation)
+        with pytest.raises(AssertionError):
+            check_first_stage(index, mocker)
+
+
+@pytest.mark.parametrize("compression", COMPRESSIONS)
+def test_the_small_golden_files(compression, tmp_path):
+    folder = unpack("golden-1", tmp_path / "golden")
+    with PageIndex(tmp_path / "new", model=ColourEncoder()) as imported:
+        imported.import_archive(folder / f"{compression}.zip")
+        with PageIndex(folder, collection=compression, model=ColourEncoder(), create=False) as opened:
+            for index in (imported, opened):
+                hit = index.search("2", where={"year": {"$gte": 2025}, "tags": "Übersicht"})[0]
+                assert (hit.page.id, key_of(hit.page.image())) == ("a.pdf#page=2", 2)
+                assert hit.score == pytest.approx(1, abs=0.01)

@@ -5,7 +5,7 @@ import functools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from colpali_rag.errors import InputError, ModelError
+from colpali_rag.types import ModelInfo
 from colpali_rag.util.images import as_seen
 from colpali_rag.util.text import check_queries
 from colpali_rag.util.vectors import Vectors, as_vectors, pack
@@ -58,37 +59,6 @@ class Prepared:
 
     pixels: NDArray[np.uint8]
     size: tuple[int, int]  # Of the image that they were made from.
-
-
-@dataclass(frozen=True)
-class ModelInfo:
-    """What an index records about its model. The field names are part of the stored format.
-
-    Attributes:
-        name: A hub name, an absolute path, a URL, or the name of a user's encoder.
-        kind: `"checkpoint"`, `"service"` or `"object"`.
-        origin: The name that a downloaded folder or a service's model came from.
-        family: The architecture, such as `"ColQwen2"`.
-        revision: The checkpoint's commit on the hub.
-        base: The model under an adapter.
-        base_revision: That model's commit on the hub.
-        resolution: The longest edge, in pixels, at which the model sees a page, where it has one.
-        prompts: The text that goes with a page and around a query.
-        device: Where the model runs.
-        dtype: The precision that it runs in.
-    """
-
-    name: str
-    kind: str = "checkpoint"
-    origin: str | None = None
-    family: str | None = None
-    revision: str | None = None
-    base: str | None = None
-    base_revision: str | None = None
-    resolution: int | None = None
-    prompts: dict[str, str] = field(default_factory=dict)
-    device: str | None = None
-    dtype: str | None = None
 
 
 class BaseEncoder(ABC):

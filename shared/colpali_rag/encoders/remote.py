@@ -11,8 +11,9 @@ import httpx
 import numpy as np
 from numpy.typing import NDArray
 
-from colpali_rag.encoders.base import BaseEncoder, ModelInfo, Word, checked
+from colpali_rag.encoders.base import BaseEncoder, Word, checked
 from colpali_rag.errors import InputError, ModelError
+from colpali_rag.types import ModelInfo
 from colpali_rag.util.retries import RETRY_STATUSES, TransientError, retrying
 from colpali_rag.util.text import check_queries
 from colpali_rag.util.vectors import Vectors, unpack

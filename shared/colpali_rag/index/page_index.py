@@ -1,57 +1,84 @@
-"""`PageIndex`: the facade over reading, encoding, storing and searching."""
+"""`PageIndex`: the facade over reading, encoding, storing and searching. It describes and delegates."""
 
 import asyncio
 import os
 import threading
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import ExitStack, closing
-from contextvars import ContextVar
 from pathlib import Path
 from types import EllipsisType
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
+from numpy.typing import ArrayLike
 from PIL import Image
 
 from colpali_rag.encoders.base import BaseEncoder
-from colpali_rag.errors import InputError, StoreError, require_positive
-from colpali_rag.index.model import Binding, Model
-from colpali_rag.ingest.archive import Archive, write_archive
-from colpali_rag.ingest.feeds import Feed, spool_pages, vectors_feed
-from colpali_rag.ingest.folders import departed, file_feeds
-from colpali_rag.ingest.pipeline import Pipeline
-from colpali_rag.ingest.progress import progress_callback
-from colpali_rag.quantization.pooling import COMPRESSIONS, Compression
+from colpali_rag.errors import StoreError
+from colpali_rag.index.model import Choices, IndexModel, LoadOptions, Model
+from colpali_rag.index.options import AddOptions, Location
+from colpali_rag.index.summary import summary
+from colpali_rag.ingest.archive import write_archive
+from colpali_rag.ingest.folders import FileOptions
+from colpali_rag.ingest.indexer import Indexer, cancellation
 from colpali_rag.quantization.upkeep import Codebooks
 from colpali_rag.reading.limits import Limits
+from colpali_rag.reading.nodes import Node
 from colpali_rag.reading.reader import Password
-from colpali_rag.reading.render import DEFAULT_IMAGE_SIZE
-from colpali_rag.reading.sources import File, Passed, PathLike, Sources, discover, locate
+from colpali_rag.reading.sources import PathLike, Sources, locate
 from colpali_rag.search.explain import explain
-from colpali_rag.search.searcher import Query, Searcher, candidates_for
-from colpali_rag.store.backends.base import FORMAT_VERSION, ServerOptions
-from colpali_rag.store.catalog import Catalog
+from colpali_rag.search.searcher import Searcher
 from colpali_rag.store.connect import connect
-from colpali_rag.types import Document, Entry, Explanation, Hit, Mode, OnProgress, Page, Report, UserMetadata, Where
-from colpali_rag.util.metadata import check_metadata
-from colpali_rag.util.text import check_queries
-from colpali_rag.util.vectors import Vectors, as_vectors
-
-QueryLike = Any  # Text, a PIL image or an (n, dim) array.
-
-_cancelled: ContextVar[threading.Event | None] = ContextVar("cancelled", default=None)
+from colpali_rag.store.records import ServerOptions
+from colpali_rag.store.store import Store
+from colpali_rag.types import Document, Explanation, Hit, Mode, OnProgress, Page, Query, Report, UserMetadata, Where
 
 
 class PageIndex:
     """Pages of documents, searchable as images. Thread-safe.
 
-    `location` is a folder for an embedded index, or a Qdrant server's URL, or a `QdrantClient`. The index
-    records its model and settings with its first pages, so reopening it needs no arguments.
+    The index records its model and settings with its first pages, so reopening it needs no arguments, and
+    arguments that conflict with them are refused.
+
+    Args:
+        location: A folder for an embedded index, a Qdrant server's URL, or a `QdrantClient`.
+        collection: The index's name there. One location can hold several.
+        model: A hub name, a folder, the URL of `colpali-rag serve`, or an `Encoder`. By default the index's
+            own, or for a new index the best that fits the device. It is loaded at first use.
+        resolution: The longest edge that the model sees, in pixels.
+        device: "cpu", "mps", "cuda" or "cuda:N". By default the best there is.
+        compression: "none" (the default), "balanced" or "compact".
+        image_size: The longest edge of the stored images, 1536 by default. `None` stores no images.
+        create: Make the index if it is not there. With `False`, a missing index is an error.
+        dtype: The model's precision: "float32", "bfloat16" or "float16". By default it suits the device.
+        max_gpu_memory: The most that the model may take: a size such as "12GB", bytes, or a share up to 1.
+        trust_remote_code: Let the model's repository run its own code.
+        limits: Bounds on the files that are read.
+        api_key: The Qdrant server's key.
+        grpc_port: The Qdrant server's gRPC port, if it is not 6334.
+        shards: How many shards a new collection on a server gets.
+        replicas: How many copies of each shard it gets.
+        quantize: Keep an int8 copy of a new collection's vectors in the server's memory.
+
+    Raises:
+        InputError: An argument is malformed, or conflicts with the index's settings.
+        ModelError: The index was built with another model.
+        NotFoundError: There is no index, and `create` is `False`.
+        StoreError: The folder or server cannot be used.
+
+    Example:
+        ```python
+        from colpali_rag import PageIndex
+
+        with PageIndex("./index") as index:
+            index.add("reports/")
+            print(index.count())
+            # 4
+        ```
     """
 
     def __init__(
         self,
-        location: Any,
+        location: Location,
         *,
         collection: str = "pages",
         model: Model = None,
@@ -70,27 +97,20 @@ class PageIndex:
         replicas: int | None = None,
         quantize: bool = False,
     ) -> None:
-        chosen: dict[str, Any] = {} if image_size is ... else {"image_size": image_size}
-        if resolution is not None:
-            chosen["resolution"] = resolution
-        for name, value in chosen.items():
-            if value is not None:
-                require_positive(name, value)
-        if compression is not None:
-            if compression not in COMPRESSIONS:
-                raise InputError(f"compression must be one of {', '.join(COMPRESSIONS)}, not {compression!r}.")
-            chosen["compression"] = compression
-        loading = {"device": device, "dtype": dtype, "max_gpu_memory": max_gpu_memory}
+        choices = Choices(image_size, resolution, compression)
         server = ServerOptions(api_key, grpc_port, shards, replicas, quantize)
-        self._store, release = connect(location, collection, create, server)
+        store, release = connect(location, collection, create, server)
         self._release = weakref.finalize(self, release)
         try:
-            self._binding = Binding(self._store, model, chosen, {**loading, "trust_remote_code": trust_remote_code})
+            self._model = IndexModel(
+                store, model, choices, LoadOptions(device, dtype, max_gpu_memory, trust_remote_code)
+            )
         except BaseException:
             self._release()
             raise
+        self._open_store = store
         self._limits = limits or Limits()
-        self._codebooks = Codebooks(self._store)
+        self._codebooks = Codebooks(store)
 
     # Adding and removing
 
@@ -104,13 +124,53 @@ class PageIndex:
         name: str | None = None,
         progress: bool | OnProgress | None = None,
     ) -> Report:
-        """Index files, folders, URLs, or bytes with a `name`. A changed file replaces its old pages.
+        """Index files. A changed file replaces its old pages, and an unchanged one costs nothing.
 
-        One bad file never stops the rest: see the report. `metadata=None` keeps what is stored.
+        Args:
+            sources: A path, folder or URL; bytes or a file object; a `(name, data)` pair; or a list of these.
+            metadata: JSON values to store with each file, or a function from a source to them. `None` keeps
+                what is stored.
+            password: For locked PDFs, or a function from a source to its password. It is not stored.
+            root: Name the sources relative to this folder, so that the folder can move.
+            name: The source's name, for bytes or a file object.
+            progress: `True` draws a bar on stderr. A function is called with each `Progress`.
+
+        Returns:
+            What happened to each file. One bad file never stops the rest.
+
+        Raises:
+            InputError: An argument cannot be used.
+            ModelError: The model cannot be loaded, or is not the index's.
+            StoreError: The index cannot be written. Finished work is kept.
+
+        Example:
+            ```python
+            from colpali_rag import PageIndex
+
+            with PageIndex("./index") as index:
+                print(index.add("reports/", root="reports/", metadata={"year": 2025}))
+                # 1 added
+            ```
         """
-        base = None if root is None else locate(root)
-        report = self._add_files(list(discover(sources, name, base)), metadata, password, base, progress)
-        return self._after(report)
+        return self._indexer.add(sources, name, self._file_options(metadata, password, root), progress)
+
+    async def aadd(self, sources: Sources, **options: Unpack[AddOptions]) -> Report:
+        """`add`, off the event loop. Cancelling stops it after the batch in hand, and keeps finished work.
+
+        Args:
+            sources: As for `add`.
+            **options: The keyword arguments of `add`.
+
+        Returns:
+            What happened to each file.
+        """
+        stop = threading.Event()
+        token = cancellation.set(stop)
+        try:
+            return await asyncio.to_thread(self.add, sources, **options)
+        finally:
+            stop.set()
+            cancellation.reset(token)
 
     def sync(
         self,
@@ -122,65 +182,98 @@ class PageIndex:
         progress: bool | OnProgress | None = None,
         allow_empty: bool = False,
     ) -> Report:
-        """`add` a folder, then remove the documents that have left it."""
-        base = None if root is None else locate(root)
-        records = list(self._catalog.records.all_documents())
-        found = list(discover(folder, None, base))
-        gone = departed(locate(folder), base, found, records, allow_empty)
-        report = self._add_files(found, metadata, password, base, progress)
-        self._catalog.flush(force=bool(gone))
-        for record in gone:
-            self._catalog.remove(record.source)
-            report.removed += [Entry(record.source, pages=record.pages)] * bool(record.version)
-        return self._after(report)
+        """`add` a folder, then remove the documents that have left it.
 
-    def add_pages(self, pages: Iterable[Any]) -> Report:
-        """Index pages from `read_pages` or an adapter's reader. Those of one source replace that document."""
-        with ExitStack() as cleanup:
-            return self._after(self._run(spool_pages(pages, cleanup), Report()))
+        Args:
+            folder: A path or URL.
+            metadata: As for `add`.
+            password: As for `add`.
+            root: As for `add`.
+            progress: As for `add`.
+            allow_empty: Believe a folder that has become empty, and remove all its documents.
+
+        Returns:
+            What happened to each file and document.
+
+        Raises:
+            NotFoundError: The folder is missing, or suddenly empty as an unmounted drive is. Nothing is removed.
+
+        Example:
+            ```python
+            from colpali_rag import PageIndex
+
+            with PageIndex("./index") as index:
+                index.sync("reports/")
+                print(index.sync("reports/"))
+                # 1 unchanged
+            ```
+        """
+        return self._indexer.sync(folder, self._file_options(metadata, password, root), allow_empty, progress)
+
+    def add_pages(self, pages: Iterable[Page | Node]) -> Report:
+        """Index pages that have been read already. Those of one source replace that document.
+
+        Args:
+            pages: From `read_pages`, or the nodes or documents of an adapter's reader.
+
+        Returns:
+            What happened to each document.
+
+        Raises:
+            InputError: A page has no image, or is given twice. Nothing is written.
+        """
+        return self._indexer.add_pages(pages)
 
     def add_vectors(
         self,
         source: str,
-        vectors: Iterable[Any],
+        vectors: Iterable[ArrayLike],
         *,
         texts: Sequence[str | None] | None = None,
         images: Sequence[Image.Image | bytes | None] | None = None,
         metadata: Mapping[str, Any] | None = None,
     ) -> Report:
-        """Add one document that the index's model embedded elsewhere: one `(n, dim)` array a page."""
-        size = self._binding.setting("image_size", DEFAULT_IMAGE_SIZE)
-        feed = vectors_feed(source, vectors, texts, images, self._compression.pooling, size)
-        feed.metadata = None if metadata is None else check_metadata(metadata)
-        self._binding.check_dim(feed.load(1).vectors.shape[1], "These vectors have")
-        return self._after(self._run([feed], Report()))
+        """Add one document that the index's model embedded elsewhere.
+
+        Args:
+            source: The document's name.
+            vectors: One `(n, dim)` array or tensor for each page.
+            texts: Each page's text, for text and hybrid search.
+            images: Each page's picture, as a PIL image or the bytes of an image file.
+            metadata: JSON values to store with it. `None` keeps what is stored.
+
+        Returns:
+            Whether it was added or unchanged.
+
+        Raises:
+            InputError: A page's vectors are malformed, or do not fit the index. Nothing is written.
+        """
+        return self._indexer.add_vectors(source, vectors, texts, images, metadata)
 
     def delete(self, source: PathLike) -> Document:
-        """Remove a document and its images. An unambiguous file name will do."""
-        record = self._catalog.resolve(os.fspath(source), unfinished=True)
-        self._catalog.remove(record.source)
-        self._catalog.flush()
-        self._catalog.backend.optimize()
-        return Document(record.source, record.pages, record.metadata, record.version or "")
+        """Remove a document and its images.
+
+        Args:
+            source: Its source. An unambiguous file name will do.
+
+        Returns:
+            The document that was removed.
+
+        Raises:
+            InputError: The name fits several documents.
+            NotFoundError: It fits none.
+        """
+        return self._indexer.delete(os.fspath(source))
 
     def optimize(self) -> None:
         """Do pending upkeep now. `add` does it unasked."""
-        catalog = self._catalog
-        for record in catalog.records.unsettled() if catalog.backend.exclusive else ():
-            if catalog.acquire(record.source, wait=False):
-                try:
-                    catalog.clean(record.source)
-                finally:
-                    catalog.release(record.source)
-        self._codebooks.maintain(self._compression.codes, wait=True)
-        catalog.backend.optimize()
-        catalog.flush(force=True)
+        self._indexer.optimize()
 
     # Searching
 
     def search(
         self,
-        query: QueryLike,
+        query: Query,
         k: int = 4,
         *,
         where: Where | None = None,
@@ -188,12 +281,65 @@ class PageIndex:
         exact: bool = False,
         max_per_document: int | None = None,
     ) -> list[Hit]:
-        """The best `k` pages for text, a PIL image or an `(n, dim)` array."""
-        return self.search_many([query], k, where=where, mode=mode, exact=exact, max_per_document=max_per_document)[0]
+        """Find the pages that best match a query.
+
+        Args:
+            query: Text, a PIL image, or an `(n, dim)` array from the index's model.
+            k: How many pages to return.
+            where: A filter on metadata, such as `{"year": {"$gte": 2024}}`. It applies before the cut to `k`.
+            mode: Match the page's image ("visual"), its text layer ("text"), or both ("hybrid").
+            exact: Score every page, and not only the likely ones.
+            max_per_document: The most hits from any one document.
+
+        Returns:
+            Up to `k` hits, best first.
+
+        Raises:
+            InputError: The query is empty, or an argument or the filter is malformed.
+            ModelError: The model cannot be loaded, or is not the index's.
+
+        Example:
+            ```python
+            from colpali_rag import PageIndex
+
+            with PageIndex("./index") as index:
+                index.add("reports/", root="reports/")
+                print(index.search("hydrogen", k=1, mode="text")[0].page.id)
+                # annual.pdf#page=3
+            ```
+        """
+        return self._searcher.search([query], k, where, mode, exact, max_per_document)[0]
+
+    async def asearch(
+        self,
+        query: Query,
+        k: int = 4,
+        *,
+        where: Where | None = None,
+        mode: Mode = "visual",
+        exact: bool = False,
+        max_per_document: int | None = None,
+    ) -> list[Hit]:
+        """`search`, off the event loop.
+
+        Args:
+            query: As for `search`.
+            k: As for `search`.
+            where: As for `search`.
+            mode: As for `search`.
+            exact: As for `search`.
+            max_per_document: As for `search`.
+
+        Returns:
+            Up to `k` hits, best first.
+        """
+        return await asyncio.to_thread(
+            self.search, query, k, where=where, mode=mode, exact=exact, max_per_document=max_per_document
+        )
 
     def search_many(
         self,
-        queries: Iterable[QueryLike],
+        queries: Iterable[Query],
         k: int = 4,
         *,
         where: Where | None = None,
@@ -201,122 +347,147 @@ class PageIndex:
         exact: bool = False,
         max_per_document: int | None = None,
     ) -> list[list[Hit]]:
-        """`search` for each query, encoding them together."""
-        require_positive("k", k)
-        if max_per_document is not None:
-            require_positive("max_per_document", max_per_document)
-        if mode not in ("visual", "text", "hybrid"):
-            raise InputError(f"mode must be visual, text or hybrid, not {mode!r}.")
-        if isinstance(queries, str):
-            raise InputError("search_many takes a list of queries. For one, use search.")
-        queries = list(queries)
-        texts = check_queries([query for query in queries if isinstance(query, str)])
-        if mode != "visual" and len(texts) < len(queries):
-            raise InputError(f"mode={mode!r} needs a text query. Images and arrays use mode='visual'.")
-        condition = self._catalog.filter(where)
-        if not (pages := self._catalog.stored_pages()):
-            return [[] for _ in queries]
-        candidates = None if exact else candidates_for(self._compression.candidates, pages)
-        encoded = [None] * len(queries) if mode == "text" else self._encode(queries)
-        searcher = Searcher(self._catalog, self._codebooks)
-        return [
-            searcher.search(
-                Query(vectors, None if mode == "visual" else texts[at], min(k, 2**20), condition, candidates),
-                max_per_document,
-            )
-            for at, vectors in enumerate(encoded)
-        ]
+        """`search` for each of several queries, encoding them together.
 
-    def rerank(self, query: QueryLike, page_ids: Iterable[str], k: int | None = None) -> list[Hit]:
-        """Exact visual scores for these pages, best first, from their stored vectors."""
-        if k is not None:
-            require_positive("k", k)
-        if isinstance(page_ids, str):
-            raise InputError("page_ids is a list of page ids.")
-        if not (ids := list(page_ids)):
-            return []
-        return Searcher(self._catalog, self._codebooks).rerank(self._encode([query])[0], ids, k)
+        Args:
+            queries: Texts, PIL images or arrays.
+            k: As for `search`.
+            where: As for `search`.
+            mode: As for `search`.
+            exact: As for `search`.
+            max_per_document: As for `search`.
+
+        Returns:
+            The hits of each query, in the order of the queries.
+        """
+        return self._searcher.search(queries, k, where, mode, exact, max_per_document)
+
+    def rerank(self, query: Query, page_ids: Iterable[str], k: int | None = None) -> list[Hit]:
+        """Give exact visual scores to pages that were found some other way, from their stored vectors.
+
+        Args:
+            query: As for `search`.
+            page_ids: Ids such as "report.pdf#page=3".
+            k: How many to keep. By default all.
+
+        Returns:
+            The pages, best first.
+
+        Raises:
+            NotFoundError: A page is not in the index.
+        """
+        return self._searcher.rerank(query, page_ids, k)
 
     def explain(self, query: str, page_id: str | Page) -> Explanation:
-        """Heat maps over a page, for the whole query and for each of its words."""
-        point = self._catalog.find(page_id.id if isinstance(page_id, Page) else page_id, vectors=True)
-        page, vectors = self._catalog.page(point.payload), point.vectors
-        encoded = self.encoder.encode_queries([query])[0]
-        assert vectors is not None
-        score = min(float((encoded @ vectors.T).max(axis=1).mean()), 1.0)
-        width, height = point.payload["size"] or page.image().size
-        cells, total = self.encoder.locate((width, height))
-        if total != len(vectors):  # Pooled vectors have no place on the page, so it is encoded again.
-            image = page.image()
-            cells, vectors = self.encoder.locate(image.size)[0], self.encoder.encode_pages([image])[0]
-        return explain(page, score, encoded, self.encoder.words(query), vectors, cells)
+        """Show where on a page a query matches.
 
-    async def asearch(self, query: QueryLike, k: int = 4, **options: Any) -> list[Hit]:
-        """`search`, off the event loop."""
-        return await asyncio.to_thread(self.search, query, k, **options)
+        Args:
+            query: The text that was searched for.
+            page_id: The page, or its id.
 
-    async def aadd(self, sources: Sources, **options: Any) -> Report:
-        """`add`, off the event loop. Cancelling stops it after the batch in hand, and keeps finished work."""
-        stop = threading.Event()
-        token = _cancelled.set(stop)
-        try:
-            return await asyncio.to_thread(self.add, sources, **options)
-        finally:
-            stop.set()
-            _cancelled.reset(token)
+        Returns:
+            Heat maps for the whole query and for each of its words.
+
+        Raises:
+            ModelError: The model does not say where its vectors lie.
+            NotFoundError: The page is not in the index.
+        """
+        found = self._store.documents.find_page(page_id.id if isinstance(page_id, Page) else page_id)
+        return explain(query, found, self._store.pages, self.encoder)
 
     # Looking
 
     def get(self, page_id: str) -> Page:
-        return self._catalog.page(self._catalog.find(page_id).payload)
+        """Look a page up.
+
+        Args:
+            page_id: Such as "report.pdf#page=3".
+
+        Returns:
+            The page. Its image is loaded when it is asked for.
+
+        Raises:
+            NotFoundError: There is no such document or page.
+        """
+        return self._store.documents.find_page(page_id).page
 
     def pages(self, source: PathLike) -> list[Page]:
-        """A document's pages, in order."""
-        return self._catalog.pages_of(os.fspath(source))
+        """List a document's pages.
+
+        Args:
+            source: Its source. An unambiguous file name will do.
+
+        Returns:
+            The pages, in order.
+
+        Raises:
+            NotFoundError: There is no such document.
+        """
+        return self._store.documents.pages_of(os.fspath(source))
 
     def documents(self) -> list[Document]:
-        records = sorted(self._catalog.records.all_documents(), key=lambda record: record.source)
-        return [Document(r.source, r.pages, r.metadata, r.version) for r in records if r.version]
+        """List what is indexed.
+
+        Returns:
+            Every document, in order of source.
+        """
+        return self._store.documents.visible()
 
     def count(self) -> int:
-        """The number of pages."""
-        return self._catalog.count()
+        """Count what is indexed.
+
+        Returns:
+            The number of pages.
+        """
+        return self._store.documents.count_pages()
 
     def info(self) -> dict[str, Any]:
-        """The index's settings and size."""
-        documents, setting = self.documents(), self._binding.setting
-        return {
-            "format": FORMAT_VERSION,
-            "model": self._binding.model_name(),
-            "dim": setting("dim", None),
-            "resolution": setting("resolution", None),
-            "compression": setting("compression", "none"),
-            "image_size": setting("image_size", DEFAULT_IMAGE_SIZE),
-            "documents": len(documents),
-            "pages": sum(document.pages for document in documents),
-        }
+        """Describe the index.
+
+        Returns:
+            Its `format`, `model`, `dim`, `resolution`, `compression` and `image_size`, and its numbers of
+            `documents` and `pages`.
+        """
+        return summary(self._store, self._model)
 
     @property
     def encoder(self) -> BaseEncoder:
         """The index's model, loaded and checked at first use."""
-        return self._binding.encoder()
+        return self._model.encoder()
 
     # Moving and closing
 
     def export(self, path: PathLike) -> None:
-        """Write the whole index to one file that needs no Qdrant to read."""
-        write_archive(self._catalog, self._binding.recorded(), Path(path).expanduser())
+        """Write the whole index to one file that needs no Qdrant to read.
+
+        Args:
+            path: The ZIP file to make.
+
+        Raises:
+            InputError: The file exists. A backup is never overwritten.
+            StoreError: It cannot be written.
+        """
+        write_archive(self._store, self._model.recorded(), Path(path).expanduser())
 
     def import_archive(self, path: PathLike, *, progress: bool | OnProgress | None = None) -> Report:
-        """Add what `export` wrote. Nothing is embedded again."""
-        report = Report()
-        with closing(Archive(Path(path).expanduser())) as archive, progress_callback(progress) as callback:
-            if archive.settings:
-                self._binding.restore(archive.settings, archive.eight_bit)
-            self._pipeline(report, callback).run(archive.feeds(), archive.documents, archive.documents)
-        return self._after(report)
+        """Add what `export` wrote. Nothing is embedded again.
+
+        Args:
+            path: The ZIP file.
+            progress: As for `add`.
+
+        Returns:
+            What happened to each document.
+
+        Raises:
+            InputError: The archive's settings are not this index's.
+            ModelError: It was built with another model.
+            ReadError: The file is not an export.
+        """
+        return self._indexer.import_archive(Path(path).expanduser(), progress)
 
     def close(self) -> None:
+        """Flush the index and let go of its folder or connection. A `with` block does this at its end."""
         self._release()
 
     def __enter__(self) -> Self:
@@ -329,48 +500,18 @@ class PageIndex:
         return self  # Frameworks copy the objects that hold an index, which is a handle and not a value.
 
     @property
-    def _catalog(self) -> Catalog:
+    def _store(self) -> Store:
         if not self._release.alive:
             raise StoreError("This index is closed. Open it again.")
-        return self._store
+        return self._open_store
 
     @property
-    def _compression(self) -> Compression:
-        return COMPRESSIONS[self._binding.setting("compression", "none")]
+    def _indexer(self) -> Indexer:
+        return Indexer(self._store, self._model, self._codebooks)
 
-    def _encode(self, queries: list[QueryLike]) -> list[Vectors]:
-        texts = [query for query in queries if isinstance(query, str)]
-        images = [query for query in queries if isinstance(query, Image.Image)]
-        of_texts = iter(self.encoder.encode_queries(texts) if texts else ())
-        of_images = iter(self.encoder.encode_pages(images) if images else ())
-        encoded = []
-        for query in queries:
-            made = of_texts if isinstance(query, str) else of_images if isinstance(query, Image.Image) else None
-            encoded.append(next(made) if made else as_vectors(query, "A query that is not text or an image"))
-            self._binding.check_dim(encoded[-1].shape[1], "The query has")
-        return encoded
+    @property
+    def _searcher(self) -> Searcher:
+        return Searcher(self._store, self._codebooks, self._model.settings, self._model.encoder)
 
-    def _add_files(
-        self,
-        found: list[File | Passed],
-        metadata: UserMetadata,
-        password: Password,
-        root: str | None,
-        progress: bool | OnProgress | None,
-    ) -> Report:
-        report = Report()
-        return self._run(file_feeds(found, metadata, password, root, self._limits, report), report, progress)
-
-    def _run(self, feeds: Sequence[Feed], report: Report, progress: bool | OnProgress | None = None) -> Report:
-        with progress_callback(progress) as callback:
-            self._pipeline(report, callback).run(feeds, len(feeds), sum(feed.weight for feed in feeds))
-        return report
-
-    def _pipeline(self, report: Report, progress: OnProgress | None) -> Pipeline:
-        return Pipeline(self._catalog, self._binding, self._codebooks, report, progress, _cancelled.get())
-
-    def _after(self, report: Report) -> Report:
-        self._codebooks.maintain(self._compression.codes, wait=False)
-        if report.added or report.removed:
-            self._catalog.backend.optimize()
-        return report
+    def _file_options(self, metadata: UserMetadata, password: Password, root: PathLike | None) -> FileOptions:
+        return FileOptions(metadata, password, None if root is None else locate(root), self._limits)

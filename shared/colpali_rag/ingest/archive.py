@@ -14,17 +14,16 @@ from typing import Any
 import numpy as np
 
 from colpali_rag.errors import InputError, ReadError, StoreError
-from colpali_rag.index.model import Settings
-from colpali_rag.ingest.feeds import ReadyFeed
+from colpali_rag.ingest.inputs import VectorsInput
 from colpali_rag.quantization.pooling import COMPRESSIONS
-from colpali_rag.store.backends.base import FORMAT_VERSION, check_format
-from colpali_rag.store.catalog import Catalog, StoredPage
-from colpali_rag.store.records import DocumentRecord
+from colpali_rag.store.records import FORMAT_VERSION, DocumentRecord, Settings, StoredPage, check_format
+from colpali_rag.store.selection import ALL_PAGES
+from colpali_rag.store.store import Store
 from colpali_rag.util.metadata import check_metadata
 from colpali_rag.util.vectors import as_vectors
 
 
-def write_archive(catalog: Catalog, settings: Settings | None, path: Path) -> None:
+def write_archive(store: Store, settings: Settings | None, path: Path) -> None:
     if path.exists():
         raise InputError(f"{path} already exists. Choose another name, so that no backup is overwritten.")
     draft = path.with_name(f"{path.name}.partial")
@@ -32,12 +31,14 @@ def write_archive(catalog: Catalog, settings: Settings | None, path: Path) -> No
         with draft.open("wb") as file:
             with zipfile.ZipFile(file, "w") as archive:
                 count = 0
-                for source in sorted(record.source for record in catalog.records.all_documents()):
-                    with catalog.writing(source):
-                        if (record := catalog.records.document(source)) and record.version:
-                            _write_document(archive, f"documents/{count}", catalog, record)
+                for source in sorted(record.source for record in store.documents.all()):
+                    with store.documents.writers.holding(source):
+                        record = store.documents.get(source)
+                        if record and record.version:
+                            _write_document(archive, f"documents/{count}", store, record)
                             count += 1
-                manifest = {"format": FORMAT_VERSION, "settings": settings, "documents": count}
+                described = settings.to_json() if settings else None
+                manifest = {"format": FORMAT_VERSION, "settings": described, "documents": count}
                 archive.writestr("manifest.json", json.dumps(manifest))
             file.flush()
             os.fsync(file.fileno())
@@ -48,10 +49,11 @@ def write_archive(catalog: Catalog, settings: Settings | None, path: Path) -> No
         draft.unlink(missing_ok=True)
 
 
-def _write_document(archive: zipfile.ZipFile, folder: str, catalog: Catalog, record: DocumentRecord) -> None:
+def _write_document(archive: zipfile.ZipFile, folder: str, store: Store, record: DocumentRecord) -> None:
     pages = []
-    for point in catalog.pages_with("version", str(record.version)):
-        if page := catalog.load(point.id):
+    for stored in store.pages.keys(ALL_PAGES.of_versions([str(record.version)])):
+        page = store.pages.load(stored.key)
+        if page:
             buffer = io.BytesIO()
             np.save(buffer, page.vectors.astype("<f2"))
             archive.writestr(f"{folder}/{page.number}.npy", buffer.getvalue())
@@ -81,17 +83,19 @@ class Archive:
             self._zip = zipfile.ZipFile(path)
             manifest = json.loads(self._zip.read("manifest.json"))
             check_format(manifest["format"], f"The archive {path}")
-            self.settings: Settings | None = manifest["settings"]
+            described = manifest["settings"]
+            self.settings = Settings.from_json(described, f"The archive {path}") if described else None
             self.documents: int = manifest["documents"]
-            self.eight_bit = bool(self.settings and COMPRESSIONS[self.settings["compression"]].eight_bit)
+            if self.settings and self.settings.compression not in COMPRESSIONS:
+                raise ValueError(f"it has the compression {self.settings.compression!r}")
         self.close = self._zip.close
 
-    def feeds(self) -> Iterator[ReadyFeed]:
+    def inputs(self) -> Iterator[VectorsInput]:
         for folder in (f"documents/{at}" for at in range(self.documents)):
             with self._reading():
                 document = json.loads(self._zip.read(f"{folder}/document.json"))
                 pages = {int(page["number"]): page for page in document["pages"]}
-                feed = ReadyFeed(
+                given = VectorsInput(
                     str(document["source"]),
                     check_metadata(document["metadata"]),
                     {number: check_metadata(page["metadata"]) for number, page in pages.items() if page["metadata"]},
@@ -100,7 +104,7 @@ class Archive:
                     numbers=sorted(pages),
                     load=partial(self._page, folder, pages),
                 )
-            yield feed
+            yield given
 
     def _page(self, folder: str, pages: dict[int, Any], number: int) -> StoredPage:
         with self._reading():

@@ -1,9 +1,10 @@
 """Plan a run over files, and work out what has left a synced folder."""
 
 import os
+from dataclasses import dataclass, field
 
 from colpali_rag.errors import InputError, NotFoundError
-from colpali_rag.ingest.feeds import FileFeed
+from colpali_rag.ingest.inputs import FileInput
 from colpali_rag.ingest.progress import note
 from colpali_rag.reading.limits import Limits
 from colpali_rag.reading.reader import Password
@@ -14,42 +15,45 @@ from colpali_rag.util.metadata import check_metadata
 from colpali_rag.util.urls import is_url
 
 
-def file_feeds(
-    found: list[File | Passed],
-    metadata: UserMetadata,
-    password: Password,
-    root: str | None,
-    limits: Limits,
-    report: Report,
-) -> list[FileFeed]:
+@dataclass(frozen=True)
+class FileOptions:
+    metadata: UserMetadata
+    password: Password = field(repr=False)
+    root: str | None
+    limits: Limits
+
+
+def file_inputs(found: list[File | Passed], options: FileOptions, report: Report) -> list[FileInput]:
+    metadata = options.metadata
+    password = options.password
     shared = None if metadata is None or callable(metadata) else check_metadata(metadata)
-    feeds: dict[str, FileFeed] = {}
+    inputs: dict[str, FileInput] = {}
     for file in found:
         if isinstance(file, Passed):
             if file.failed:
                 note(report.failed, file.source, file.reason)
             else:
                 report.skipped.append(Entry(file.source, file.reason))
-        elif file.source in feeds:
-            if file.location is None or file.location != feeds[file.source].file.location:
+        elif file.source in inputs:
+            if file.location is None or file.location != inputs[file.source].file.location:
                 note(report.failed, file.source, "Another file in this call has the same name. Rename one.")
         else:
             try:
                 own = metadata(file.source) if callable(metadata) else None
-                feeds[file.source] = FileFeed(
+                inputs[file.source] = FileInput(
                     file.source,
                     shared if own is None else check_metadata(own),
                     stamp=file.stamp,
-                    root=(root or "") if file.location else None,
+                    root=(options.root or "") if file.location else None,
                     weight=max(file.size, 1),
                     file=file,
-                    limits=limits,
+                    limits=options.limits,
                     password=password(file.source) if callable(password) else password,
                 )
             except Exception as error:  # The user's functions may raise anything, for one file alone.
                 reason = str(error) if isinstance(error, InputError) else f"Your function raised {error!r}."
                 note(report.failed, file.source, reason)
-    return list(feeds.values())
+    return list(inputs.values())
 
 
 def departed(
@@ -69,8 +73,11 @@ def departed(
     # Nothing is known of what lies below an entry that was passed over.
     unknown = {item.source for item in found if isinstance(item, Passed)}
     # A root that is gone, and whose files are here, is this folder's former place.
-    former = {str(record.root) for record in records if record.root and record.source in present}
-    roots = {root, *(old for old in former if not is_url(old) and not os.path.exists(old))} if root else {""}
+    roots = {root or ""}
+    for record in records:
+        gone = record.root and not is_url(record.root) and not os.path.exists(record.root)
+        if root and gone and record.source in present:
+            roots.add(str(record.root))
     ours = [record for record in records if record.root in roots and top in _above(record.source)]
     if not present and not allow_empty and any(record.version for record in ours):
         raise NotFoundError(

@@ -1,10 +1,11 @@
 """Tell the user what a run does, while it does it."""
 
 import logging
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from colpali_rag.types import Entry, OnProgress
+from colpali_rag.types import Entry, OnProgress, Progress
 
 logger = logging.getLogger(__name__)
 
@@ -13,6 +14,29 @@ def note(entries: list[Entry], source: str, reason: str) -> None:
     """Log as well as report, for callers who never read the report."""
     logger.warning("%s: %s", source, reason)
     entries.append(Entry(source, reason))
+
+
+class Tracker:
+    """Adds up the work that several threads finish. `weight` is that of all the files together."""
+
+    def __init__(self, callback: OnProgress | None, files: int, weight: int) -> None:
+        self._callback = callback
+        self._weight = max(weight, 1)
+        self._now = Progress("", 0, files, 0, 0.0)
+        self._lock = threading.Lock()
+
+    def advance(self, source: str, weight: float, files: int = 0, pages: int = 0) -> None:
+        if self._callback is None:
+            return
+        with self._lock:
+            self._now = Progress(
+                source,
+                files_done=self._now.files_done + files,
+                files_total=self._now.files_total,
+                pages_done=self._now.pages_done + pages,
+                fraction=min(self._now.fraction + weight / self._weight, 1.0),
+            )
+            self._callback(self._now)
 
 
 @contextmanager

@@ -6,7 +6,6 @@ spreads each of its vectors over its nearest centroids. The dot product is then 
 a constant and what was dropped, so no IDF is needed.
 """
 
-import base64
 import functools
 import math
 import secrets
@@ -17,14 +16,13 @@ from typing import Any
 import numpy as np
 
 from colpali_rag.quantization.pooling import pool, refine
-from colpali_rag.store.backends.base import Sparse
-from colpali_rag.store.records import Records
+from colpali_rag.store.records import Sparse
 from colpali_rag.util.vectors import Vectors
 
 SIZE = 8192
-_NEIGHBOURS, _TEMPERATURE = 3, 0.05
+_NEIGHBOURS = 3
+_TEMPERATURE = 0.05
 _SAMPLE_PER_PAGE = 96
-_PART_CHARS = 1 << 20  # Keeps each record far below a server's request limit.
 
 
 @dataclass(frozen=True)
@@ -54,7 +52,9 @@ class Codebook:
         # Many small products, which BLAS runs on one thread. Its other threads would go on spinning
         # afterwards, on the cores that Qdrant needs next.
         similarity = (vectors @ self._blocks).transpose(1, 0, 2).reshape(len(vectors), -1)
-        rows, nearest, scores = np.arange(len(vectors)), [], []
+        rows = np.arange(len(vectors))
+        nearest = []
+        scores = []
         for _ in range(min(_NEIGHBOURS, len(self.centroids))):
             nearest.append(similarity.argmax(1))
             scores.append(similarity[rows, nearest[-1]])
@@ -64,24 +64,12 @@ class Codebook:
         codes = np.flatnonzero(totals)
         return self._sparse(codes, totals[codes])
 
-    def save(self, records: Records) -> dict[str, Any]:
-        """Store the codebook and return the entry that `load` takes."""
-        table = np.column_stack([self.centroids, self.medians]).astype("<f2")
-        text = base64.b64encode(table.tobytes()).decode()
-        starts = range(0, len(text), _PART_CHARS)
-        parts = [f"codebook/{self.generation}/{start}" for start in starts]
-        for name, start in zip(parts, starts, strict=True):
-            records.put(name, {"data": text[start : start + _PART_CHARS]})
-        return {"generation": self.generation, "size": len(table), "parts": parts}
+    def to_table(self) -> Vectors:
+        return np.column_stack([self.centroids, self.medians])
 
     @classmethod
-    def load(cls, records: Records, entry: dict[str, Any]) -> "Codebook | None":
-        """None if it has been retired since `entry` was read."""
-        parts = [part["data"] for name in entry["parts"] if (part := records.get(name))]
-        if len(parts) < len(entry["parts"]):
-            return None
-        table = np.frombuffer(base64.b64decode("".join(parts)), "<f2").reshape(entry["size"], -1)
-        return cls(entry["generation"], table[:, :-1].astype(np.float32), table[:, -1].astype(np.float32))
+    def from_table(cls, generation: int, table: Vectors) -> "Codebook":
+        return cls(generation, table[:, :-1].copy(), table[:, -1].copy())
 
     @functools.cached_property
     def _blocks(self) -> Vectors:
@@ -89,7 +77,7 @@ class Codebook:
         return self.centroids.reshape(-1, math.gcd(size, 32), dim).transpose(0, 2, 1).copy()
 
     def _sparse(self, codes: Any, weights: Any) -> Sparse:
-        return (codes + self.generation * SIZE).tolist(), weights.tolist()
+        return Sparse((codes + self.generation * SIZE).tolist(), weights.tolist())
 
 
 def _as_stored(values: Any) -> Vectors:

@@ -33,7 +33,8 @@ def pool(vectors: Vectors, factor: int) -> Vectors:
         return vectors
     # Farthest-point seeds keep the rare vectors, which are the ones that queries match.
     similarity = vectors @ vectors.T
-    closest, seeds = similarity[0].copy(), [0]
+    closest = similarity[0].copy()
+    seeds = [0]
     for _ in range(keep - 1):
         seeds.append(int(closest.argmin()))
         np.maximum(closest, similarity[seeds[-1]], out=closest)

@@ -1,1 +1,1 @@
-"""Candidates, then MaxSim, then fusion; and the upkeep that keeps candidates good."""
+"""From a query to hits: candidates, then MaxSim, then fusion."""

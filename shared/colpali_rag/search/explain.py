@@ -1,19 +1,29 @@
 """Heat maps: where on a page each query vector finds its match."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-from colpali_rag.encoders.base import Word
-from colpali_rag.types import Explanation, Grid, Page
-from colpali_rag.util.vectors import Vectors
+from colpali_rag.encoders.base import BaseEncoder
+from colpali_rag.errors import NotFoundError
+from colpali_rag.store.pages import Pages
+from colpali_rag.store.records import FoundPage
+from colpali_rag.types import Explanation, Grid
 
 
-def explain(
-    page: Page, score: float, query: Vectors, words: list[Word], vectors: Vectors, cells: NDArray[np.int64]
-) -> Explanation:
-    similarity = (query @ vectors.T)[:, cells]
+def explain(query: str, found: FoundPage, pages: Pages, encoder: BaseEncoder) -> Explanation:
+    page = found.page
+    vectors = dict(pages.vectors([found.key])).get(found.key)
+    if vectors is None:
+        raise NotFoundError(f"{page.id} has just been replaced or deleted. Search again.")
+    encoded = encoder.encode_queries([query])[0]
+    score = min(float((encoded @ vectors.T).max(axis=1).mean()), 1.0)
+    cells, total = encoder.locate(found.size or page.image().size)
+    if total != len(vectors):  # Pooled vectors have no place on the page, so it is encoded again.
+        image = page.image()
+        cells, _ = encoder.locate(image.size)
+        vectors = encoder.encode_pages([image])[0]
+    similarity = (encoded @ vectors.T)[:, cells]
     maps: dict[str, Grid] = {}
-    for word, rows in words:
+    for word, rows in encoder.words(query):
         if rows:
             maps.setdefault(word, similarity[rows].mean(axis=0))
     # The words alone, since a query's padding tokens match blank paper.

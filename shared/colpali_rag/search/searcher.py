@@ -1,167 +1,94 @@
-"""Rank pages for a query."""
+"""Check and encode what the user asked, and turn rankings into hits."""
 
-import math
-from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable
 
-import numpy as np
+from PIL import Image
 
-from colpali_rag.errors import StoreError
-from colpali_rag.quantization.codebook import Codebook
-from colpali_rag.quantization.upkeep import Codebooks, not_coded_by
-from colpali_rag.search.fusion import fuse, lacks_text
-from colpali_rag.store.backends.base import CODES, VISUAL, WORDS, Filter, Point, all_of, among, none_of, with_ids
-from colpali_rag.store.backends.bm25 import query_words
-from colpali_rag.store.catalog import PAGE_FIELDS, Catalog
-from colpali_rag.types import Hit, Hits
-from colpali_rag.util.vectors import Vectors
+from colpali_rag.encoders.base import BaseEncoder
+from colpali_rag.errors import InputError, require_positive
+from colpali_rag.quantization.pooling import COMPRESSIONS
+from colpali_rag.quantization.upkeep import Codebooks
+from colpali_rag.search.ranking import Ranker, Request
+from colpali_rag.search.visual import candidates_for
+from colpali_rag.store.records import FoundPage, Settings
+from colpali_rag.store.store import Store
+from colpali_rag.types import Hit, Hits, Mode, Query, Where
+from colpali_rag.util.text import check_queries
+from colpali_rag.util.vectors import Vectors, as_vectors
 
-_FIRST_SHARE, _DEVIATIONS = 0.3, 3
-_HYBRID_DEPTH = 30
-_ATTEMPTS = 50
-
-
-@dataclass(frozen=True)
-class Query:
-    """Visual with `vectors`, text with `text`, and hybrid with both."""
-
-    vectors: Vectors | None
-    text: str | None
-    k: int
-    where: Filter | None
-    candidates: int | None  # None scores every page.
+_MOST_HITS = 2**20
 
 
 class Searcher:
-    def __init__(self, catalog: Catalog, codebooks: Codebooks) -> None:
-        self._catalog, self._backend, self._codebooks = catalog, catalog.backend, codebooks
+    def __init__(
+        self, store: Store, codebooks: Codebooks, settings: Callable[[], Settings], encoder: Callable[[], BaseEncoder]
+    ) -> None:
+        self._pages = store.pages
+        self._ranker = Ranker(store, codebooks)
+        self._settings = settings
+        self._encoder = encoder
 
-    def search(self, query: Query, max_per_document: int | None) -> Hits:
-        kept: dict[str, list[str]] = {}  # For each version at its cap, the pages that stay.
+    def search(
+        self,
+        queries: Iterable[Query],
+        k: int,
+        where: Where | None,
+        mode: Mode,
+        exact: bool,
+        max_per_document: int | None,
+    ) -> list[list[Hit]]:
+        require_positive("k", k)
+        if max_per_document is not None:
+            require_positive("max_per_document", max_per_document)
+        if mode not in ("visual", "text", "hybrid"):
+            raise InputError(f"mode must be visual, text or hybrid, not {mode!r}.")
+        if isinstance(queries, str):
+            raise InputError("search_many takes a list of queries. For one, use search.")
+        queries = list(queries)
+        texts = check_queries([query for query in queries if isinstance(query, str)])
+        if mode != "visual" and len(texts) < len(queries):
+            raise InputError(f"mode={mode!r} needs a text query. Images and arrays use mode='visual'.")
+        selection = self._pages.select(where)
+        pages = self._pages.rough_count()
+        if not pages:
+            return [[] for _ in queries]
+        candidates = None if exact else candidates_for(COMPRESSIONS[self._settings().compression].candidates, pages)
+        encoded = [None] * len(queries) if mode == "text" else self._encode(queries)
+        results = []
+        for at, vectors in enumerate(encoded):
+            text = None if mode == "visual" else texts[at]
+            request = Request(vectors, text, min(k, _MOST_HITS), selection, candidates, max_per_document)
+            results.append(_hits(self._ranker.search(request)))
+        return results
 
-        def rank(books: list[Codebook], visible: Filter | None) -> list[Point]:
-            kept.clear()
-            while True:
-                allowed = with_ids([each for ids in kept.values() for each in ids])
-                capped = {"should": [none_of(among("version", list(kept))), allowed]} if kept else None
-                points = self._rank(replace(query, where=all_of(query.where, visible, capped)), books)
-                counts = Counter(point.payload["version"] for point in points)
-                over = [version for version, count in counts.items() if count > (max_per_document or count)]
-                if not over:
-                    return points
-                for version in over:
-                    kept[version] = [p.id for p in points if p.payload["version"] == version][:max_per_document]
-
-        return self._hits(self._consistent(rank))
-
-    def rerank(self, vectors: Vectors, page_ids: list[str], k: int | None) -> Hits:
-        for _ in range(_ATTEMPTS):
-            ids = list({self._catalog.find(page_id).id for page_id in page_ids})
-            points = self._maxsim(vectors, with_ids(ids), len(ids)) if ids else []
-            if len(points) == len(ids):
-                return self._hits(_best_first(points)[:k])
-        raise StoreError("The pages kept changing while they were being ranked. Try again.")
-
-    def _consistent(self, rank: Callable[[list[Codebook], Filter | None], list[Point]]) -> list[Point]:
-        """Rank, then check what was assumed: the codebooks, and which versions are visible."""
-        hidden: dict[str, str] = {}
-        books = self._codebooks.live or self._codebooks.refresh()
-        for _ in range(_ATTEMPTS):
-            points = rank(books, none_of(among("version", list(hidden))) if hidden else None)
-            found = {point.payload["version"]: point.payload["source"] for point in points}
-            records = self._catalog.records.documents([*found.values(), *hidden.values()])
-            visible = {record.version for record in records.values()}
-            used, books = books, self._codebooks.refresh()
-            same_books = [book.generation for book in used] == [book.generation for book in books]
-            if same_books and visible.issuperset(found) and visible.isdisjoint(hidden):
-                return points
-            suspects = {**hidden, **found}
-            hidden = {version: source for version, source in suspects.items() if version not in visible}
-            hidden |= self._catalog.hidden_versions()
-        raise StoreError("The index kept changing during the search. Try again.")
-
-    def _rank(self, query: Query, books: list[Codebook]) -> list[Point]:
-        if query.vectors is None:
-            points = self._words(str(query.text), query.where, query.k)
-        elif query.text is None:
-            points = self._visual(query.vectors, query, books)
-        else:
-            points = self._hybrid(query.vectors, query.text, query, books)
-        return _best_first(points)[: query.k]
-
-    def _visual(self, vectors: Vectors, query: Query, books: list[Codebook]) -> list[Point]:
-        if not books or query.candidates is None:
-            return self._maxsim(vectors, query.where, query.k)
-        limit = max(query.candidates, 4 * query.k)
-        # In the order in which upkeep moves pages (uncoded, old codes, new codes), so that none slips by.
-        uncoded = not_coded_by([book.generation for book in books])
-        found = self._backend.nearest(VISUAL, vectors, all_of(query.where, uncoded), query.k, False)
-        estimated = []
-        for book in reversed(books):
-            estimated += self._backend.nearest(CODES, book.query_codes(vectors), query.where, limit, False)
-        if len(ids := {point.id for point in found + estimated}) < limit:  # A narrow filter: score all that it passes.
-            return self._maxsim(vectors, query.where, query.k)
-        first = max(round(_FIRST_SHARE * query.candidates), 4 * query.k)
-        if found or len(books) > 1 or first >= limit:  # Two codebooks' estimates cannot be compared.
-            return self._maxsim(vectors, with_ids(list(ids)), query.k)
-        best = self._rescore(vectors, estimated, first, query.k)
-        points = self._backend.retrieve("pages", list(best), PAGE_FIELDS, False)
-        if len(points) < query.k:  # Some have been deleted meanwhile.
-            return self._visual(vectors, query, books)
-        return [_scaled(replace(point, score=best[point.id]), vectors) for point in points]
-
-    def _rescore(self, vectors: Vectors, estimated: list[Point], first: int, k: int) -> dict[str, float]:
-        """The best `k` by MaxSim. The `first` candidates show how far estimates err, and so which others could win."""
-
-        def score(points: list[Point]) -> dict[str, float]:
-            ids = with_ids([point.id for point in points])
-            return {point.id: point.score for point in self._backend.nearest(VISUAL, vectors, ids, len(points), False)}
-
-        exact, rest = score(estimated[:first]), estimated[first:]
-        if len(exact) == first:
-            errors = np.array([exact[point.id] - point.score for point in estimated[:first]])
-            needed = sorted(exact.values())[-k] - errors.mean() - _DEVIATIONS * errors.std()
-            rest = [point for point in rest if point.score >= needed]
-        exact |= score(rest) if rest else {}
-        return dict(sorted(exact.items(), key=lambda item: -item[1])[:k])
-
-    def _hybrid(self, vectors: Vectors, text: str, query: Query, books: list[Codebook]) -> list[Point]:
-        depth = max(_HYBRID_DEPTH, query.k)
-        pool = {point.id: point for point in self._visual(vectors, replace(query, k=depth), books)}
-        if extra := [point.id for point in self._words(text, query.where, depth) if point.id not in pool]:
-            pool |= {point.id: point for point in self._maxsim(vectors, with_ids(extra), len(extra))}
-        if not (points := list(pool.values())):
+    def rerank(self, query: Query, page_ids: Iterable[str], k: int | None) -> list[Hit]:
+        if k is not None:
+            require_positive("k", k)
+        if isinstance(page_ids, str):
+            raise InputError("page_ids is a list of page ids.")
+        page_ids = list(page_ids)
+        if not page_ids:
             return []
-        words = {point.id: point.score for point in self._words(text, with_ids(list(pool)), len(pool))}
-        fused = fuse(
-            np.array([point.score for point in points]),
-            np.array([words.get(point.id, 0.0) for point in points]),
-            np.array([lacks_text(point.payload["text"]) for point in points]),
-        )
-        return [replace(point, score=float(score)) for point, score in zip(points, fused, strict=True)]
+        return _hits(self._ranker.rerank(self._encode([query])[0], page_ids)[:k])
 
-    def _maxsim(self, vectors: Vectors, where: Filter | None, limit: int) -> list[Point]:
-        points = self._backend.nearest(VISUAL, vectors, where, limit, PAGE_FIELDS)
-        return [_scaled(point, vectors) for point in points]
-
-    def _words(self, text: str, where: Filter | None, limit: int) -> list[Point]:
-        words = query_words(text)
-        return self._backend.nearest(WORDS, words, where, limit, PAGE_FIELDS) if words[0] else []
-
-    def _hits(self, points: list[Point]) -> Hits:
-        return Hits(Hit(self._catalog.page(point.payload), point.score) for point in points)
-
-
-def candidates_for(base: int, pages: int) -> int:
-    """A larger corpus has more near misses, so rescore half as many again for each tenfold growth."""
-    return round(base * (1 + 0.5 * math.log10(max(pages, 1000) / 1000)))
+    def _encode(self, queries: list[Query]) -> list[Vectors]:
+        """Texts go to the model together, and so do images."""
+        texts = [query for query in queries if isinstance(query, str)]
+        images = [query for query in queries if isinstance(query, Image.Image)]
+        of_texts = iter(self._encoder().encode_queries(texts) if texts else ())
+        of_images = iter(self._encoder().encode_pages(images) if images else ())
+        encoded = []
+        for query in queries:
+            if isinstance(query, str):
+                vectors = next(of_texts)
+            elif isinstance(query, Image.Image):
+                vectors = next(of_images)
+            else:
+                vectors = as_vectors(query, "A query that is not text or an image")
+            self._settings().check_dim(vectors.shape[1], "The query has")
+            encoded.append(vectors)
+        return encoded
 
 
-def _scaled(point: Point, vectors: Vectors) -> Point:
-    # Rounding in storage can lift a perfect match a hair over 1.
-    return replace(point, score=min(point.score / len(vectors), 1.0))
-
-
-def _best_first(points: list[Point]) -> list[Point]:
-    return sorted(points, key=lambda p: (-p.score, p.payload["source"], p.payload["number"]))
+def _hits(ranked: list[FoundPage]) -> list[Hit]:
+    return Hits(Hit(found.page, found.score) for found in ranked)

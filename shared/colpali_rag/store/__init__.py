@@ -1,1 +1,1 @@
-"""Vectors, metadata and images at rest. The only package that imports Qdrant."""
+"""Documents and pages at rest. `Store` is the way in, and `records` has what goes in and comes out."""

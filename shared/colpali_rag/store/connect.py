@@ -6,19 +6,19 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from colpali_rag.errors import InputError, require_positive
-from colpali_rag.store.backends.base import ServerOptions
 from colpali_rag.store.backends.embedded import EmbeddedBackend
 from colpali_rag.store.backends.folder import claim
-from colpali_rag.store.catalog import Catalog
+from colpali_rag.store.records import ServerOptions
+from colpali_rag.store.store import Store
+from colpali_rag.util.urls import is_url
 
 
 @dataclass
 class _Shared:
     backend: EmbeddedBackend
-    catalog: Catalog
+    store: Store
     users: int = 0
 
 
@@ -26,18 +26,20 @@ _open: dict[Path, _Shared] = {}
 _lock = threading.RLock()  # Re-entrant, since garbage collection may release a handle at any moment.
 
 
-def connect(location: Any, collection: str, create: bool, options: ServerOptions) -> tuple[Catalog, Callable[[], None]]:
-    """Return the catalog, and the function that gives it up."""
+def connect(
+    location: object, collection: str, create: bool, options: ServerOptions
+) -> tuple[Store, Callable[[], None]]:
+    """Return the store, and the function that gives it up."""
     if not isinstance(collection, str) or not re.fullmatch(r"[A-Za-z0-9][\w-]{0,99}", collection, re.ASCII):
         raise InputError(f"A collection's name is letters, digits, _ and -, not {collection!r}.")
     for name in ("grpc_port", "shards", "replicas"):
         if getattr(options, name) is not None:
             require_positive(name, getattr(options, name))
-    if not isinstance(location, str | os.PathLike) or "://" in str(location):
+    if not isinstance(location, str | os.PathLike) or is_url(os.fspath(location)):
         from colpali_rag.store.backends.server import ServerBackend  # qdrant-client takes a second to import.
 
         server = ServerBackend(location, collection, create, options)
-        return Catalog(server), server.close
+        return Store(server), server.close
     if options.shards or options.replicas or options.quantize:
         raise InputError("shards, replicas and quantize need a Qdrant server. Give its URL as the index.")
     if not os.fspath(location):
@@ -48,7 +50,7 @@ def connect(location: Any, collection: str, create: bool, options: ServerOptions
             _open.pop(folder).backend.close()
         if folder not in _open:
             backend = EmbeddedBackend(folder)
-            _open[folder] = _Shared(backend, Catalog(backend))
+            _open[folder] = _Shared(backend, Store(backend))
         shared = _open[folder]
         shared.users += 1
 
@@ -60,4 +62,4 @@ def connect(location: Any, collection: str, create: bool, options: ServerOptions
                     del _open[folder]
                 shared.backend.close()
 
-    return shared.catalog, release
+    return shared.store, release

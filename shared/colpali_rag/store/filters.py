@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from colpali_rag.errors import InputError
-from colpali_rag.store.backends.base import Filter, among, none_of
+from colpali_rag.store.backends.base import Filter, all_of, among, any_of, in_range, none_of
 from colpali_rag.types import Where
 from colpali_rag.util.metadata import MAX_DEPTH, Metadata
 
@@ -31,9 +31,15 @@ def filter_fields(metadata: Metadata) -> dict[str, Any]:
     ranges: dict[str, list[float]] = {}
     for key, value in _leaves(metadata, ""):
         tags.update((_hash(key), _tag(key, value)))
-        if ordered := _ordered(key, value):
-            ranges.setdefault(ordered[0], []).append(ordered[1])
+        ordered = _ordered(key, value)
+        if ordered:
+            field, number = ordered
+            ranges.setdefault(field, []).append(number)
     return {"tags": sorted(tags), **ranges}
+
+
+def is_range_field(name: str) -> bool:
+    return name.startswith(("number_", "time_"))
 
 
 def translate(where: Where | None, has_field: Callable[[str], bool]) -> Filter | None:
@@ -84,7 +90,7 @@ def _clauses(where: Any, has_field: Callable[[str], bool], depth: int) -> Filter
             if not isinstance(value, list | tuple) or not value:
                 raise InputError(f"{key} takes a list of one or more filters, not {value!r}.")
             inner = [_clauses(item, has_field, depth + 1) for item in value]
-            parts.append({"must" if key == "$and" else "should": inner})
+            parts.append(all_of(*inner) if key == "$and" else any_of(*inner))
         elif key == "$not":
             items = value if isinstance(value, list | tuple) and value else [value]
             parts.append(none_of(*(_clauses(item, has_field, depth + 1) for item in items)))
@@ -94,7 +100,7 @@ def _clauses(where: Any, has_field: Callable[[str], bool], depth: int) -> Filter
             raise InputError("score is not stored, so it cannot be filtered. Check hit.score instead.")
         else:
             parts.append(_tests(key, value, has_field, depth))
-    return {"must": parts}
+    return all_of(*parts)
 
 
 def _tests(key: str, tests: Any, has_field: Callable[[str], bool], depth: int) -> Filter:
@@ -111,24 +117,25 @@ def _tests(key: str, tests: Any, has_field: Callable[[str], bool], depth: int) -
             match = _one_of(key, list(value) if many else [value])
             parts.append(match if operator in ("$eq", "$in") else none_of(match))
         elif operator in _RANGES:
-            if not (ordered := _ordered(key, _scalar(key, value))):
+            ordered = _ordered(key, _scalar(key, value))
+            if not ordered:
                 raise InputError(f"{operator} on {key!r} takes a number or an ISO date, not {value!r}.")
             field, bound = ordered
-            parts.append({"key": field, "range": {operator[1:]: bound}} if has_field(field) else _NOTHING)
+            parts.append(in_range(field, **{operator[1:]: bound}) if has_field(field) else _NOTHING)
         elif operator == "$not":
             parts.append(none_of(_tests(key, value, has_field, depth + 1)))
         else:
             raise InputError(
                 f"Unknown filter operator {operator!r} on {key!r}. Use one of {_OPERATORS}, and 'a.b' for a nested key."
             )
-    return {"must": parts}
+    return all_of(*parts)
 
 
 def _one_of(key: str, values: list[Any]) -> Filter:
     tags = [_tag(key, _scalar(key, value)) for value in values if value is not None]
     match = among("tags", tags) if tags else _NOTHING
     if any(value is None for value in values):
-        return {"should": [match, none_of(among("tags", [_hash(key)]))]}
+        return any_of(match, none_of(among("tags", [_hash(key)])))
     return match
 
 

@@ -1,26 +1,59 @@
-"""What the store keeps beside the pages: small named records, and one record for each document."""
+"""What the store keeps, in the product's own words. Field names of `Settings` and `DocumentRecord` are stored."""
 
-import uuid
-from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple, Self
 
-from colpali_rag.store.backends.base import Backend, Fields, Filter, Point, Table, all_of, among, with_ids
+from colpali_rag.errors import InputError, StoreError
+from colpali_rag.types import Document, ModelInfo, Page
 from colpali_rag.util.metadata import Metadata
-from colpali_rag.util.names import file_name_of
+from colpali_rag.util.vectors import Vectors
+
+FORMAT_VERSION = 1
 
 
-def point_id(*parts: object) -> str:
-    return str(uuid.uuid5(uuid.NAMESPACE_URL, repr(parts)))
+def check_format(found: object, where: str) -> None:
+    if found != FORMAT_VERSION:
+        raise StoreError(
+            f"{where} has format version {found}, but this colpali-rag reads version {FORMAT_VERSION}. "
+            "Upgrade colpali-rag."
+        )
 
 
-def scan(backend: Backend, table: Table, where: Filter | None, fields: Fields) -> Iterator[Point]:
-    offset = None
-    while True:
-        points, offset = backend.scroll(table, where, fields, 256, offset)
-        yield from points
-        if offset is None:
-            return
+@dataclass(frozen=True)
+class ServerOptions:
+    """How to reach a Qdrant server, and how to lay out a new collection on it."""
+
+    api_key: str | None = field(default=None, repr=False)
+    grpc_port: int | None = None
+    shards: int | None = None
+    replicas: int | None = None
+    quantize: bool = False
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What an index records with its first pages."""
+
+    compression: str
+    image_size: int | None
+    resolution: int | None = None
+    dim: int | None = None  # None until there are pages.
+    model: ModelInfo | None = None
+    probe: dict[str, str] | None = None  # What the model gave for fixed inputs.
+    format: int = FORMAT_VERSION
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any], where: str) -> Self:
+        check_format(data["format"], where)
+        model = ModelInfo(**data["model"]) if data["model"] else None
+        return cls(**{**data, "model": model})
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def check_dim(self, dim: int, subject: str) -> None:
+        if self.dim not in (None, dim):
+            raise InputError(f"{subject} {dim} dimensions, but the index has {self.dim}. Use its model.")
 
 
 @dataclass(frozen=True)
@@ -37,47 +70,57 @@ class DocumentRecord:
     stamp: str | None = None
     root: str | None = None  # What a file's source is relative to: "" if nothing, None if not a file.
 
-
-class Records:
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
-
-    def get(self, name: str) -> dict[str, Any] | None:
-        found = self._backend.retrieve("records", [point_id("named", name)], True, False)
-        return found[0].payload["value"] if found else None
-
-    def put(self, name: str, value: dict[str, Any]) -> None:
-        self._backend.upsert("records", [Point(point_id("named", name), {"kind": "named", "value": value})])
-
-    def drop(self, names: list[str]) -> None:
-        self._backend.delete("records", with_ids([point_id("named", name) for name in names]))
-
-    def document(self, source: str) -> DocumentRecord | None:
-        return self.documents([source]).get(source)
-
-    def documents(self, sources: list[str]) -> dict[str, DocumentRecord]:
-        ids = [point_id("document", source) for source in set(sources)]
-        found = map(_document, self._backend.retrieve("records", ids, True, False)) if ids else ()
-        return {record.source: record for record in found}
-
-    def all_documents(self, where: Filter | None = None) -> Iterator[DocumentRecord]:
-        return map(_document, scan(self._backend, "records", all_of(among("kind", ["document"]), where), True))
-
-    def unsettled(self) -> list[DocumentRecord]:
-        return list(self.all_documents(among("state", ["writing", "cleaning"])))
-
-    def put_document(self, record: DocumentRecord) -> None:
-        payload = {
-            "kind": "document",
-            "state": record.state,
-            "file_name": file_name_of(record.source),
-            "value": asdict(record),
-        }
-        self._backend.upsert("records", [Point(point_id("document", record.source), payload)])
-
-    def drop_document(self, source: str) -> None:
-        self._backend.delete("records", with_ids([point_id("document", source)]))
+    def to_document(self) -> Document:
+        return Document(self.source, self.pages, self.metadata, self.version or "")
 
 
-def _document(point: Point) -> DocumentRecord:
-    return DocumentRecord(**point.payload["value"])
+class Sparse(NamedTuple):
+    """A sparse vector: a page's or a query's codes, or its words."""
+
+    indices: list[int]
+    weights: list[float]
+
+
+@dataclass(frozen=True)
+class StoredPage:
+    """A whole page, as it is written and as it is loaded."""
+
+    number: int
+    vectors: Vectors
+    label: str = ""
+    text: str = ""
+    jpeg: bytes | None = None
+    size: tuple[int, int] | None = None  # Of the image that the model was given.
+    metadata: Metadata = field(default_factory=dict)
+    codes: Sparse | None = None  # Derived from `vectors`, and so not loaded.
+    generation: int = 0  # Of the codebook that gave `codes`.
+
+
+@dataclass(frozen=True)
+class FoundPage:
+    """A page that was looked up or searched for. Its vectors and image stay in the store."""
+
+    key: str
+    version: str
+    page: Page
+    size: tuple[int, int] | None
+    score: float = 0.0
+
+
+class PageKey(NamedTuple):
+    key: str
+    version: str
+    number: int
+
+
+@dataclass(frozen=True)
+class CodebookRecord:
+    generation: int
+    size: int
+    parts: list[str]
+
+
+@dataclass(frozen=True)
+class CodebookState:
+    live: list[CodebookRecord] = field(default_factory=list)  # Newest first.
+    trained_on: int = 0

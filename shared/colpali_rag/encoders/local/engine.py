@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch.nn.utils.rnn import pad_sequence
 
-from colpali_rag.encoders.base import PROBE_QUERY, BaseEncoder, ModelInfo, Prepared, Word, checked, probe_page
+from colpali_rag.encoders.base import PROBE_QUERY, BaseEncoder, Prepared, Word, checked, probe_page
 from colpali_rag.encoders.families import Family, Prompts
 from colpali_rag.encoders.local.devices import dtype_name, is_out_of_memory
 from colpali_rag.encoders.local.graphs import QueryGraphs
@@ -28,6 +28,7 @@ from colpali_rag.encoders.local.lanes import QueryLane
 from colpali_rag.encoders.local.page_inputs import Inputs, PageInputs, shape_of
 from colpali_rag.encoders.local.speedups import Speedup
 from colpali_rag.errors import InputError, ModelError
+from colpali_rag.types import ModelInfo
 from colpali_rag.util.text import check_queries
 from colpali_rag.util.vectors import Vectors
 

@@ -9,11 +9,12 @@ from dataclasses import dataclass
 
 import torch
 
-from colpali_rag.encoders.base import BaseEncoder, ModelInfo
+from colpali_rag.encoders.base import BaseEncoder
 from colpali_rag.encoders.checkpoint import Checkpoint, find_checkpoint
 from colpali_rag.encoders.families import FAMILIES, Family
 from colpali_rag.encoders.local import devices
 from colpali_rag.errors import ColPaliRagError, ModelError
+from colpali_rag.types import ModelInfo
 
 logger = logging.getLogger(__name__)
 

@@ -8,10 +8,11 @@ from typing import Any
 
 import torch
 
-from colpali_rag.encoders.base import BaseEncoder, ModelInfo, checked
+from colpali_rag.encoders.base import BaseEncoder, checked
 from colpali_rag.encoders.checkpoint import Checkpoint, read_json
 from colpali_rag.encoders.local.devices import dtype_name, is_out_of_memory
 from colpali_rag.errors import InputError, ModelError, needs_extra
+from colpali_rag.types import ModelInfo
 from colpali_rag.util.text import check_queries
 from colpali_rag.util.vectors import Vectors
 

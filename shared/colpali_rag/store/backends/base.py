@@ -1,38 +1,28 @@
 """The small interface that Qdrant Edge and a Qdrant server share."""
 
+import uuid
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 import numpy as np
 
-from colpali_rag.errors import StoreError
+from colpali_rag.store.records import Sparse
 from colpali_rag.util.vectors import Vectors
-
-FORMAT_VERSION = 1
 
 Table = Literal["pages", "records"]
 Filter = dict[str, Any]  # Qdrant's own JSON form.
-Sparse = tuple[list[int], list[float]]
 Fields = list[str] | bool
 
-VISUAL, CODES, WORDS = "visual", "codes", "words"
+VISUAL = "visual"
+CODES = "codes"
+WORDS = "words"
 # Every field that is ever filtered, as a server's strict mode demands.
 INDEXED: dict[str, dict[str, str]] = {
     "pages": {"version": "keyword", "content": "keyword", "tags": "keyword", "generation": "integer"},
     "records": {"kind": "keyword", "state": "keyword", "file_name": "keyword"},
     "images": {"version": "keyword"},
 }
-
-
-@dataclass(frozen=True)
-class ServerOptions:
-    """How to reach a Qdrant server, and how to lay out a new collection on it."""
-
-    api_key: str | None = field(default=None, repr=False)
-    grpc_port: int | None = None
-    shards: int | None = None
-    replicas: int | None = None
-    quantize: bool = False
 
 
 @dataclass
@@ -78,12 +68,17 @@ class Backend(Protocol):
     def close(self) -> None: ...
 
 
-def check_format(found: object, where: str) -> None:
-    if found != FORMAT_VERSION:
-        raise StoreError(
-            f"{where} has format version {found}, but this colpali-rag reads version {FORMAT_VERSION}. "
-            "Upgrade colpali-rag."
-        )
+def point_id(*parts: object) -> str:
+    return str(uuid.uuid5(uuid.NAMESPACE_URL, repr(parts)))
+
+
+def scan(backend: Backend, table: Table, where: Filter | None, fields: Fields) -> Iterator[Point]:
+    offset = None
+    while True:
+        points, offset = backend.scroll(table, where, fields, 256, offset)
+        yield from points
+        if offset is None:
+            return
 
 
 def among(key: str, values: list[str]) -> Filter:
@@ -94,9 +89,17 @@ def with_ids(ids: list[str]) -> Filter:
     return {"has_id": ids}
 
 
-def all_of(*conditions: Filter | None) -> Filter | None:
-    present = [condition for condition in conditions if condition]
-    return {"must": present} if present else None
+def in_range(key: str, **bounds: float) -> Filter:
+    """Bounds are named gt, gte, lt and lte."""
+    return {"key": key, "range": bounds}
+
+
+def any_of(*conditions: Filter) -> Filter:
+    return {"should": list(conditions)}
+
+
+def all_of(*conditions: Filter | None) -> Filter:
+    return {"must": [condition for condition in conditions if condition]}
 
 
 def none_of(*conditions: Filter) -> Filter:

@@ -5,7 +5,7 @@ import unicodedata
 
 import qdrant_edge as edge
 
-from colpali_rag.store.backends.base import Sparse
+from colpali_rag.store.records import Sparse
 
 
 @functools.cache
@@ -16,9 +16,9 @@ def _model() -> edge.Bm25:
 
 def page_words(text: str) -> Sparse:
     vector = _model().embed_document(unicodedata.normalize("NFKC", text))
-    return vector.indices, vector.values
+    return Sparse(vector.indices, vector.values)
 
 
 def query_words(text: str) -> Sparse:
     vector = _model().embed_query(unicodedata.normalize("NFKC", text))
-    return vector.indices, vector.values
+    return Sparse(vector.indices, vector.values)

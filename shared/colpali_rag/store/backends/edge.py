@@ -8,7 +8,8 @@ from typing import Any
 import qdrant_edge as edge
 from filelock import FileLock
 
-from colpali_rag.store.backends.base import CODES, INDEXED, VISUAL, WORDS, Fields, Filter, Point, Sparse, Table
+from colpali_rag.store.backends.base import CODES, INDEXED, VISUAL, WORDS, Fields, Filter, Point, Table
+from colpali_rag.store.records import Sparse
 from colpali_rag.util.vectors import Vectors
 
 # Searches wait while Edge rewrites a segment, so segments are kept small.
@@ -99,7 +100,8 @@ class EdgeEngine:
 
     def set_codes(self, codes: dict[str, Sparse], generation: int) -> None:
         shard = self._shards["pages"]
-        if ids := [point.id for point in self.retrieve("pages", list(codes), False, False)]:
+        ids = [point.id for point in self.retrieve("pages", list(codes), False, False)]
+        if ids:
             vectors = [edge.PointVectors(each, {CODES: edge.SparseVector(*codes[each])}) for each in ids]
             shard.update(_Update.update_vectors(vectors))
             shard.update(_Update.set_payload(list(ids), {"generation": generation}))

@@ -9,8 +9,9 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from colpali_rag.errors import StoreError
-from colpali_rag.store.backends.base import Fields, Filter, Point, Sparse, Table
+from colpali_rag.store.backends.base import Fields, Filter, Point, Table
 from colpali_rag.store.backends.folder import ImageFiles, disk_errors
+from colpali_rag.store.records import Sparse
 from colpali_rag.util.processes import Child, ChildFailedError
 from colpali_rag.util.vectors import Vectors
 
@@ -155,7 +156,8 @@ class EmbeddedBackend:
         return sum(getattr(file, "st_blocks", file.st_size // 512) * 512 for file in files)
 
     def _need_room(self, extra: int = 0) -> None:
-        if (free := self._free()) < RESERVE_BYTES + extra:
+        free = self._free()
+        if free < RESERVE_BYTES + extra:
             raise StoreError(
                 f"The disk that holds {self._folder.parent} is full ({free >> 20} MB of space left). "
                 "Finished work is safe: free some space and run the same command again."

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from colpali_rag.errors import NotFoundError, StoreError
-from colpali_rag.store.backends.base import FORMAT_VERSION, check_format
+from colpali_rag.store.records import FORMAT_VERSION, check_format
 
 MARKER = "colpali-rag.json"
 _HARMLESS = {f"{MARKER}.new", ".DS_Store", "lost+found"}
@@ -28,7 +28,8 @@ def disk_errors(folder: Path) -> Iterator[None]:
 
 def claim(root: Path, collection: str, create: bool) -> Path:
     """Return the collection's folder, having made sure that `root` is ours to write to."""
-    marker, folder = root / MARKER, root / collection
+    marker = root / MARKER
+    folder = root / collection
     with disk_errors(root):
         if marker.exists():
             try:

@@ -11,22 +11,19 @@ from qdrant_client import models
 from colpali_rag.errors import NotFoundError, StoreError
 from colpali_rag.store.backends.base import (
     CODES,
-    FORMAT_VERSION,
     INDEXED,
     VISUAL,
     WORDS,
     Fields,
     Filter,
     Point,
-    ServerOptions,
-    Sparse,
     Table,
     among,
-    check_format,
+    point_id,
     with_ids,
 )
 from colpali_rag.store.backends.transport import RefusedError, Transport
-from colpali_rag.store.records import point_id
+from colpali_rag.store.records import FORMAT_VERSION, ServerOptions, Sparse, check_format
 from colpali_rag.util.vectors import Vectors
 
 logger = logging.getLogger(__name__)
@@ -40,8 +37,10 @@ class ServerBackend:
     exclusive = False
 
     def __init__(self, location: Any, collection: str, create: bool, options: ServerOptions) -> None:
-        self._options, self._transport = options, Transport(location, options)
-        self._client, self._call = self._transport.client, self._transport.call
+        self._options = options
+        self._transport = Transport(location, options)
+        self._client = self._transport.client
+        self._call = self._transport.call
         self._names = {
             "pages": collection,
             "records": f"{collection}__records",
@@ -142,7 +141,8 @@ class ServerBackend:
         return [Point.read(found) for found in response.points]
 
     def set_codes(self, codes: dict[str, Sparse], generation: int) -> None:
-        name, ids = self._names["pages"], list(codes)
+        name = self._names["pages"]
+        ids = list(codes)
         while ids:
             try:
                 vectors = [models.PointVectors(id=each, vector={CODES: _sparse(codes[each])}) for each in ids]
@@ -195,7 +195,8 @@ class ServerBackend:
         if not self._call(self._client.collection_exists, name):
             return False
         info = self._call(self._client.get_collection, name)
-        if _MARK not in (mark := info.config.metadata or {}):
+        mark = info.config.metadata or {}
+        if _MARK not in mark:
             raise StoreError(
                 f"The collection {name!r} at {self._transport.name} was not made by colpali-rag, so it was "
                 "left alone. Choose another name with collection= or --collection."
@@ -235,13 +236,13 @@ def _within_limit(points: list[Point], bytes_a_float: int) -> Iterator[list[Poin
     batch: list[Point] = []
     total = 0
     for point in points:
-        floats = (0 if point.vectors is None else point.vectors.size) + sum(
-            2 * len(i) for i, _ in point.sparse.values()
-        )
+        floats = 0 if point.vectors is None else point.vectors.size
+        floats += sum(2 * len(vector.indices) for vector in point.sparse.values())
         size = floats * bytes_a_float + len(json.dumps(point.payload))
         if batch and total + size > _REQUEST_BYTES:
             yield batch
-            batch, total = [], 0
+            batch = []
+            total = 0
         batch.append(point)
         total += size
     if batch:
@@ -253,4 +254,4 @@ def _filter(where: Filter | None) -> Any:
 
 
 def _sparse(vector: Sparse) -> models.SparseVector:
-    return models.SparseVector(indices=vector[0], values=vector[1])
+    return models.SparseVector(indices=vector.indices, values=vector.weights)

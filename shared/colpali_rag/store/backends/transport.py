@@ -18,15 +18,18 @@ from qdrant_client.conversions.conversion import payload_to_grpc
 from qdrant_client.http.exceptions import ResponseHandlingException, UnexpectedResponse
 
 from colpali_rag.errors import InputError, StoreError
-from colpali_rag.store.backends.base import VISUAL, Point, ServerOptions
+from colpali_rag.store.backends.base import VISUAL, Point
+from colpali_rag.store.records import ServerOptions
 from colpali_rag.util.retries import RETRY_STATUSES, TransientError, retrying
+from colpali_rag.util.urls import is_http_url, without_credentials
 from colpali_rag.util.vectors import Vectors
 
 logger = logging.getLogger(__name__)
 _T = TypeVar("_T")
 
 OLDEST_SERVER = (1, 16)  # The first with collection metadata, which marks a collection as ours.
-_TIMEOUT_SECONDS, _RETRIES = 120, 7
+_TIMEOUT_SECONDS = 120
+_RETRIES = 7
 _PASSING = {
     "UNAVAILABLE",
     "DEADLINE_EXCEEDED",
@@ -46,8 +49,9 @@ class Transport:
     def __init__(self, location: Any, options: ServerOptions) -> None:
         self._owned: list[QdrantClient] = []
         if isinstance(location, QdrantClient):
-            self.name, self.client = "your QdrantClient's server", location
-        elif isinstance(location, str) and re.match(r"https?://[^/@]+(/|$)", location):
+            self.name = "your QdrantClient's server"
+            self.client = location
+        elif isinstance(location, str) and is_http_url(location) and without_credentials(location) == location:
             self.name = location
             self.client = self._open(options)
         else:
@@ -62,7 +66,8 @@ class Transport:
         try:
             if not self.local:
                 self._check_version()
-            if self._owned and (port := options.grpc_port or self._usual_grpc_port()):
+            port = (options.grpc_port or self._usual_grpc_port()) if self._owned else None
+            if port:
                 self._try_grpc(options, port)
         except BaseException:
             self.close()

@@ -1,0 +1,124 @@
+"""Every way of changing an index, from the user's arguments to the report."""
+
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack, closing
+from contextvars import ContextVar
+from pathlib import Path
+
+from numpy.typing import ArrayLike
+from PIL import Image
+
+from colpali_rag.ingest.archive import Archive
+from colpali_rag.ingest.folders import FileOptions, departed, file_inputs
+from colpali_rag.ingest.inputs import DocumentInput, spool_pages, vectors_input
+from colpali_rag.ingest.pipeline import ModelAndSettings, Pipeline
+from colpali_rag.ingest.progress import Tracker, progress_callback
+from colpali_rag.quantization.pooling import COMPRESSIONS
+from colpali_rag.quantization.upkeep import Codebooks
+from colpali_rag.reading.nodes import Node
+from colpali_rag.reading.sources import PathLike, Sources, discover, locate
+from colpali_rag.store.store import Store
+from colpali_rag.types import Document, Entry, OnProgress, Page, Report
+from colpali_rag.util.metadata import check_metadata
+
+# Set around a run that its caller may cancel.
+cancellation: ContextVar[threading.Event | None] = ContextVar("cancellation", default=None)
+
+
+class Indexer:
+    def __init__(self, store: Store, model: ModelAndSettings, codebooks: Codebooks) -> None:
+        self._store = store
+        self._model = model
+        self._codebooks = codebooks
+
+    def add(
+        self, sources: Sources, name: str | None, options: FileOptions, progress: bool | OnProgress | None
+    ) -> Report:
+        report = Report()
+        found = list(discover(sources, name, options.root))
+        self._write(file_inputs(found, options, report), report, progress)
+        return self._finish(report)
+
+    def sync(
+        self, folder: PathLike, options: FileOptions, allow_empty: bool, progress: bool | OnProgress | None
+    ) -> Report:
+        report = Report()
+        records = list(self._store.documents.all())
+        found = list(discover(folder, None, options.root))
+        gone = departed(locate(folder), options.root, found, records, allow_empty)
+        self._write(file_inputs(found, options, report), report, progress)
+        self._store.flush(force=bool(gone))
+        for record in gone:
+            self._store.documents.remove(record.source)
+            if record.version:
+                report.removed.append(Entry(record.source, pages=record.pages))
+        return self._finish(report)
+
+    def add_pages(self, pages: Iterable[Page | Node]) -> Report:
+        report = Report()
+        with ExitStack() as cleanup:
+            self._write(spool_pages(pages, cleanup), report, None)
+        return self._finish(report)
+
+    def add_vectors(
+        self,
+        source: str,
+        vectors: Iterable[ArrayLike],
+        texts: Sequence[str | None] | None,
+        images: Sequence[Image.Image | bytes | None] | None,
+        metadata: Mapping[str, object] | None,
+    ) -> Report:
+        report = Report()
+        given = vectors_input(source, vectors, texts, images, self._model.settings())
+        given.metadata = None if metadata is None else check_metadata(metadata)
+        self._write([given], report, None)
+        return self._finish(report)
+
+    def import_archive(self, path: Path, progress: bool | OnProgress | None) -> Report:
+        report = Report()
+        with closing(Archive(path)) as archive, progress_callback(progress) as callback:
+            if archive.settings:
+                self._model.restore(archive.settings)
+            tracker = Tracker(callback, archive.documents, archive.documents)
+            self._pipeline(report, tracker).run(archive.inputs())
+        return self._finish(report)
+
+    def delete(self, name: str) -> Document:
+        record = self._store.documents.resolve(name, unfinished=True)
+        self._store.documents.remove(record.source)
+        self._store.flush()
+        self._store.compact()
+        return record.to_document()
+
+    def optimize(self) -> None:
+        documents = self._store.documents
+        if self._store.exclusive:  # On a server, an unsettled document may be another process's work in hand.
+            for record in documents.unsettled():
+                if documents.writers.acquire(record.source, wait=False):
+                    try:
+                        documents.clean(record.source)
+                    finally:
+                        documents.writers.release(record.source)
+        self._maintain_codebooks(wait=True)
+        self._store.compact()
+        self._store.flush(force=True)
+
+    def _write(self, inputs: Sequence[DocumentInput], report: Report, progress: bool | OnProgress | None) -> None:
+        with progress_callback(progress) as callback:
+            tracker = Tracker(callback, len(inputs), sum(each.weight for each in inputs))
+            self._pipeline(report, tracker).run(inputs)
+
+    def _pipeline(self, report: Report, tracker: Tracker) -> Pipeline:
+        books = self._codebooks.refresh()
+        stop = cancellation.get() or threading.Event()
+        return Pipeline(self._store, self._model, books[0] if books else None, report, tracker, stop)
+
+    def _finish(self, report: Report) -> Report:
+        self._maintain_codebooks(wait=False)
+        if report.added or report.removed:
+            self._store.compact()
+        return report
+
+    def _maintain_codebooks(self, wait: bool) -> None:
+        self._codebooks.maintain(COMPRESSIONS[self._model.settings().compression].codes, wait)

@@ -1,0 +1,65 @@
+"""The first stage's codebooks at rest, and the lease on training them."""
+
+import base64
+import time
+import uuid
+from dataclasses import asdict
+
+import numpy as np
+
+from colpali_rag.store.records import CodebookRecord, CodebookState
+from colpali_rag.store.values import Values
+from colpali_rag.util.vectors import Vectors
+
+_PART_CHARS = 1 << 20  # Keeps each record far below a server's request limit.
+_LEASE_SECONDS = 600
+
+
+class StoredCodebooks:
+    def __init__(self, values: Values) -> None:
+        self._values = values
+
+    def state(self) -> CodebookState:
+        data = self._values.get("codebooks")
+        if data is None:
+            return CodebookState()
+        return CodebookState([CodebookRecord(**entry) for entry in data["live"]], data["trained_on"])
+
+    def add(self, generation: int, table: Vectors, trained_on: int) -> None:
+        """Store a codebook, and make it the newest live one."""
+        text = base64.b64encode(table.astype("<f2").tobytes()).decode()
+        parts = []
+        for start in range(0, len(text), _PART_CHARS):
+            parts.append(f"codebook/{generation}/{start}")
+            self._values.put(parts[-1], {"data": text[start : start + _PART_CHARS]})
+        live = [CodebookRecord(generation, len(table), parts), *self.state().live]
+        self._values.put("codebooks", asdict(CodebookState(live, trained_on)))
+
+    def load(self, record: CodebookRecord) -> Vectors | None:
+        """None if it has been retired since `record` was read."""
+        text = ""
+        for name in record.parts:
+            part = self._values.get(name)
+            if part is None:
+                return None
+            text += part["data"]
+        return np.frombuffer(base64.b64decode(text), "<f2").reshape(record.size, -1).astype(np.float32)
+
+    def retire_all_but(self, generation: int) -> None:
+        """Does nothing if a newer one has been added meanwhile."""
+        state = self.state()
+        if len(state.live) > 1 and state.live[0].generation == generation:
+            self._values.put("codebooks", asdict(CodebookState(state.live[:1], state.trained_on)))
+            self._values.drop([part for record in state.live[1:] for part in record.parts])
+
+    def take_lease(self, force: bool) -> bool:
+        """Spare several writers the same work. Results do not depend on it."""
+        held = self._values.get("lease")
+        if held and held["until"] > time.time() and not force:
+            return False
+        token = uuid.uuid4().hex
+        self._values.put("lease", {"token": token, "until": time.time() + _LEASE_SECONDS})
+        return force or (self._values.get("lease") or {}).get("token") == token
+
+    def release_lease(self) -> None:
+        self._values.drop(["lease"])

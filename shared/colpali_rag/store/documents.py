@@ -1,0 +1,148 @@
+"""Documents on top of a back end that has no transactions.
+
+A document's pages carry its version, and are written while its record hides that version. One write of
+the record then shows the new version and hides the old, whose pages are removed last.
+"""
+
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from colpali_rag.errors import InputError, NotFoundError, StoreError
+from colpali_rag.store.backends.base import Backend, Filter, all_of, among, scan, with_ids
+from colpali_rag.store.locks import WriterLocks
+from colpali_rag.store.pages import Pages
+from colpali_rag.store.payloads import document_key, document_of, document_point, page_key
+from colpali_rag.store.records import DocumentRecord, FoundPage
+from colpali_rag.store.selection import ALL_PAGES
+from colpali_rag.types import Document, Page
+from colpali_rag.util.names import file_name_of, split_page_id
+from colpali_rag.util.text import storable_text
+
+
+class Documents:
+    def __init__(self, backend: Backend, pages: Pages) -> None:
+        self._backend = backend
+        self._pages = pages
+        self.writers = WriterLocks()
+
+    # Records
+
+    def get(self, source: str) -> DocumentRecord | None:
+        return self.get_many([source]).get(source)
+
+    def get_many(self, sources: Iterable[str]) -> dict[str, DocumentRecord]:
+        keys = [document_key(source) for source in set(sources)]
+        points = self._backend.retrieve("records", keys, True, False) if keys else []
+        return {record.source: record for record in map(document_of, points)}
+
+    def all(self) -> Iterator[DocumentRecord]:
+        return self._matching(None)
+
+    def unsettled(self) -> list[DocumentRecord]:
+        return list(self._matching(among("state", ["writing", "cleaning"])))
+
+    def put(self, record: DocumentRecord) -> None:
+        self._backend.upsert("records", [document_point(record)])
+
+    # Writing
+
+    def begin(self, new: DocumentRecord) -> None:
+        old = self.get(new.source) or DocumentRecord(new.source, root=new.root)
+        if old.version == new.version:  # It is being repaired, and stays hidden until it is whole.
+            old = replace(old, version=None)
+        hidden = sorted({*old.hidden, str(new.version)})
+        self.put(replace(old, hidden=hidden, state="writing"))
+
+    def commit(self, new: DocumentRecord) -> bool:
+        """Show the new version. Returns whether an old one is left for `clean`."""
+        old = self.get(new.source)
+        if old is None or new.version not in _versions(old) or not self.is_whole(new):
+            raise StoreError(f"Another writer changed {new.source} while it was being added. Add it again.")
+        hidden = [version for version in _versions(old) if version != new.version]
+        self.put(replace(new, hidden=hidden, state="cleaning" if hidden else "settled"))
+        return bool(hidden)
+
+    def is_whole(self, record: DocumentRecord) -> bool:
+        return self._pages.count(ALL_PAGES.of_versions([str(record.version)])) == record.pages
+
+    def clean(self, source: str) -> None:
+        """Remove a source's hidden versions, unless one of them is a write that can be resumed."""
+        record = self.get(source)
+        if record is None or record.state != "cleaning":
+            return
+        if record.hidden:
+            self._pages.delete(record.hidden)
+        if record.version is None:
+            self._backend.delete("records", with_ids([document_key(source)]))
+        else:
+            self.put(replace(record, hidden=[], state="settled"))
+
+    def remove(self, source: str) -> None:
+        with self.writers.holding(source):
+            record = self.get(source)
+            if record:
+                self.put(DocumentRecord(source, hidden=_versions(record), state="cleaning", root=record.root))
+                self.clean(source)
+
+    # What is visible
+
+    def visible(self) -> list[Document]:
+        records = sorted(self.all(), key=lambda record: record.source)
+        return [record.to_document() for record in records if record.version]
+
+    def hidden_versions(self) -> dict[str, str]:
+        """Each hidden version, with its source."""
+        return {version: record.source for record in self.unsettled() for version in record.hidden}
+
+    def count_pages(self) -> int:
+        while True:
+            hidden = self.hidden_versions()
+            total = self._pages.count(ALL_PAGES.without_versions(hidden))
+            if hidden == self.hidden_versions():
+                return total
+
+    def pages_of(self, name: str) -> list[Page]:
+        while True:
+            version = str(self.resolve(name).version)
+            found = self._pages.all(ALL_PAGES.of_versions([version]))
+            if self.resolve(name).version == version:
+                return sorted((each.page for each in found), key=lambda page: page.number)
+
+    def find_page(self, page_id: str) -> FoundPage:
+        name, number = split_page_id(page_id)
+        while True:
+            record = self.resolve(name)
+            found = self._pages.get([page_key(record.version, number)])
+            if found:
+                return found[0]
+            if self.resolve(name).version == record.version:
+                raise NotFoundError(f"{record.source} has no page {number}; {record.pages} are indexed.")
+
+    def resolve(self, typed: str, unfinished: bool = False) -> DocumentRecord:
+        """Find a document by its source, its path from here, or the end of its source."""
+        name = storable_text(typed)
+        for source in (name, os.path.abspath(name)):
+            record = self.get(source)
+            if record and (record.version or unfinished):
+                return record
+        matches = [
+            record
+            for record in self._matching(among("file_name", [file_name_of(name)]))
+            if (record.version or unfinished) and record.source.replace(os.sep, "/").endswith(f"/{name}")
+        ]
+        if len(matches) > 1:
+            sources = ", ".join(sorted(record.source for record in matches))
+            raise InputError(f"{name!r} is ambiguous. Give one of: {sources}")
+        if not matches:
+            raise NotFoundError(f"{name!r} is not in the index. `documents()` and `info` list what is.")
+        return matches[0]
+
+    def _matching(self, condition: Filter | None) -> Iterator[DocumentRecord]:
+        return map(document_of, scan(self._backend, "records", all_of(among("kind", ["document"]), condition), True))
+
+
+def _versions(record: DocumentRecord) -> list[str]:
+    """All that may have pages in the store."""
+    shown = [record.version] if record.version else []
+    return sorted({*record.hidden, *shown})
