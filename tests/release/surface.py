@@ -68,6 +68,7 @@ def members(cls, inherited=False):
             for name, member in vars(base).items():
                 if not name.startswith("_") or name in PROTOCOLS:
                     found[name] = getattr(member, "__func__", member)
+    found.pop("model_post_init", None)  # Pydantic writes it.
     kinds = property | functools.cached_property
     return {name: each for name, each in found.items() if inspect.isfunction(each) or isinstance(each, kinds)}
 
@@ -155,6 +156,7 @@ def _choices(annotation):
 
 
 def _describe_commands(surface):
+    variables = set()
     for name, command in typer.main.get_command(app).commands.items():
         arguments = []
         flags = []
@@ -168,6 +170,7 @@ def _describe_commands(surface):
                 flags.append(f"{flag}{default}")
                 facts += [f"{flag} {choice}" for choice in _choices(each.type_descriptor.annotation)]
                 if each.envvar:
+                    variables.add(each.envvar)
                     facts.append(f"{flag} ${each.envvar}")
                 if each.is_flag:
                     facts.append(f"{flag} alone")
@@ -175,7 +178,8 @@ def _describe_commands(surface):
         surface["has"][f"colpali-rag {name}"] = facts
     sources = Path(colpali_rag.__file__).parent.rglob("*.py")
     code = "".join(path.read_text(encoding="utf-8") for path in sources)
-    surface["has"]["environment"] = sorted(set(re.findall(r'"((?:COLPALI_RAG|OPENAI)_[A-Z_]+)"', code)))
+    variables.update(re.findall(r'"((?:COLPALI_RAG|OPENAI)_[A-Z_]+)"', code))
+    surface["has"]["environment"] = sorted(variables)
 
 
 class _Encoder:
