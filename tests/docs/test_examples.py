@@ -1,8 +1,8 @@
-"""The manual's examples run as printed, but for the default model and the servers' addresses."""
+"""The examples run as printed, but for the model and the servers' addresses, and print what their comments show."""
 
-import ast
-import inspect
+import hashlib
 import os
+import pickle
 import re
 import shlex
 import shutil
@@ -12,38 +12,83 @@ import pytest
 import typer
 from qdrant_client import QdrantClient
 
+from colpali_rag import read_pages
 from colpali_rag.cli import app
-from tests.support import ROOT, SAMPLE
-from tests.support.checkpoints import save_merged
+from tests.docs.examples import PAGES, blocks, differences, docstring_examples, run, shown_output
+from tests.docs.reader import Reader
+from tests.support import INPUTS, MODEL, ROOT, SAMPLE
 
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
-
-
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
+MANUAL = {page.name: found for page in PAGES if (found := blocks(page.read_text(encoding="utf-8"), "python"))}
+DOCSTRINGS = docstring_examples()
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
-async def test_python(page, tmp_path, monkeypatch, mocker, llm, capsys):
+@pytest.fixture(scope="module")
+def embedded():
+    """Every example embeds the same five pages, which is most of its time."""
+    return {}
+
+
+@pytest.fixture
+def check(tiny, embedded, llm, tmp_path, monkeypatch):
+    """Runs blocks of code one after another, in a reader's folder."""
     monkeypatch.chdir(tmp_path)
     (tmp_path / "reports").mkdir()
     shutil.copy(SAMPLE, "reports/annual.pdf")
-    save_merged("idefics3", tmp_path / "model")
-    mocker.patch("colpali_rag.encoders.local.devices.default_model", return_value=(str(tmp_path / "model"), None))
-    names = {"SERVER": QdrantClient(":memory:")}
-    for code in blocks(page, "python"):
-        code = code.replace("http://localhost:8000/v1", llm.url).replace('"http://localhost:6333"', "SERVER")
-        assert "://" not in code.replace(llm.url, "")
-        if inspect.iscoroutine(result := eval(compile(code, page.name, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), names)):
-            await result
-    if "localhost:8000" in "".join(blocks(page, "python")):
-        assert llm.images(0) and "7391" in capsys.readouterr().out
+    monkeypatch.setattr("colpali_rag.encoders.local.devices.default_model", lambda _: (str(MODEL), 512))
+    encode = type(tiny).encode_prepared
+
+    def encode_once(encoder, pages):
+        key = hashlib.sha256(pickle.dumps(list(pages))).digest()
+        if key not in embedded:
+            embedded[key] = encode(encoder, pages)
+        return [vectors.copy() for vectors in embedded[key]]
+
+    monkeypatch.setattr(type(tiny), "encode_prepared", encode_once)
+
+    async def check(*examples):
+        names = {"SERVER": QdrantClient(":memory:")}
+        wrong = []
+        for code in examples:
+            local = code.replace("http://localhost:8000/v1", llm.url).replace('"http://localhost:6333"', "SERVER")
+            local = re.sub(r'"vidore/[^"]+"', repr(str(MODEL)), local)
+            assert "://" not in local.replace(llm.url, "")
+            wrong += differences(code, await run(local, names))
+        assert not wrong, "\n".join(wrong)
+
+    return check
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", MANUAL)
+async def test_a_page_prints_what_it_shows(page, check, llm):
+    llm.script = Reader(llm, list(read_pages(SAMPLE)))
+    if page == "indexing.md":  # It shows a failure.
+        shutil.copy(INPUTS / "user_password.pdf", "reports/locked.pdf")
+    await check(*MANUAL[page])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", DOCSTRINGS)
+async def test_a_docstring_prints_what_it_shows(name, check):
+    await check(DOCSTRINGS[name])
+
+
+def test_the_main_calls_have_examples():
+    for call in ("PageIndex", "PageIndex.add", "PageIndex.search", "ask", "ColPaliRetriever"):
+        assert any(name.endswith(f".{call}-1") for name in DOCSTRINGS), call
+
+
+@pytest.mark.parametrize("page", MANUAL)
+def test_the_manual_shows_what_each_print_prints(page):
+    for code in MANUAL[page]:
+        for line, shown in shown_output(code).items():
+            assert shown.replace("...", "").strip(), code.splitlines()[line - 1]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_commands_parse_and_links_lead_somewhere(page):
     commands = typer.main.get_command(app).commands
-    for line in "".join(blocks(page, "sh")).splitlines():
+    for line in "".join(blocks(page.read_text(encoding="utf-8"), "sh")).splitlines():
         if line.startswith("colpali-rag "):
             _, name, *arguments = shlex.split(line, comments=True)
             commands[name].make_context(name, arguments)
