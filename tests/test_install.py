@@ -9,6 +9,7 @@ import pytest
 from tests.support import DOOR, MODEL, ROOT, SAMPLE
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_installed_elsewhere_it_finds_the_page(origin, tmp_path, sample_archive):
     """Only this package is installed afresh. Its dependencies come from the running environment."""
