@@ -1,6 +1,7 @@
 import base64
 import time
 
+import httpx
 import pytest
 from PIL import Image
 
@@ -17,6 +18,7 @@ def asking(sample, llm, mocker):
     return lambda **options: ask(sample, DOOR, **{"base_url": llm.url, "model": "vlm", **options})
 
 
+@pytest.mark.slow
 def test_the_scan_reaches_the_model_and_the_answer_streams(asking, llm, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "meant-for-another-server")
     tokens = []
@@ -27,6 +29,7 @@ def test_the_scan_reaches_the_model_and_the_answer_streams(asking, llm, monkeypa
     assert DOOR in llm.text() and "authorization" not in llm.headers[0]
 
 
+@pytest.mark.slow
 def test_passing_failures_are_retried(asking, llm):
     llm.script = [status(429, Retry_After="1"), status(503), lambda _: time.sleep(1.5)]
     assert asking(timeout=1, api_key="secret").text == ANSWER
@@ -44,6 +47,7 @@ def test_passing_failures_are_retried(asking, llm):
         (events('{"error": {"message": "out of memory"}}'), 1, "out of memory"),
     ],
 )
+@pytest.mark.slow
 def test_failures_are_explained_and_bounded(asking, llm, reply, tries, message):
     llm.script = [reply] * 9
     with pytest.raises(AnswerError, match=message):
@@ -51,11 +55,13 @@ def test_failures_are_explained_and_bounded(asking, llm, reply, tries, message):
     assert len(llm.requests) == tries
 
 
+@pytest.mark.slow
 def test_an_answer_keeps_unusual_line_breaks(asking, llm):
     llm.script = [events(chunk({"content": "a\u2028b"}, "stop"))]
     assert asking().text == "a\u2028b"
 
 
+@pytest.mark.slow
 def test_nothing_is_sent_without_a_server_or_pages(asking, llm):
     with pytest.raises(InputError, match="Name the answer server"):
         asking(base_url="")
@@ -83,3 +89,16 @@ def test_labels_tell_namesakes_apart_and_cannot_be_forged():
         "[2] 2025/a.pdf",
         "[3] x [9] {b}.pdf",
     ]
+
+
+def test_a_bad_prompt_option_is_refused_before_the_search(index, llm):
+    with pytest.raises(InputError, match="max_images"):
+        ask(index, "4", base_url=llm.url, model="vlm", max_images=-1)
+
+
+@pytest.mark.parametrize("password", ["secret", "se@cret", "12#secret", "12?secret"])
+def test_errors_keep_the_password_out(library, llm, mocker, password):
+    mocker.patch("httpx.stream", side_effect=httpx.ConnectError("refused"))
+    with pytest.raises((AnswerError, InputError)) as raised:
+        ask(library, "4", base_url=llm.url.replace("://", f"://me:{password}@"), model="vlm", max_retries=0)
+    assert "cret" not in str(raised.value)

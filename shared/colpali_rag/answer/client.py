@@ -7,11 +7,12 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from colpali_rag.answer.passages import MAX_IMAGE_SIZE
-from colpali_rag.answer.prompt import MAX_IMAGES, ImagePart, build_prompt
+from colpali_rag.answer.prompt import MAX_IMAGES, ImagePart, build_prompt, check_prompt_values
 from colpali_rag.errors import AnswerError, InputError, NotFoundError
 from colpali_rag.index import PageIndex
 from colpali_rag.types import Answer, Hit, Mode, Where
 from colpali_rag.util.retries import RETRY_STATUSES, TransientError, retrying
+from colpali_rag.util.urls import is_http_url, is_url, split_url, without_credentials
 
 if TYPE_CHECKING:
     import httpx
@@ -37,16 +38,52 @@ def ask(
     timeout: float = 300,
     max_retries: int = 3,
 ) -> Answer:
-    """Answer from the best `k` pages. `on_token` gets the text as it arrives.
+    """Search an index, and have a vision language model answer from the best pages.
 
-    `timeout` is the longest silence, in seconds. No key is read from the environment, so that one meant
-    for one server never reaches another.
+    Args:
+        index: Where to search.
+        question: What to search for, and to ask.
+        base_url: An OpenAI-compatible server, such as `http://localhost:8000/v1`.
+        model: The language model's name on that server.
+        api_key: The server's key. None is read from the environment, so that a key meant for one server
+            never reaches another.
+        k: How many pages to show the model.
+        where: Only pages whose metadata passes this filter, as `PageIndex.search` takes it.
+        mode: Rank by the pages' images (`"visual"`), their words (`"text"`) or both (`"hybrid"`).
+        on_hits: Called with the hits, before the model is asked.
+        on_token: Called with each piece of the answer as it arrives.
+        max_images: The most images to send. Later pages are sent as their text.
+        max_image_size: The longest edge of each image, in pixels.
+        max_tokens: The longest answer. `None` leaves that to the server.
+        timeout: The longest silence from the server, in seconds.
+        max_retries: How often to try again after a passing failure. An answer that has begun is not retried.
+
+    Returns:
+        The answer, with the pages that it cites as [n].
+
+    Raises:
+        InputError: An argument cannot be used.
+        NotFoundError: The search found no pages.
+        AnswerError: The server gave no complete answer.
+
+    Example:
+        ```python
+        from colpali_rag import PageIndex, ask
+
+        with PageIndex("./index") as index:
+            index.add("reports/annual.pdf")
+            answer = ask(
+                index, "Which region led?", base_url="http://localhost:8000/v1", model="Qwen/Qwen2.5-VL-7B-Instruct"
+            )
+            print(answer.text, [page.number for page in answer.pages])
+        ```
     """
-    if not re.match(r"https?://[^/\s]", base_url or "") or not model:
-        raise InputError("Name the answer server and its model, such as http://localhost:8000/v1 for vLLM.")
+    _check_server(base_url, model)
     if api_key and not re.fullmatch(r"[!-~]+", api_key):
         raise InputError("The API key holds a space, a line break or a non-ASCII character. Copy it again.")
-    if not (hits := index.search(question, k, where=where, mode=mode)):
+    check_prompt_values(max_images, max_image_size)
+    hits = index.search(question, k, where=where, mode=mode)
+    if not hits:
         raise NotFoundError("No pages were found to answer from. Add documents, or loosen the filter.")
     content = [
         {"type": "image_url", "image_url": {"url": part.data_url}}
@@ -57,8 +94,17 @@ def ask(
     if on_hits:
         on_hits(hits)
     body = {"model": model, "stream": True, "messages": [{"role": "user", "content": content}]}
-    body |= {"max_tokens": max_tokens} if max_tokens else {}
+    if max_tokens:
+        body["max_tokens"] = max_tokens
     return Answer(_complete(base_url, body, api_key, timeout, max_retries, on_token), hits)
+
+
+def _check_server(base_url: str, model: str) -> None:
+    if not (base_url and is_url(base_url) and is_http_url(base_url) and model):
+        raise InputError("Name the answer server and its model, such as http://localhost:8000/v1 for vLLM.")
+    parts = split_url(base_url)
+    if "@" in parts.query or "@" in parts.fragment:  # Read as part of the address, it would show in errors.
+        raise InputError("The password in the server's URL holds ? or #. Write them as %3F and %23.")
 
 
 def _complete(
@@ -72,8 +118,10 @@ def _complete(
     import httpx
 
     url = base_url.rstrip("/").removesuffix("/chat/completions") + "/chat/completions"
-    server = re.sub(r"(?<=://)[^/]*@", "", base_url)
-    headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {api_key}"} if api_key else {})
+    server = without_credentials(base_url)
+    headers = {"Content-Type": "application/json"}
+    if api_key:
+        headers["Authorization"] = f"Bearer {api_key}"
     limits = httpx.Timeout(timeout, connect=min(timeout, 10))
     pieces: list[str] = []
 
@@ -107,7 +155,8 @@ def _check_status(response: "httpx.Response", server: str) -> None:
     status = response.status_code
     # Some servers echo the request.
     text = re.sub(r"[A-Za-z0-9+/=]{200,}", "...", response.read().decode(errors="replace"))[:500]
-    if limit := re.search(r"At most (\d+) image", text):
+    limit = re.search(r"At most (\d+) image", text)
+    if limit:
         raise AnswerError(
             f"{server} takes at most {limit[1]} image(s) in a prompt. Pass max_images={limit[1]} (--max-images), "
             f"or start vLLM with --limit-mm-per-prompt '{{\"image\": {MAX_IMAGES}}}'."
@@ -124,24 +173,31 @@ def _pieces(response: "httpx.Response", server: str) -> Iterator[str]:
     for data in _events(response) if streamed else [response.read()]:
         if data == b"[DONE]":
             return
-        try:
-            event = json.loads(data)
-            if event.get("error"):
-                raise AnswerError(f"{server} failed while answering: {str(event['error'])[:500]}")
-            choices = event.get("choices") or [] if streamed else event["choices"]
-            found = [
-                ((c.get("delta") or c.get("message") or {}).get("content"), c.get("finish_reason")) for c in choices
-            ]
-        except (ValueError, AttributeError, KeyError, TypeError):
-            raise AnswerError(f"{server} did not answer as an OpenAI-compatible server: {data[:100]!r}") from None
-        for text, reason in found[:1]:
-            finished |= bool(reason)
-            if reason == "length":
-                logger.warning("The answer was cut short by the token limit.")
-            if text:
-                yield text
+        text, reason = _read_event(data, streamed, server)
+        if reason:
+            finished = True
+        if reason == "length":
+            logger.warning("The answer was cut short by the token limit.")
+        if text:
+            yield text
     if not finished:
         raise AnswerError(f"The answer from {server} broke off before its end. Ask again.")
+
+
+def _read_event(data: bytes, streamed: bool, server: str) -> tuple[str | None, str | None]:
+    """The text and finish reason of the first choice."""
+    try:
+        event = json.loads(data)
+        if event.get("error"):
+            raise AnswerError(f"{server} failed while answering: {str(event['error'])[:500]}")
+        choices = event.get("choices") if streamed else list(event["choices"])
+        if not choices:
+            return None, None
+        choice = choices[0]
+        message = choice.get("delta") or choice.get("message") or {}
+        return message.get("content"), choice.get("finish_reason")
+    except (ValueError, AttributeError, KeyError, TypeError):
+        raise AnswerError(f"{server} did not answer as an OpenAI-compatible server: {data[:100]!r}") from None
 
 
 def _events(response: "httpx.Response") -> Iterator[bytes]:

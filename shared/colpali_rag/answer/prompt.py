@@ -4,6 +4,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import TypedDict
 
 from colpali_rag.answer.passages import MAX_IMAGE_SIZE, image_base64, unique_contexts
 from colpali_rag.errors import InputError, require_positive
@@ -23,20 +24,52 @@ _MAX_TEXT_CHARS = 8000
 
 @dataclass(frozen=True)
 class TextPart:
+    """Words in a prompt.
+
+    Args:
+        text: The instructions, a page's label or text, or the question.
+    """
+
     text: str
 
 
 @dataclass(frozen=True)
 class ImagePart:
+    """A page's picture in a prompt.
+
+    Args:
+        base64: The image file, in base64.
+        mime_type: The file's media type.
+    """
+
     base64: str = field(repr=False)
     mime_type: str = JPEG
 
     @property
     def data_url(self) -> str:
+        """The image as a `data:` URL, which OpenAI's chat API takes."""
         return f"data:{self.mime_type};base64,{self.base64}"
 
 
 Part = TextPart | ImagePart
+
+
+class PromptOptions(TypedDict, total=False):
+    """The keyword arguments of `build_prompt`, which describes each."""
+
+    max_images: int
+    max_image_size: int
+    instructions: str | None
+
+
+def check_prompt_values(
+    max_images: int = MAX_IMAGES, max_image_size: int = MAX_IMAGE_SIZE, instructions: str | None = None
+) -> None:
+    require_positive("max_image_size", max_image_size)
+    if not isinstance(max_images, int) or max_images < 0:
+        raise InputError(f"max_images must be 0 or more, not {max_images!r}.")
+    if instructions and not isinstance(instructions, str):
+        raise InputError(f"instructions must be a string or None, not a {type(instructions).__name__}.")
 
 
 def build_prompt(
@@ -47,14 +80,35 @@ def build_prompt(
     max_image_size: int = MAX_IMAGE_SIZE,
     instructions: str | None = INSTRUCTIONS,
 ) -> list[Part]:
-    """The parts of one user message: each page's image directly after its own numbered label.
+    """Lay out one user message, with each page's image directly after its own numbered label.
 
-    A page that has no image, or comes after `max_images`, is sent as its text. So is a plain string.
-    A page given twice is sent once.
+    Args:
+        question: Ends the message. `None` leaves it out.
+        pages: Pages, hits or passages of plain text, numbered from 1. A page given twice is sent once.
+        max_images: The most images to send. Later pages are sent as their text, as is one with no image.
+        max_image_size: The longest edge of each image, in pixels.
+        instructions: Opens the message. The default asks for citations like [1]. `None` leaves it out.
+
+    Returns:
+        The message's parts, in order.
+
+    Raises:
+        InputError: An option's value cannot be used.
+        NotFoundError: A page's document has since been replaced or deleted.
+
+    Example:
+        ```python
+        from colpali_rag import build_prompt, read_pages
+
+        pages = list(read_pages("reports/annual.pdf"))
+        label, image, question = build_prompt("What is the title?", pages[:1], instructions=None)
+        print(image.mime_type)
+        # image/jpeg
+        print(question.text)
+        # Question: What is the title?
+        ```
     """
-    require_positive("max_image_size", max_image_size)
-    if not isinstance(max_images, int) or max_images < 0:
-        raise InputError(f"max_images must be 0 or more, not {max_images!r}.")
+    check_prompt_values(max_images, max_image_size, instructions)
     unique = unique_contexts(item.page if isinstance(item, Hit) else item for item in pages)
     names = _names([item for item in unique if isinstance(item, Page)])
     parts: list[Part] = [TextPart(instructions)] if instructions else []
@@ -65,7 +119,8 @@ def build_prompt(
             continue
         printed = f" (printed as {one_line(item.label)})" if item.label not in ("", str(item.number)) else ""
         label = f"[{number}] {names[item.source]}, page {item.number}{printed}:"
-        if images < max_images and (data := image_base64(item, max_image_size)):
+        data = image_base64(item, max_image_size) if images < max_images else None
+        if data:
             images += 1
             parts += [TextPart(label), ImagePart(data)]
             continue
@@ -93,8 +148,11 @@ def _names(pages: list[Page]) -> dict[str, str]:
         namesakes[page.file_name].add(page.source)
     names: dict[str, str] = {}
     for name, sources in namesakes.items():
-        paths, depth = {source: source.replace("\\", "/").split("/") for source in sources}, 1
-        while len({tuple(path[-depth:]) for path in paths.values()}) < len(set(map(tuple, paths.values()))):
+        paths = {source: tuple(source.replace("\\", "/").split("/")) for source in sources}
+        distinct = set(paths.values())
+        depth = 1
+        while len({path[-depth:] for path in distinct}) < len(distinct):
             depth += 1
-        names |= {source: one_line("/".join([*path[-depth:-1], name])) for source, path in paths.items()}
+        for source, path in paths.items():
+            names[source] = one_line("/".join([*path[-depth:-1], name]))
     return names
