@@ -7,6 +7,7 @@ import pytest
 
 from colpali_rag import InputError, PageIndex
 from colpali_rag.distributed import add_with_ray
+from colpali_rag.errors import UnknownOptionError
 from tests.support import ROOT
 from tests.support.colours import ColourEncoder, contents, write
 
@@ -32,6 +33,7 @@ json.dump(dataclasses.asdict(report), open(marker + ".json", "w"))
 """
 
 
+@pytest.mark.slow
 def test_a_run_that_loses_a_worker_equals_a_plain_run(on_server, index, tmp_path):
     docs, marker = tmp_path / "docs", tmp_path / "killed"
     for number in range(8):
@@ -55,3 +57,14 @@ def test_a_run_that_loses_a_worker_equals_a_plain_run(on_server, index, tmp_path
 def test_an_embedded_index_is_refused(tmp_path):
     with pytest.raises(InputError, match="Qdrant server"):
         add_with_ray(tmp_path, str(tmp_path / "index"))
+
+
+@pytest.mark.parametrize(
+    ("option", "error"), [({"compresion": "none"}, UnknownOptionError), ({"workers": -1}, InputError)]
+)
+def test_a_bad_option_is_refused_before_any_work(tmp_path, mocker, option, error):
+    opening = mocker.patch("colpali_rag.distributed.PageIndex", side_effect=AssertionError("opened the index"))
+    (name,) = option
+    with pytest.raises(error, match=name):
+        add_with_ray(tmp_path, "http://qdrant.invalid", **option)
+    opening.assert_not_called()

@@ -5,23 +5,29 @@ import logging
 import os
 from collections.abc import Iterator
 from dataclasses import asdict
-from typing import Any
+from typing import Any, Unpack
 
 from colpali_rag.encoders.checkpoint import canonical_name
-from colpali_rag.errors import ColPaliRagError, InputError, needs_extra
+from colpali_rag.errors import ColPaliRagError, InputError, needs_extra, require_positive
 from colpali_rag.index import PageIndex
+from colpali_rag.index.options import OpenOptions, refuse_unknown
 from colpali_rag.ingest.progress import note, progress_callback
+from colpali_rag.reading.reader import Password
 from colpali_rag.reading.sources import File, PathLike, Sources, discover, locate
-from colpali_rag.types import Entry, OnProgress, Progress, Report
+from colpali_rag.types import Entry, OnProgress, Progress, Report, UserMetadata
 from colpali_rag.util.metadata import check_metadata
+from colpali_rag.util.urls import is_url
 
-_TASKS_PER_WORKER, _MOST_FILES_PER_TASK = 8, 32
+_TASKS_PER_WORKER = 8
+_MOST_FILES_PER_TASK = 32
 
 
 class _Worker:
     def __init__(self, tasks: list[list[str]], opening: dict[str, Any], adding: dict[str, Any]) -> None:
         logging.getLogger("colpali_rag").setLevel(logging.ERROR)  # The driver logs the report.
-        self._tasks, self._opening, self._adding = tasks, opening, adding
+        self._tasks = tasks
+        self._opening = opening
+        self._adding = adding
         self._index: PageIndex | None = None
 
     def __call__(self, row: dict[str, Any]) -> dict[str, Any]:
@@ -38,28 +44,50 @@ def add_with_ray(
     location: str,
     *,
     workers: int | None = None,
-    metadata: Any = None,
-    password: Any = None,
+    metadata: UserMetadata = None,
+    password: Password = None,
     root: PathLike | None = None,
     progress: bool | OnProgress | None = None,
-    **options: Any,
+    **options: Unpack[OpenOptions],
 ) -> Report:
-    """`PageIndex(location, **options).add(sources, ...)`, over the Ray cluster that is running or a new one.
+    """Index files as `PageIndex.add` does, over the Ray cluster that is running, or a new one.
 
     Every node must see the files and any model folder at the same path.
+
+    Args:
+        sources: Files, folders or URLs. Workers cannot read bytes or file objects.
+        location: The URL of a Qdrant server.
+        workers: How many copies of the model to run. By default one for each GPU, or one if there is none.
+        metadata: Stored with each document: a dictionary, or a function from its source to one.
+        password: Opens encrypted PDFs: a string, or a function from the source to one.
+        root: Name the documents by their paths inside this folder.
+        progress: `True` draws a bar. A function is called with each `Progress`.
+        **options: The keyword arguments of `PageIndex`, with which each worker opens the index.
+
+    Returns:
+        What happened to each file. One bad file never stops the rest.
+
+    Raises:
+        InputError: `location` is not a URL, or an option is unknown or cannot be used.
+        ColPaliRagError: Ray is not installed, or the run failed. Running it again finishes it.
     """
-    if not isinstance(location, str) or "://" not in location:
+    refuse_unknown(options, OpenOptions)
+    if workers:
+        require_positive("workers", workers)
+    if not isinstance(location, str) or not is_url(location):
         raise InputError("Several workers need a Qdrant server to write to. Give its URL as the index.")
     if metadata is not None and not callable(metadata):
         check_metadata(metadata)
     with needs_extra("ray"):
         import ray.data
-    base, report = None if root is None else locate(root), Report()
-    if isinstance(options.get("model"), str | os.PathLike):
-        options["model"] = canonical_name(options["model"])  # Workers have their own working folder.
+    base = None if root is None else locate(root)
+    model = options.get("model")
+    if isinstance(model, str | os.PathLike):
+        options["model"] = canonical_name(model)  # Workers have their own working folder.
+    report = Report()
     files = _list_files(sources, base, report)
     with PageIndex(location, **options) as index, progress_callback(progress) as callback:
-        before = {document.source: document.version for document in index.documents()}
+        before = _versions(index)
         if not ray.is_initialized():
             os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
             ray.init(logging_level=logging.ERROR, log_to_driver=False)
@@ -67,28 +95,30 @@ def add_with_ray(
         workers = workers or gpus or 1
         size = min(len(files) // (workers * _TASKS_PER_WORKER) + 1, _MOST_FILES_PER_TASK)
         tasks = [files[start : start + size] for start in range(0, len(files), size)]
-        arguments = (
-            tasks,
-            {"location": location, **options},
-            {"metadata": metadata, "password": password, "root": base},
-        )
+        opening = {"location": location, **options}
+        adding = {"metadata": metadata, "password": password, "root": base}
         done = 0
-        for result in _run(ray, arguments, min(workers, len(tasks)), min(gpus / workers, 1)) if tasks else ():
+        for result in _run(tasks, opening, adding, workers, gpus):
             if "error" in result:
                 raise ColPaliRagError(result["error"])
             for name, entries in result.items():
                 _merge(report, name, [Entry(**entry) for entry in entries])
-                done += len(entries) * (name != "warnings")
+                if name != "warnings":
+                    done += len(entries)
             if callback:
                 callback(Progress("", done, len(files), sum(e.pages for e in report.added), done / len(files)))
         # What a worker finished just before it died looks unchanged to the one that took over.
-        after = {document.source: document.version for document in index.documents()}
+        after = _versions(index)
         report.added += [e for e in report.unchanged if before.get(e.source) != after.get(e.source)]
         report.unchanged = [e for e in report.unchanged if before.get(e.source) == after.get(e.source)]
         index.optimize()
     for entries in vars(report).values():
         entries.sort(key=lambda entry: entry.source)
     return report
+
+
+def _versions(index: PageIndex) -> dict[str, str]:
+    return {document.source: document.version for document in index.documents()}
 
 
 def _list_files(sources: Sources, root: str | None, report: Report) -> list[str]:
@@ -103,16 +133,21 @@ def _list_files(sources: Sources, root: str | None, report: Report) -> list[str]
     return list(locations)
 
 
-def _run(ray: Any, arguments: tuple[Any, ...], workers: int, gpu_share: float) -> Iterator[dict[str, Any]]:
-    count = len(arguments[0])
-    dataset = ray.data.range(count, override_num_blocks=count)
+def _run(
+    tasks: list[list[str]], opening: dict[str, Any], adding: dict[str, Any], workers: int, gpus: int
+) -> Iterator[dict[str, Any]]:
+    import ray.data
+
+    if not tasks:
+        return
+    dataset = ray.data.range(len(tasks), override_num_blocks=len(tasks))
     dataset.context.enable_progress_bars = False
     results = dataset.map(
         _Worker,
-        fn_constructor_args=arguments,
-        compute=ray.data.ActorPoolStrategy(size=workers, max_tasks_in_flight_per_actor=1),
+        fn_constructor_args=(tasks, opening, adding),
+        compute=ray.data.ActorPoolStrategy(size=min(workers, len(tasks)), max_tasks_in_flight_per_actor=1),
         num_cpus=0.5,  # Leaves room for the tasks that feed the actors.
-        num_gpus=gpu_share,
+        num_gpus=min(gpus / workers, 1),
         max_restarts=-1,
         max_task_retries=3,
     )
