@@ -1,28 +1,49 @@
 """Chains that show the model the retrieved pages."""
 
 from operator import itemgetter
-from typing import Any
+from typing import Any, Unpack
 
 from langchain_core.language_models import LanguageModelLike
 from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage, convert_to_messages
 from langchain_core.output_parsers import StrOutputParser
+from langchain_core.retrievers import RetrieverLike
 from langchain_core.runnables import Runnable, RunnableBranch, RunnableLambda, RunnablePassthrough
 
 from colpali_rag import InputError
-from colpali_rag.adapters import standalone_request, unique_contexts
+from colpali_rag.adapters import PromptOptions, check_prompt_options, standalone_request, unique_contexts
 from langchain_colpali.documents import documents_to_content
 
 Inputs = dict[str, Any]
 
 
 def create_multimodal_documents_chain(
-    llm: LanguageModelLike, *, system_prompt: str | None = None, **options: Any
+    llm: LanguageModelLike, *, system_prompt: str | None = None, **options: Unpack[PromptOptions]
 ) -> Runnable[Inputs, str]:
-    """From `input`, `context` and optionally `chat_history` to the answer. Fits `create_retrieval_chain`.
+    """Make a chain that answers from pages already found. It fits the stock `create_retrieval_chain`.
 
-    Other options are those of `build_prompt`.
+    Args:
+        llm: A chat model that takes images.
+        system_prompt: Sent as a system message, before any history.
+        **options: `max_images`, `max_image_size` and `instructions`, as `build_prompt` takes them.
+
+    Returns:
+        A chain from `input`, `context` and optionally `chat_history` to the answer.
+
+    Raises:
+        InputError: An option is unknown, or its value cannot be used.
+
+    Example:
+        ```python
+        from langchain_openai import ChatOpenAI
+
+        from langchain_colpali import ColPaliLoader, create_multimodal_documents_chain
+
+        llm = ChatOpenAI(model="Qwen/Qwen2.5-VL-7B-Instruct", base_url="http://localhost:8000/v1", api_key="none")
+        pages = ColPaliLoader("reports/annual.pdf").load()
+        print(create_multimodal_documents_chain(llm).invoke({"input": "What is the title?", "context": pages[:1]}))
+        ```
     """
-    documents_to_content([], **options)  # A misspelt option fails here, and not at the first question.
+    check_prompt_options(options)
     system = [SystemMessage(system_prompt)] if system_prompt else []
 
     def page_messages(inputs: Inputs) -> list[BaseMessage]:
@@ -33,11 +54,39 @@ def create_multimodal_documents_chain(
 
 
 def create_multimodal_rag_chain(
-    retriever: Runnable[Any, Any], llm: LanguageModelLike, *, condense: bool = True, **options: Any
+    retriever: RetrieverLike,
+    llm: LanguageModelLike,
+    *,
+    condense: bool = True,
+    system_prompt: str | None = None,
+    **options: Unpack[PromptOptions],
 ) -> Runnable[Inputs, Inputs]:
-    """From `input` and optionally `chat_history` to those, `context` and `answer`.
+    """Make a chain that searches, then answers from the pages' images.
 
-    A citation [n] is `context[n - 1]`. With `condense`, a follow-up is rewritten to stand alone for the search.
+    Args:
+        retriever: Finds the pages. Documents that are not pages are sent as their text.
+        llm: A chat model that takes images.
+        condense: Have `llm` rewrite a follow-up to stand alone, for the search only.
+        system_prompt: Sent as a system message, before any history.
+        **options: `max_images`, `max_image_size` and `instructions`, as `build_prompt` takes them.
+
+    Returns:
+        A chain from a question, or `input` and optionally `chat_history`, to those with `context` and
+        `answer`. A citation [n] is `context[n - 1]`.
+
+    Raises:
+        InputError: An option is unknown, or its value cannot be used.
+
+    Example:
+        ```python
+        from langchain_openai import ChatOpenAI
+
+        from langchain_colpali import ColPaliRetriever, create_multimodal_rag_chain
+
+        llm = ChatOpenAI(model="Qwen/Qwen2.5-VL-7B-Instruct", base_url="http://localhost:8000/v1", api_key="none")
+        retriever = ColPaliRetriever.from_files("reports/annual.pdf", "./index", k=3)
+        print(create_multimodal_rag_chain(retriever, llm).invoke({"input": "Which region led?"})["answer"])
+        ```
     """
 
     def rewrite_messages(inputs: Inputs) -> list[BaseMessage]:
@@ -51,7 +100,7 @@ def create_multimodal_rag_chain(
         itemgetter("input"),
     )
     found = RunnablePassthrough.assign(context=query | retriever | unique_contexts)
-    answered = found.assign(answer=create_multimodal_documents_chain(llm, **options))
+    answered = found.assign(answer=create_multimodal_documents_chain(llm, system_prompt=system_prompt, **options))
     return (RunnableLambda(_as_inputs) | answered).with_config(run_name="multimodal_rag")
 
 

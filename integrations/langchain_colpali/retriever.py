@@ -2,43 +2,117 @@
 
 import asyncio
 from collections.abc import Mapping
-from typing import Any, Literal, Self
+from typing import Any, Self, Unpack
 
 from langchain_core.documents import Document
 from langchain_core.retrievers import BaseRetriever
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict, Field, model_validator
 
-from colpali_rag import InputError, PageIndex
-from colpali_rag.adapters import index_files
+from colpali_rag import PageIndex
+from colpali_rag.adapters import FromFilesOptions, Location, Sources, check_search_options, retriever_from_files
+from colpali_rag.errors import UnknownOptionError
+from colpali_rag.types import Mode, Where
 from langchain_colpali.documents import to_document
 
 _PER_CALL = ("k", "filter", "mode", "max_per_document")
 
 
 class ColPaliRetriever(BaseRetriever):
-    """Retrieves pages for text or a PIL image. Each field but `index` can also be given to `invoke`."""
+    """Retrieves pages for text or a PIL image. Each argument but `index` can also be given to `invoke`.
+
+    Args:
+        index: Where to search.
+        k: How many pages to return.
+        filter: Only pages whose metadata passes this, as `where` in `PageIndex.search`.
+        mode: Rank by the pages' images (`"visual"`), their words (`"text"`) or both (`"hybrid"`).
+        max_per_document: The most pages to take from one document.
+
+    Raises:
+        ValueError: An argument is unknown, or its value cannot be used.
+
+    Example:
+        ```python
+        from colpali_rag import PageIndex
+        from langchain_colpali import ColPaliRetriever
+
+        with PageIndex("./index") as index:
+            index.add("reports/annual.pdf")
+            retriever = ColPaliRetriever(index=index, filter={"file_name": "annual.pdf"})
+            (document,) = retriever.invoke("revenue by region", k=1)
+            print(document.metadata["file_name"])
+            # annual.pdf
+        ```
+    """
 
     model_config = ConfigDict(arbitrary_types_allowed=True, extra="forbid")
 
     index: PageIndex
     k: int = Field(default=4, ge=1)
-    filter: dict[str, Any] | None = None
-    mode: Literal["visual", "text", "hybrid"] = "visual"
+    filter: Where | None = None
+    mode: Mode = "visual"
     max_per_document: int | None = Field(default=None, ge=1)
 
-    @classmethod
-    def from_files(cls, sources: Any, location: Any = None, **options: Any) -> Self:
-        """Index files and retrieve from them. Takes the options of `PageIndex`, its `add` and this class.
+    @model_validator(mode="after")
+    def _check_search(self) -> Self:
+        check_search_options(self.index, self.filter, self.mode, self.max_per_document)
+        return self
 
-        Without a `location`, the index is temporary.
+    @classmethod
+    def from_files(
+        cls,
+        sources: Sources,
+        location: Location | PageIndex | None = None,
+        *,
+        index: PageIndex | Location | None = None,
+        k: int = 4,
+        filter: Where | None = None,
+        mode: Mode = "visual",
+        max_per_document: int | None = None,
+        **options: Unpack[FromFilesOptions],
+    ) -> Self:
+        """Index files, and retrieve from them. Every option is checked before the first file is read.
+
+        Args:
+            sources: Files, folders or URLs, as `PageIndex.add` takes them.
+            location: The index's folder, a Qdrant server's URL or a `QdrantClient`. With neither this nor
+                `index`, the index is temporary.
+            index: An open index to add to, in place of `location`.
+            k: How many pages to return.
+            filter: Only pages whose metadata passes this, as `where` in `PageIndex.search`.
+            mode: Rank by the pages' images (`"visual"`), their words (`"text"`) or both (`"hybrid"`).
+            max_per_document: The most pages to take from one document.
+            **options: The keyword arguments of `PageIndex` and of its `add`. With an open `index`, one of
+                `PageIndex`'s is refused unless `index.info()` shows that it already holds.
+
+        Returns:
+            A retriever over the whole index.
+
+        Raises:
+            ValueError: An option is unknown or cannot be honoured, or `location` and `index` are both given.
+            ReadError: None of the files could be indexed.
+
+        Example:
+            ```python
+            from langchain_colpali import ColPaliRetriever
+
+            retriever = ColPaliRetriever.from_files("reports/annual.pdf", "./index", k=1)
+            print(len(retriever.invoke("revenue by region")))
+            # 1
+            ```
         """
-        settings = {name: options.pop(name) for name in _PER_CALL if name in options}
-        return cls(index=index_files(sources, location, **options), **settings)
+        return retriever_from_files(
+            lambda opened: cls(index=opened, k=k, filter=filter, mode=mode, max_per_document=max_per_document),
+            sources,
+            location,
+            index,
+            options,
+        )
 
     def _get_relevant_documents(self, query: Any, *, run_manager: Any = None, **options: Any) -> list[Document]:
         options.pop("verbose", None)  # LangChain's own.
-        if unknown := options.keys() - _PER_CALL:
-            raise InputError(f"Unknown arguments {sorted(unknown)}. A call takes {', '.join(_PER_CALL)}.")
+        unknown = options.keys() - _PER_CALL
+        if unknown:
+            raise UnknownOptionError(f"Unknown arguments {sorted(unknown)}. A call takes {', '.join(_PER_CALL)}.")
         if isinstance(query, Mapping) and "input" in query:  # What create_retrieval_chain sends after with_config.
             query = query["input"]
         chosen = {name: options.get(name, getattr(self, name)) for name in _PER_CALL}

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Generator
-from typing import Any
+from typing import Unpack
 
 from llama_index.core.base.base_retriever import BaseRetriever
 from llama_index.core.callbacks import trace_method
@@ -11,14 +11,26 @@ from llama_index.core.llms import LLM, ChatMessage, ChatResponse
 from llama_index.core.memory import BaseMemory, Memory
 from llama_index.core.schema import NodeWithScore
 
-from colpali_rag.adapters import standalone_request, unique_contexts
+from colpali_rag.adapters import PromptOptions, check_prompt_options, standalone_request, unique_contexts
 from llamaindex_colpali.synthesizer import chat_model, page_message
 
 History = list[ChatMessage] | None
 
 
 class ColPaliChatEngine(BaseChatEngine):
-    """With `condense`, a follow-up is first rewritten to stand alone, for the search only."""
+    """Shows the model each turn's pages, and remembers only the words. `as_chat_engine` makes one.
+
+    Args:
+        retriever: Finds each turn's pages. Nodes that are not pages are sent as their text.
+        llm: A chat model that takes images.
+        memory: Keeps the conversation's words. By default, a new `Memory`.
+        system_prompt: Sent as a system message, before the history.
+        condense: Have `llm` rewrite a follow-up to stand alone, for the search only.
+        **options: `max_images`, `max_image_size` and `instructions`, as `build_prompt` takes them.
+
+    Raises:
+        InputError: `llm` is not a chat model, or an option is unknown or cannot be used.
+    """
 
     def __init__(
         self,
@@ -28,23 +40,37 @@ class ColPaliChatEngine(BaseChatEngine):
         memory: BaseMemory | None = None,
         system_prompt: str | None = None,
         condense: bool = True,
-        **options: Any,
+        **options: Unpack[PromptOptions],
     ) -> None:
-        self._retriever, self._llm = retriever, chat_model(llm)
+        check_prompt_options(options)
+        self._retriever = retriever
+        self._llm = chat_model(llm)
         self._memory = memory or Memory.from_defaults()
         self._system = [ChatMessage(role=llm.metadata.system_role, content=system_prompt)] if system_prompt else []
-        self._condense, self._options = condense, options
+        self._condense = condense
+        self._options = options
         self.callback_manager = retriever.callback_manager
 
     @property
     def chat_history(self) -> list[ChatMessage]:
+        """The conversation so far, without its pages."""
         return self._memory.get_all()
 
     def reset(self) -> None:
+        """Forget the conversation."""
         self._memory.reset()
 
     @trace_method("chat")
     def chat(self, message: str, chat_history: History = None) -> AgentChatResponse:
+        """Search, answer, and remember the turn.
+
+        Args:
+            message: The user's next message.
+            chat_history: Replaces the conversation so far. `None` carries on from the memory.
+
+        Returns:
+            The answer. A citation [n] in it is `source_nodes[n - 1]`.
+        """
         messages, nodes = self._prepare(message, chat_history)
         text = self._llm.chat(messages).message.content or ""
         self._memory.put_messages(_turn(message, text))
@@ -52,6 +78,15 @@ class ColPaliChatEngine(BaseChatEngine):
 
     @trace_method("chat")
     async def achat(self, message: str, chat_history: History = None) -> AgentChatResponse:
+        """`chat`, without blocking the event loop.
+
+        Args:
+            message: The user's next message.
+            chat_history: Replaces the conversation so far. `None` carries on from the memory.
+
+        Returns:
+            The answer. A citation [n] in it is `source_nodes[n - 1]`.
+        """
         messages, nodes = await self._aprepare(message, chat_history)
         text = (await self._llm.achat(messages)).message.content or ""
         await self._memory.aput_messages(_turn(message, text))
@@ -59,6 +94,15 @@ class ColPaliChatEngine(BaseChatEngine):
 
     @trace_method("chat")
     def stream_chat(self, message: str, chat_history: History = None) -> StreamingAgentChatResponse:
+        """`chat`, piece by piece. The turn is remembered once the answer has been read to its end.
+
+        Args:
+            message: The user's next message.
+            chat_history: Replaces the conversation so far. `None` carries on from the memory.
+
+        Returns:
+            A response whose `response_gen` gives the pieces.
+        """
         messages, nodes = self._prepare(message, chat_history)
 
         def stream() -> Generator[ChatResponse, None, None]:
@@ -72,6 +116,15 @@ class ColPaliChatEngine(BaseChatEngine):
 
     @trace_method("chat")
     async def astream_chat(self, message: str, chat_history: History = None) -> StreamingAgentChatResponse:
+        """`stream_chat`, without blocking the event loop.
+
+        Args:
+            message: The user's next message.
+            chat_history: Replaces the conversation so far. `None` carries on from the memory.
+
+        Returns:
+            A response whose `async_response_gen()` gives the pieces.
+        """
         messages, nodes = await self._aprepare(message, chat_history)
 
         async def stream() -> AsyncGenerator[ChatResponse, None]:
@@ -86,7 +139,8 @@ class ColPaliChatEngine(BaseChatEngine):
     def _prepare(self, message: str, given: History) -> tuple[list[ChatMessage], list[NodeWithScore]]:
         if given is not None:
             self._memory.set(given)
-        history, query = self._memory.get(input=message), None
+        history = self._memory.get(input=message)
+        query = None
         if history and self._condense:
             query = self._llm.chat(_rewrite(history, message)).message.content
         return self._messages(history, message, self._retriever.retrieve(query or message))
@@ -94,7 +148,8 @@ class ColPaliChatEngine(BaseChatEngine):
     async def _aprepare(self, message: str, given: History) -> tuple[list[ChatMessage], list[NodeWithScore]]:
         if given is not None:
             await self._memory.aset(given)
-        history, query = await self._memory.aget(input=message), None
+        history = await self._memory.aget(input=message)
+        query = None
         if history and self._condense:
             query = (await self._llm.achat(_rewrite(history, message))).message.content
         nodes = await self._retriever.aretrieve(query or message)

@@ -27,9 +27,14 @@ def to_where(
     if filters is None or isinstance(filters, Mapping):
         return filters
     if isinstance(filters, MetadataFilters):
-        parts = [part for each in filters.filters if (part := to_where(each))]
-        return {f"${filters.condition.value if filters.condition else 'and'}": parts} if parts else None
-    key, operator, value = filters.key, filters.operator.value, filters.value
+        parts = [part for part in map(to_where, filters.filters) if part]
+        condition = filters.condition.value if filters.condition else "and"
+        return {f"${condition}": parts} if parts else None
+    if not isinstance(filters, MetadataFilter):
+        raise InputError(f"filters must be MetadataFilters or a dictionary, not {filters!r}.")
+    key = filters.key
+    operator = filters.operator.value
+    value = filters.value
     values = value if isinstance(value, list) else [value]
     if operator == "is_empty":
         return {key: {"$in": [None, ""]}}

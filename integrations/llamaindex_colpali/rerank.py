@@ -14,7 +14,30 @@ from llamaindex_colpali.nodes import to_scored
 
 
 class ColPaliRerank(BaseNodePostprocessor):
-    """Replaces chunks by their indexed pages, best first. Nodes that match no page follow, unchanged."""
+    """Replaces chunks by their indexed pages, best first. Nodes that match no page follow, unchanged.
+
+    Args:
+        index: Holds the pages that the chunks came from. They are matched by file and page number.
+        top_n: How many pages to keep. `None` keeps all.
+
+    Raises:
+        ValueError: An argument is unknown, or its value cannot be used.
+
+    Example:
+        ```python
+        from llama_index.core.schema import NodeWithScore, TextNode
+
+        from colpali_rag import PageIndex
+        from llamaindex_colpali import ColPaliRerank
+
+        chunk = TextNode(text="Revenue rose.", metadata={"file_path": "reports/annual.pdf", "page_number": 1})
+        with PageIndex("./index") as index:
+            index.add("reports/annual.pdf")
+            (page,) = ColPaliRerank(index=index).postprocess_nodes([NodeWithScore(node=chunk)], query_str="revenue")
+            print(page.node.image_mimetype)
+            # image/jpeg
+        ```
+    """
 
     model_config = ConfigDict(arbitrary_types_allowed=True, extra="forbid")
 
@@ -23,6 +46,7 @@ class ColPaliRerank(BaseNodePostprocessor):
 
     @classmethod
     def class_name(cls) -> str:
+        """The name under which LlamaIndex serialises this class."""
         return "ColPaliRerank"
 
     def _postprocess_nodes(

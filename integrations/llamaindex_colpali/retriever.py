@@ -1,14 +1,15 @@
 """The retriever, and the engines and tool made from it."""
 
 import asyncio
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 from llama_index.core import Settings
 from llama_index.core.base.base_retriever import BaseRetriever
 from llama_index.core.callbacks import CallbackManager
 from llama_index.core.llms import LLM
+from llama_index.core.memory import BaseMemory
+from llama_index.core.postprocessor.types import BaseNodePostprocessor
 from llama_index.core.query_engine import RetrieverQueryEngine
 from llama_index.core.schema import NodeWithScore, QueryBundle
 from llama_index.core.tools import QueryEngineTool
@@ -16,7 +17,19 @@ from llama_index.core.vector_stores import MetadataFilters
 from PIL import Image
 
 from colpali_rag import PageIndex
-from colpali_rag.adapters import TOOL_DESCRIPTION, index_files, list_sources, open_image
+from colpali_rag.adapters import (
+    TOOL_DESCRIPTION,
+    FromFilesOptions,
+    Location,
+    PromptOptions,
+    Sources,
+    check_search_options,
+    list_sources,
+    open_image,
+    retriever_from_files,
+)
+from colpali_rag.errors import require_positive
+from colpali_rag.types import Mode, Where
 from llamaindex_colpali.chat import ColPaliChatEngine
 from llamaindex_colpali.filters import to_where
 from llamaindex_colpali.nodes import to_scored
@@ -24,69 +37,265 @@ from llamaindex_colpali.synthesizer import ColPaliSynthesizer
 
 
 class ColPaliRetriever(BaseRetriever):
-    """Retrieves pages as `ImageNode`s. `filters` is `MetadataFilters` or a `where` dictionary."""
+    """Retrieves pages as `ImageNode`s.
+
+    Args:
+        index: Where to search.
+        similarity_top_k: How many pages to return.
+        filters: Only pages whose metadata passes these, or this `where` dictionary.
+        mode: Rank by the pages' images (`"visual"`), their words (`"text"`) or both (`"hybrid"`).
+        max_per_document: The most pages to take from one document.
+        callback_manager: Receives the events. By default, that of `Settings`.
+
+    Raises:
+        InputError: An argument's value cannot be used.
+
+    Example:
+        ```python
+        from colpali_rag import PageIndex
+        from llamaindex_colpali import ColPaliRetriever
+
+        with PageIndex("./index") as index:
+            index.add("reports/annual.pdf")
+            retriever = ColPaliRetriever(index, similarity_top_k=1, filters={"file_name": "annual.pdf"})
+            (node,) = retriever.retrieve("revenue by region")
+            print(node.metadata["file_name"])
+            # annual.pdf
+        ```
+    """
 
     def __init__(
         self,
         index: PageIndex,
         similarity_top_k: int = 4,
         *,
-        filters: MetadataFilters | Mapping[str, Any] | None = None,
-        mode: str = "visual",
+        filters: MetadataFilters | Where | None = None,
+        mode: Mode = "visual",
         max_per_document: int | None = None,
         callback_manager: CallbackManager | None = None,
     ) -> None:
         super().__init__(callback_manager=callback_manager or Settings.callback_manager)
-        self.index, self.similarity_top_k = index, similarity_top_k
-        self._options: dict[str, Any] = {
-            "where": to_where(filters),
-            "mode": mode,
-            "max_per_document": max_per_document,
-        }
+        where = to_where(filters)
+        require_positive("similarity_top_k", similarity_top_k)
+        check_search_options(index, where, mode, max_per_document)
+        self.index = index
+        self.similarity_top_k = similarity_top_k
+        self._where = where
+        self._mode = mode
+        self._max_per_document = max_per_document
 
     @classmethod
-    def from_files(cls, sources: Any, location: Any = None, **options: Any) -> Self:
-        """Index files and retrieve from them. Takes the options of `PageIndex`, its `add` and this class.
+    def from_files(
+        cls,
+        sources: Sources,
+        location: Location | PageIndex | None = None,
+        *,
+        index: PageIndex | Location | None = None,
+        similarity_top_k: int = 4,
+        filters: MetadataFilters | Where | None = None,
+        mode: Mode = "visual",
+        max_per_document: int | None = None,
+        callback_manager: CallbackManager | None = None,
+        **options: Unpack[FromFilesOptions],
+    ) -> Self:
+        """Index files, and retrieve from them. Every option is checked before the first file is read.
 
-        Without a `location`, the index is temporary.
+        Args:
+            sources: Files, folders or URLs, as `PageIndex.add` takes them.
+            location: The index's folder, a Qdrant server's URL or a `QdrantClient`. With neither this nor
+                `index`, the index is temporary.
+            index: An open index to add to, in place of `location`.
+            similarity_top_k: How many pages to return.
+            filters: Only pages whose metadata passes these, or this `where` dictionary.
+            mode: Rank by the pages' images (`"visual"`), their words (`"text"`) or both (`"hybrid"`).
+            max_per_document: The most pages to take from one document.
+            callback_manager: Receives the events. By default, that of `Settings`.
+            **options: The keyword arguments of `PageIndex` and of its `add`. With an open `index`, one of
+                `PageIndex`'s is refused unless `index.info()` shows that it already holds.
+
+        Returns:
+            A retriever over the whole index.
+
+        Raises:
+            InputError: An option is unknown or cannot be honoured, or `location` and `index` are both given.
+            ReadError: None of the files could be indexed.
+
+        Example:
+            ```python
+            from llamaindex_colpali import ColPaliRetriever
+
+            retriever = ColPaliRetriever.from_files("reports/annual.pdf", "./index", similarity_top_k=1)
+            print(len(retriever.retrieve("revenue by region")))
+            # 1
+            ```
         """
-        ours = ("similarity_top_k", "filters", "mode", "max_per_document", "callback_manager")
-        settings = {name: options.pop(name) for name in ours if name in options}
-        return cls(index_files(sources, location, **options), **settings)
+        return retriever_from_files(
+            lambda opened: cls(
+                opened,
+                similarity_top_k,
+                filters=filters,
+                mode=mode,
+                max_per_document=max_per_document,
+                callback_manager=callback_manager,
+            ),
+            sources,
+            location,
+            index,
+            options,
+        )
 
     def as_query_engine(
         self,
         llm: LLM,
         *,
         streaming: bool = False,
-        node_postprocessors: list[Any] | None = None,
-        **options: Any,
+        node_postprocessors: list[BaseNodePostprocessor] | None = None,
+        **options: Unpack[PromptOptions],
     ) -> RetrieverQueryEngine:
-        """Answers cite pages as [n], which is `source_nodes[n - 1]`. Options are those of `build_prompt`."""
+        """Make an engine that answers from the pages' images, in one call to the model.
+
+        Args:
+            llm: A chat model that takes images.
+            streaming: Give each answer piece by piece.
+            node_postprocessors: Run on the pages before the model sees them.
+            **options: `max_images`, `max_image_size` and `instructions`, as `build_prompt` takes them.
+
+        Returns:
+            The engine. A citation [n] in an answer is `source_nodes[n - 1]`.
+
+        Raises:
+            InputError: `llm` is not a chat model, or an option is unknown or cannot be used.
+
+        Example:
+            ```python
+            from llama_index.llms.openai_like import OpenAILike
+
+            from llamaindex_colpali import ColPaliRetriever
+
+            llm = OpenAILike(model="Qwen/Qwen2.5-VL-7B-Instruct", api_base="http://localhost:8000/v1", api_key="none")
+            retriever = ColPaliRetriever.from_files("reports/annual.pdf", "./index")
+            print(retriever.as_query_engine(llm).query("Which region led?"))
+            ```
+        """
         manager = self.callback_manager
         synthesizer = ColPaliSynthesizer(llm, streaming=streaming, callback_manager=manager, **options)
         return RetrieverQueryEngine(self, synthesizer, node_postprocessors, manager)
 
-    def as_chat_engine(self, llm: LLM, **options: Any) -> ColPaliChatEngine:
-        return ColPaliChatEngine(self, llm, **options)
+    def as_chat_engine(
+        self,
+        llm: LLM,
+        *,
+        memory: BaseMemory | None = None,
+        system_prompt: str | None = None,
+        condense: bool = True,
+        **options: Unpack[PromptOptions],
+    ) -> ColPaliChatEngine:
+        """Make an engine that searches afresh at each turn of a conversation.
+
+        Args:
+            llm: A chat model that takes images.
+            memory: Keeps the conversation's words. By default, a new `Memory`.
+            system_prompt: Sent as a system message, before the history.
+            condense: Have `llm` rewrite a follow-up to stand alone, for the search only.
+            **options: `max_images`, `max_image_size` and `instructions`, as `build_prompt` takes them.
+
+        Returns:
+            The engine.
+
+        Raises:
+            InputError: `llm` is not a chat model, or an option is unknown or cannot be used.
+
+        Example:
+            ```python
+            from llama_index.llms.openai_like import OpenAILike
+
+            from llamaindex_colpali import ColPaliRetriever
+
+            llm = OpenAILike(model="Qwen/Qwen2.5-VL-7B-Instruct", api_base="http://localhost:8000/v1", api_key="none")
+            retriever = ColPaliRetriever.from_files("reports/annual.pdf", "./index")
+            engine = retriever.as_chat_engine(llm)
+            print(engine.chat("Which region led?"))
+            print(engine.chat("By how much?"))
+            ```
+        """
+        return ColPaliChatEngine(self, llm, memory=memory, system_prompt=system_prompt, condense=condense, **options)
 
     def as_tool(
-        self, llm: LLM, *, name: str = "search_pages", description: str = TOOL_DESCRIPTION, **options: Any
+        self,
+        llm: LLM,
+        *,
+        name: str = "search_pages",
+        description: str = TOOL_DESCRIPTION,
+        streaming: bool = False,
+        node_postprocessors: list[BaseNodePostprocessor] | None = None,
+        **options: Unpack[PromptOptions],
     ) -> QueryEngineTool:
-        """A tool for `FunctionAgent`. `llm` reads the pages, since a tool's result cannot carry images."""
-        return _CitingTool.from_defaults(self.as_query_engine(llm, **options), name, description)
+        """Make a tool for `FunctionAgent`.
+
+        Args:
+            llm: A chat model that takes images. It reads the pages, since a tool's result cannot carry them.
+            name: What the agent calls the tool.
+            description: Tells the agent when to use it. Say what the documents are about.
+            streaming: Have `llm` stream its answer. The agent still gets it whole.
+            node_postprocessors: Run on the pages before the model sees them.
+            **options: `max_images`, `max_image_size` and `instructions`, as `build_prompt` takes them.
+
+        Returns:
+            A tool whose result is an answer, then the file and page of each citation.
+
+        Raises:
+            InputError: `llm` is not a chat model, or an option is unknown or cannot be used.
+
+        Example:
+            ```python
+            from llama_index.llms.openai_like import OpenAILike
+
+            from llamaindex_colpali import ColPaliRetriever
+
+            llm = OpenAILike(model="Qwen/Qwen2.5-VL-7B-Instruct", api_base="http://localhost:8000/v1", api_key="none")
+            retriever = ColPaliRetriever.from_files("reports/annual.pdf", "./index")
+            tool = retriever.as_tool(llm, description="Search the annual report.")
+            print(tool.call("Which region led?").content)
+            ```
+        """
+        engine = self.as_query_engine(llm, streaming=streaming, node_postprocessors=node_postprocessors, **options)
+        return _CitingTool.from_defaults(engine, name, description)
 
     def image_to_image_retrieve(self, image: Image.Image | str | Path | QueryBundle) -> list[NodeWithScore]:
-        """Pages that look like a picture, given as a PIL image or a path."""
+        """Find pages that look like a picture.
+
+        Args:
+            image: A PIL image, an image file's path, or a bundle with an `image_path`.
+
+        Returns:
+            The pages, best first.
+
+        Raises:
+            InputError: The file cannot be read, or this retriever's `mode` is not `"visual"`.
+        """
         return self.retrieve(_bundle(image))
 
     async def aimage_to_image_retrieve(self, image: Image.Image | str | Path | QueryBundle) -> list[NodeWithScore]:
+        """Find pages that look like a picture, off the event loop.
+
+        Args:
+            image: A PIL image, an image file's path, or a bundle with an `image_path`.
+
+        Returns:
+            The pages, best first.
+
+        Raises:
+            InputError: The file cannot be read, or this retriever's `mode` is not `"visual"`.
+        """
         return await self.aretrieve(_bundle(image))
 
     def _retrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
         image = getattr(query_bundle, "image", None) or query_bundle.image_path
         query = open_image(image) if image else query_bundle.query_str
-        return [to_scored(hit) for hit in self.index.search(query, self.similarity_top_k, **self._options)]
+        hits = self.index.search(
+            query, self.similarity_top_k, where=self._where, mode=self._mode, max_per_document=self._max_per_document
+        )
+        return [to_scored(hit) for hit in hits]
 
     async def _aretrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
         return await asyncio.to_thread(self._retrieve, query_bundle)

@@ -6,14 +6,18 @@ image or drop pages.
 
 import asyncio
 from collections.abc import AsyncGenerator, Sequence
-from typing import Any
+from typing import Any, Unpack
 
+from llama_index.core.base.response.schema import RESPONSE_TYPE
+from llama_index.core.callbacks import CallbackManager
 from llama_index.core.llms import LLM, ChatMessage
 from llama_index.core.response_synthesizers import BaseSynthesizer
-from llama_index.core.schema import NodeWithScore
+from llama_index.core.schema import NodeWithScore, QueryBundle
+from llama_index.core.types import RESPONSE_TEXT_TYPE
 
 from colpali_rag import InputError, build_prompt
-from colpali_rag.adapters import as_context, unique_contexts
+from colpali_rag.adapters import PromptOptions, as_context, check_prompt_options, unique_contexts
+from colpali_rag.errors import UnknownOptionError
 from llamaindex_colpali.nodes import to_blocks
 
 
@@ -27,34 +31,139 @@ def chat_model(llm: LLM) -> LLM:
     raise InputError(f"{type(llm).__name__} is not a chat model, so it cannot be shown pages. Use one that is.")
 
 
-def page_message(question: str, nodes: Sequence[NodeWithScore], options: dict[str, Any]) -> ChatMessage:
+def page_message(question: str, nodes: Sequence[NodeWithScore | str], options: PromptOptions) -> ChatMessage:
     return ChatMessage(role="user", blocks=to_blocks(build_prompt(question, map(as_context, nodes), **options)))
 
 
 class ColPaliSynthesizer(BaseSynthesizer):
-    """A citation [n] in the answer is `source_nodes[n - 1]`. Other options are those of `build_prompt`."""
+    """Answers from all the pages in one call. A citation [n] in the answer is `source_nodes[n - 1]`.
 
-    def __init__(self, llm: LLM, *, streaming: bool = False, callback_manager: Any = None, **options: Any) -> None:
+    Args:
+        llm: A chat model that takes images.
+        streaming: Give each answer piece by piece.
+        callback_manager: Receives the events. By default, that of `Settings`.
+        **options: `max_images`, `max_image_size` and `instructions`, as `build_prompt` takes them.
+
+    Raises:
+        InputError: `llm` is not a chat model, or an option is unknown or cannot be used.
+
+    Example:
+        ```python
+        from llama_index.llms.openai_like import OpenAILike
+
+        from llamaindex_colpali import ColPaliRetriever, ColPaliSynthesizer
+
+        llm = OpenAILike(model="Qwen/Qwen2.5-VL-7B-Instruct", api_base="http://localhost:8000/v1", api_key="none")
+        retriever = ColPaliRetriever.from_files("reports/annual.pdf", "./index")
+        question = "Which region led?"
+        print(ColPaliSynthesizer(llm, max_images=4).synthesize(question, retriever.retrieve(question)))
+        ```
+    """
+
+    def __init__(
+        self,
+        llm: LLM,
+        *,
+        streaming: bool = False,
+        callback_manager: CallbackManager | None = None,
+        **options: Unpack[PromptOptions],
+    ) -> None:
+        check_prompt_options(options)
         super().__init__(llm=chat_model(llm), streaming=streaming, callback_manager=callback_manager)
-        build_prompt(None, [], **options)  # A misspelt option fails here, and not at the first question.
         self._options = options
 
-    def synthesize(self, query: Any, nodes: list[NodeWithScore], *args: Any, **kwargs: Any) -> Any:
-        nodes = unique_contexts(nodes)
-        return super().synthesize(query, nodes, *args, pages=nodes, **kwargs)
+    def synthesize(
+        self,
+        query: str | QueryBundle,
+        nodes: list[NodeWithScore],
+        additional_source_nodes: Sequence[NodeWithScore] | None = None,
+        **kwargs: object,
+    ) -> RESPONSE_TYPE:
+        """Answer a question from retrieved nodes.
 
-    async def asynthesize(self, query: Any, nodes: list[NodeWithScore], *args: Any, **kwargs: Any) -> Any:
-        nodes = unique_contexts(nodes)
-        return await super().asynthesize(query, nodes, *args, pages=nodes, **kwargs)
+        Args:
+            query: The question.
+            nodes: What was retrieved. A repeat is sent once, and a node that is not a page as its text.
+            additional_source_nodes: Listed last in `source_nodes`, and not shown to the model.
+            **kwargs: Refused. Give options to the constructor.
 
-    def get_response(self, query_str: str, text_chunks: Sequence[str], **kwargs: Any) -> Any:
-        messages = [page_message(query_str, kwargs.get("pages", text_chunks), self._options)]
+        Returns:
+            The response, which streams if this synthesizer does.
+        """
+        _refuse(kwargs)
+        nodes = unique_contexts(nodes)
+        return super().synthesize(query, nodes, additional_source_nodes, pages=nodes)
+
+    async def asynthesize(
+        self,
+        query: str | QueryBundle,
+        nodes: list[NodeWithScore],
+        additional_source_nodes: Sequence[NodeWithScore] | None = None,
+        **kwargs: object,
+    ) -> RESPONSE_TYPE:
+        """`synthesize`, without blocking the event loop.
+
+        Args:
+            query: The question.
+            nodes: What was retrieved. A repeat is sent once, and a node that is not a page as its text.
+            additional_source_nodes: Listed last in `source_nodes`, and not shown to the model.
+            **kwargs: Refused. Give options to the constructor.
+
+        Returns:
+            The response, which streams if this synthesizer does.
+        """
+        _refuse(kwargs)
+        nodes = unique_contexts(nodes)
+        return await super().asynthesize(query, nodes, additional_source_nodes, pages=nodes)
+
+    def get_response(
+        self,
+        query_str: str,
+        text_chunks: Sequence[str],
+        *,
+        pages: Sequence[NodeWithScore] | None = None,
+        **kwargs: object,
+    ) -> RESPONSE_TEXT_TYPE:
+        """Ask the model. `synthesize` calls this.
+
+        Args:
+            query_str: The question.
+            text_chunks: Passages to answer from, if there are no `pages`.
+            pages: The nodes that the chunks came from, which are sent in their place.
+            **kwargs: Refused. Give options to the constructor.
+
+        Returns:
+            The answer's text, or with `streaming` a generator of its pieces.
+        """
+        _refuse(kwargs)
+        contexts = text_chunks if pages is None else pages
+        messages = [page_message(query_str, contexts, self._options)]
         if self._streaming:
             return (chunk.delta or "" for chunk in self._llm.stream_chat(messages))
         return self._llm.chat(messages).message.content or ""
 
-    async def aget_response(self, query_str: str, text_chunks: Sequence[str], **kwargs: Any) -> Any:
-        messages = [await asyncio.to_thread(page_message, query_str, kwargs.get("pages", text_chunks), self._options)]
+    async def aget_response(
+        self,
+        query_str: str,
+        text_chunks: Sequence[str],
+        *,
+        pages: Sequence[NodeWithScore] | None = None,
+        **kwargs: object,
+    ) -> RESPONSE_TEXT_TYPE:
+        """`get_response`, without blocking the event loop.
+
+        Args:
+            query_str: The question.
+            text_chunks: Passages to answer from, if there are no `pages`.
+            pages: The nodes that the chunks came from, which are sent in their place.
+            **kwargs: Refused. Give options to the constructor.
+
+        Returns:
+            The answer's text, or with `streaming` an asynchronous generator of its pieces.
+        """
+        _refuse(kwargs)
+        contexts = text_chunks if pages is None else pages
+        messages = [await asyncio.to_thread(page_message, query_str, contexts, self._options)]
         if not self._streaming:
             return (await self._llm.achat(messages)).message.content or ""
 
@@ -70,3 +179,8 @@ class ColPaliSynthesizer(BaseSynthesizer):
     def _update_prompts(self, prompts: dict[str, Any]) -> None:
         if prompts:
             raise InputError("This synthesizer has no templates. Pass instructions= to change its prompt.")
+
+
+def _refuse(options: dict[str, object]) -> None:
+    if options:
+        raise UnknownOptionError(f"A question takes no options: {', '.join(options)}. Give them to the constructor.")

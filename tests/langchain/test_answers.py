@@ -34,6 +34,7 @@ async def run(runnable, method, *args):
     return list(result) if method == "stream" else [await result if method == "ainvoke" else result]
 
 
+@pytest.mark.slow
 def test_the_scanned_page_reaches_the_model(sample, client, llm):
     result = create_multimodal_rag_chain(ColPaliRetriever(index=sample, k=1), client).invoke({"input": DOOR})
     assert result["answer"] == ANSWER and result["context"][0].metadata["page_number"] == 4
@@ -67,15 +68,18 @@ def test_documents_as_message_content(library, client, llm):
     llm.assert_saw(pages(library, "12", 3))
 
 
+@pytest.mark.slow
 def test_a_prompt_made_from_a_repr_holds_no_base64(sample, client, llm):
     ({"context": ColPaliRetriever(index=sample)} | ChatPromptTemplate.from_template("{context}") | client).invoke(DOOR)
     assert "sample-report.pdf" in llm.text() and not has_base64(llm.text())
 
 
 @each_way
+@pytest.mark.slow
 async def test_an_agent_sees_pages_and_checkpoints_hold_ids(sample, client, llm, method):
     saver, thread = InMemorySaver(), {"configurable": {"thread_id": "1"}}
-    tool, middleware = ColPaliSearchTool(retriever=ColPaliRetriever(index=sample, k=1)), ColPaliMiddleware(sample)
+    tool = ColPaliSearchTool(retriever=ColPaliRetriever(index=sample, k=1))
+    middleware = ColPaliMiddleware(sample)
     agent = create_agent(client, [tool], middleware=[middleware], checkpointer=saver)
     llm.script = [{"query": DOOR}, "7391", {"query": "revenue by region"}, "North"]
     scan, chart = (sample.get(f"{SAMPLE}#page={number}") for number in (4, 2))

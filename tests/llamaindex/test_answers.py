@@ -18,6 +18,7 @@ def pages(index, query, k):
 
 
 @pytest.mark.parametrize("stock", [False, True])
+@pytest.mark.slow
 def test_the_scanned_page_reaches_the_model(sample, client, llm, stock):
     retriever = ColPaliRetriever(sample, similarity_top_k=1)
     engine = (
@@ -107,6 +108,7 @@ async def test_a_function_agent(library, client, llm, streaming):
     assert "It is green [1].\n\n[1] scan-a.png, page 1" in llm.text() and not llm.images()
 
 
+@pytest.mark.slow
 def test_callbacks_fire_and_no_repr_holds_base64(sample, client):
     handler = LlamaDebugHandler(print_trace_on_end=False)
     client.callback_manager = manager = CallbackManager([handler])

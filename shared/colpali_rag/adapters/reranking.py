@@ -21,7 +21,8 @@ def rerank_by_page(
     matched: dict[str, _T] = {}
     unmatched = []
     for chunk in chunks:
-        if page := _match(getattr(chunk, "metadata", {}), pages_of):
+        page = _match(getattr(chunk, "metadata", {}), pages_of)
+        if page:
             matched.setdefault(page.id, chunk)
         else:
             unmatched.append(chunk)
@@ -30,18 +31,25 @@ def rerank_by_page(
 
 def _match(metadata: Mapping[str, Any], pages_of: Callable[[str], list[Page]]) -> Page | None:
     """The one page that the metadata describes. Two that fit are no match, and not a guess."""
-    path = next((metadata[key] for key in ("file_path", "source", "file_name") if metadata.get(key)), None)
-    if "#page=" in str(metadata.get("page_id")):
-        path, number = split_page_id(metadata["page_id"])
-    elif (page := _whole(metadata.get("page"))) is not None:
-        number = page + 1  # LangChain's loaders count from 0.
-    else:
-        # LlamaIndex's PyMuPDFReader puts the number in `source`, and its PDFReader gives the label alone.
-        number = _whole(metadata.get("page_number")) or _whole(metadata.get("source")) or 0
-    pages = pages_of(str(path)) if path else []
-    label = str(metadata.get("page_label"))
-    fitting = [page for page in pages if (page.number == number if number else page.label == label)]
+    path, number = _path_and_number(metadata)
+    if not path:
+        return None
+    if number:
+        fitting = [page for page in pages_of(path) if page.number == number]
+    else:  # LlamaIndex's PDFReader gives the label alone.
+        fitting = [page for page in pages_of(path) if page.label == str(metadata.get("page_label"))]
     return fitting[0] if len(fitting) == 1 else None
+
+
+def _path_and_number(metadata: Mapping[str, Any]) -> tuple[str, int | None]:
+    if "#page=" in str(metadata.get("page_id")):
+        return split_page_id(metadata["page_id"])
+    path = str(metadata.get("file_path") or metadata.get("source") or metadata.get("file_name") or "")
+    from_zero = _whole(metadata.get("page"))  # As LangChain's loaders count.
+    if from_zero is not None:
+        return path, from_zero + 1
+    # LlamaIndex's PyMuPDFReader puts the number in `source`.
+    return path, _whole(metadata.get("page_number")) or _whole(metadata.get("source"))
 
 
 def _pages(index: PageIndex, path: str) -> list[Page]:
