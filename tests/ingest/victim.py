@@ -1,6 +1,7 @@
 """The process that the crash tests kill. It brings an index up to date with a folder, and says what it does."""
 
 import os
+import signal
 import sys
 import time
 
@@ -39,6 +40,7 @@ def commit(self, document, call=pipeline.Pipeline._commit):
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job inherits it ignored.
     for name in ("create_pages", "upsert", "put_images", "delete", "delete_images", "flush", "optimize"):
         announce(name)
     pipeline.Pipeline._commit = commit
