@@ -77,6 +77,7 @@ class ColPaliSynthesizer(BaseSynthesizer):
         query: str | QueryBundle,
         nodes: list[NodeWithScore],
         additional_source_nodes: Sequence[NodeWithScore] | None = None,
+        *args: object,
         **kwargs: object,
     ) -> RESPONSE_TYPE:
         """Answer a question from retrieved nodes.
@@ -85,12 +86,13 @@ class ColPaliSynthesizer(BaseSynthesizer):
             query: The question.
             nodes: What was retrieved. A repeat is sent once, and a node that is not a page as its text.
             additional_source_nodes: Listed last in `source_nodes`, and not shown to the model.
+            *args: Refused.
             **kwargs: Refused. Give options to the constructor.
 
         Returns:
             The response, which streams if this synthesizer does.
         """
-        _refuse(kwargs)
+        _refuse(*args, *kwargs)
         nodes = unique_contexts(nodes)
         return super().synthesize(query, nodes, additional_source_nodes, pages=nodes)
 
@@ -99,6 +101,7 @@ class ColPaliSynthesizer(BaseSynthesizer):
         query: str | QueryBundle,
         nodes: list[NodeWithScore],
         additional_source_nodes: Sequence[NodeWithScore] | None = None,
+        *args: object,
         **kwargs: object,
     ) -> RESPONSE_TYPE:
         """`synthesize`, without blocking the event loop.
@@ -107,12 +110,13 @@ class ColPaliSynthesizer(BaseSynthesizer):
             query: The question.
             nodes: What was retrieved. A repeat is sent once, and a node that is not a page as its text.
             additional_source_nodes: Listed last in `source_nodes`, and not shown to the model.
+            *args: Refused.
             **kwargs: Refused. Give options to the constructor.
 
         Returns:
             The response, which streams if this synthesizer does.
         """
-        _refuse(kwargs)
+        _refuse(*args, *kwargs)
         nodes = unique_contexts(nodes)
         return await super().asynthesize(query, nodes, additional_source_nodes, pages=nodes)
 
@@ -135,7 +139,7 @@ class ColPaliSynthesizer(BaseSynthesizer):
         Returns:
             The answer's text, or with `streaming` a generator of its pieces.
         """
-        _refuse(kwargs)
+        _refuse(*kwargs)
         contexts = text_chunks if pages is None else pages
         messages = [page_message(query_str, contexts, self._options)]
         if self._streaming:
@@ -161,7 +165,7 @@ class ColPaliSynthesizer(BaseSynthesizer):
         Returns:
             The answer's text, or with `streaming` an asynchronous generator of its pieces.
         """
-        _refuse(kwargs)
+        _refuse(*kwargs)
         contexts = text_chunks if pages is None else pages
         messages = [await asyncio.to_thread(page_message, query_str, contexts, self._options)]
         if not self._streaming:
@@ -181,6 +185,6 @@ class ColPaliSynthesizer(BaseSynthesizer):
             raise InputError("This synthesizer has no templates. Pass instructions= to change its prompt.")
 
 
-def _refuse(options: dict[str, object]) -> None:
-    if options:
-        raise UnknownOptionError(f"A question takes no options: {', '.join(options)}. Give them to the constructor.")
+def _refuse(*extra: object) -> None:
+    if extra:
+        raise UnknownOptionError(f"A question takes no options, but got {list(extra)}. Give them to the constructor.")
