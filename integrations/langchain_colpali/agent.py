@@ -44,7 +44,7 @@ class _Search(BaseModel):
 class ColPaliSearchTool(BaseTool):
     """Finds pages. Use it with `ColPaliMiddleware`, or the model learns their names and never sees them.
 
-    Args:
+    Attributes:
         retriever: Does the search, and so holds its options, such as `k`.
         name: What the model calls the tool.
         description: Tells the model when to use it. Say what the documents are about.

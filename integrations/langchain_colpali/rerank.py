@@ -14,7 +14,7 @@ from langchain_colpali.documents import to_document
 class ColPaliRerank(BaseDocumentCompressor):
     """Replaces chunks by their indexed pages, best first. Documents that match no page follow, unchanged.
 
-    Args:
+    Attributes:
         index: Holds the pages that the chunks came from. They are matched by file and page number.
         top_n: How many pages to keep. `None` keeps all.
 

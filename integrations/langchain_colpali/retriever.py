@@ -20,7 +20,7 @@ _PER_CALL = ("k", "filter", "mode", "max_per_document")
 class ColPaliRetriever(BaseRetriever):
     """Retrieves pages for text or a PIL image. Each argument but `index` can also be given to `invoke`.
 
-    Args:
+    Attributes:
         index: Where to search.
         k: How many pages to return.
         filter: Only pages whose metadata passes this, as `where` in `PageIndex.search`.

@@ -16,7 +16,7 @@ from llamaindex_colpali.nodes import to_scored
 class ColPaliRerank(BaseNodePostprocessor):
     """Replaces chunks by their indexed pages, best first. Nodes that match no page follow, unchanged.
 
-    Args:
+    Attributes:
         index: Holds the pages that the chunks came from. They are matched by file and page number.
         top_n: How many pages to keep. `None` keeps all.
 

@@ -72,7 +72,7 @@ class PageIndex:
         with PageIndex("./index") as index:
             index.add("reports/")
             print(index.count())
-            # 4
+            # 5
         ```
     """
 
