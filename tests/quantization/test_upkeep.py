@@ -10,6 +10,7 @@ import pytest
 from colpali_rag import PageIndex
 from colpali_rag.quantization.pooling import pool
 from colpali_rag.store.backends.embedded import EmbeddedBackend
+from colpali_rag.store.pages import Pages
 from colpali_rag.store.selection import ALL_PAGES
 from colpali_rag.util.vectors import unit
 from tests.support import ROOT
@@ -49,14 +50,14 @@ def test_few_pages_are_rescored_and_the_exact_top_is_found(index, mocker):
 @pytest.mark.slow
 def test_searches_are_right_at_every_step_of_a_retraining(index, tmp_path, mocker):
     grow(index, 0, 260)
-    first, set_codes, steps = index._codebooks.live[0].generation, EmbeddedBackend.set_codes, []
+    first, set_codes, steps = index._codebooks.live[0].generation, Pages.set_codes, []
     with PageIndex(tmp_path / "index") as reader:
 
         def checked(*args):
             set_codes(*args)
             steps.append(finds_its_pages(reader, [len(steps) * 15]))
 
-        mocker.patch.object(EmbeddedBackend, "set_codes", checked)
+        mocker.patch.object(Pages, "set_codes", checked)
         grow(index, 260, 1100)
         assert len(steps) > 50 and all(steps) and finds_its_pages(reader)
         assert [book.generation for book in reader._codebooks.live] != [first]
@@ -65,12 +66,12 @@ def test_searches_are_right_at_every_step_of_a_retraining(index, tmp_path, mocke
 KILLED = """
 import os, sys
 from colpali_rag import PageIndex
-from colpali_rag.store.backends.embedded import EmbeddedBackend
+from colpali_rag.store.pages import Pages
 from tests.quantization.test_upkeep import grow
 
-index, calls, set_codes = PageIndex(sys.argv[1]), iter(range(999)), EmbeddedBackend.set_codes
+index, calls, set_codes = PageIndex(sys.argv[1]), iter(range(999)), Pages.set_codes
 grow(index, 0, 260)
-EmbeddedBackend.set_codes = lambda *a: os.kill(os.getpid(), 9) if next(calls) == int(sys.argv[2]) else set_codes(*a)
+Pages.set_codes = lambda *a: os.kill(os.getpid(), 9) if next(calls) == int(sys.argv[2]) else set_codes(*a)
 grow(index, 260, 1100)
 """
 

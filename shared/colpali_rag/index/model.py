@@ -10,10 +10,10 @@ import numpy as np
 from colpali_rag.encoders.base import BaseEncoder, Encoder, ForeignEncoder
 from colpali_rag.encoders.checkpoint import canonical_name
 from colpali_rag.encoders.loading import load_encoder
-from colpali_rag.errors import InputError, ModelError, require_positive
+from colpali_rag.errors import InputError, ModelError, StoreError, require_positive
 from colpali_rag.quantization.pooling import COMPRESSIONS
 from colpali_rag.reading.render import DEFAULT_IMAGE_SIZE
-from colpali_rag.store.records import Settings
+from colpali_rag.store.records import FORMAT_VERSION, Settings
 from colpali_rag.store.store import Store
 from colpali_rag.types import ModelInfo
 from colpali_rag.util.urls import is_url
@@ -25,6 +25,7 @@ _DEFAULTS = Settings(compression="none", image_size=DEFAULT_IMAGE_SIZE)
 # Median cosine of the probe's vectors. Half precision moves them, so it gets room.
 _SAME_IN_FLOAT32 = 0.9995
 _SAME_IN_HALF = 0.97
+_ATTEMPTS = 5
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,10 @@ class IndexModel:
         if self._recorded is None:
             found = self._store.read_settings()
             if found:
-                self._adopt(found)
+                checked = self._checked(found)
+                if checked != found:
+                    self._store.swap_settings(found, checked)
+                self._recorded = checked
         return self._recorded
 
     def settings(self) -> Settings:
@@ -118,38 +122,54 @@ class IndexModel:
                 self._verified = encoder
             return self._verified
 
-    def record(self, dim: int) -> None:
-        """Called before each write of vectors."""
+    def record(self, dim: int, assumed: Settings) -> None:
+        """Called before each write of vectors, with the settings that they were made under."""
         with self._store.settings_lock:
-            settings = self.settings()
-            settings.check_dim(dim, "These vectors have")
-            settings = replace(settings, dim=dim)
-            encoder = self._verified
-            if encoder and not settings.probe:
-                resolution = encoder.info.resolution or settings.resolution
-                settings = replace(settings, model=encoder.info, probe=encoder.probe, resolution=resolution)
-            elif self._name and not settings.model:
-                settings = replace(settings, model=self._given.info if self._given else ModelInfo(self._name))
-            if settings != self._recorded:
-                self._store.write_settings(settings)
-                self._recorded = settings
-            self._create_pages(settings)
+            for _ in range(_ATTEMPTS):
+                settings = self.settings()
+                settings.check_dim(dim, "These vectors have")
+                if (settings.compression, settings.image_size) != (assumed.compression, assumed.image_size):
+                    raise StoreError(
+                        f"Another writer has just made this index, with compression={settings.compression!r} and "
+                        f"image_size={settings.image_size}. Run the same command again to use those."
+                    )
+                if self._write(self._with_model(replace(settings, dim=dim))):
+                    return
+        raise StoreError("Other writers kept changing this index's settings. Run the same command again.")
 
     def restore(self, theirs: Settings) -> None:
         """Take on an archive's settings, if they do not conflict with this index's."""
         with self._store.settings_lock:
-            ours = self.recorded()
-            if ours:
-                _check_archive(ours, theirs)
-            else:
-                self._store.write_settings(self._adopt(theirs))
-            self._create_pages(theirs)
+            if self.recorded() is None:
+                self._write(self._checked(replace(theirs, format=FORMAT_VERSION)))
+            ours = self.settings()
+            _check_archive(ours, theirs)
+            self._create_pages(ours)
+
+    def _with_model(self, settings: Settings) -> Settings:
+        encoder = self._verified
+        if encoder and not settings.probe:
+            resolution = encoder.info.resolution or settings.resolution
+            return replace(settings, model=encoder.info, probe=encoder.probe, resolution=resolution)
+        if self._name and not settings.model:
+            return replace(settings, model=self._given.info if self._given else ModelInfo(self._name))
+        return settings
+
+    def _write(self, settings: Settings) -> bool:
+        """False if another writer was first. Its settings are then taken on, or refused, as at opening."""
+        if settings != self._recorded and self._store.swap_settings(self._recorded, settings) != settings:
+            self._recorded = None
+            return False
+        self._recorded = settings
+        self._create_pages(settings)
+        return True
 
     def _create_pages(self, settings: Settings) -> None:
         assert settings.dim
         self._store.pages.create(settings.dim, COMPRESSIONS[settings.compression].eight_bit)
 
-    def _adopt(self, settings: Settings) -> Settings:
+    def _checked(self, settings: Settings) -> Settings:
+        """Refuse settings that conflict with the caller's. They come back changed if the model has moved."""
         renamed = settings.model if self._name and settings.model and self._name != settings.model.name else None
         wanted = self._choices.over(settings)
         if settings.resolution is None and not settings.probe:  # No model has been run, so it is still open.
@@ -167,7 +187,6 @@ class IndexModel:
             settings = self._under_new_name(settings, renamed)
         elif self._verified:
             _verify(self._verified, settings)
-        self._recorded = settings
         return settings
 
     def _under_new_name(self, settings: Settings, old: ModelInfo) -> Settings:
@@ -185,10 +204,7 @@ class IndexModel:
         except (ModelError, InputError) as error:
             raise ModelError(f"{refusal} {error}") from error
         self._verified = encoder
-        if moved:
-            settings = replace(settings, model=replace(old, name=name))
-            self._store.write_settings(settings)
-        return settings
+        return replace(settings, model=replace(old, name=name)) if moved else settings
 
     def _load(self, settings: Settings) -> BaseEncoder:
         old = settings.model

@@ -102,6 +102,7 @@ class PageIndex:
         store, release = connect(location, collection, create, server)
         self._release = weakref.finalize(self, release)
         try:
+            store.upgrade()
             self._model = IndexModel(
                 store, model, choices, LoadOptions(device, dtype, max_gpu_memory, trust_remote_code)
             )

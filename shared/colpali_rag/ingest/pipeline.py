@@ -21,8 +21,8 @@ from colpali_rag.ingest.inputs import DocumentInput
 from colpali_rag.ingest.progress import Tracker, note
 from colpali_rag.quantization.codebook import Codebook
 from colpali_rag.quantization.pooling import COMPRESSIONS, pool
-from colpali_rag.quantization.upkeep import COMPACT_EVERY
 from colpali_rag.reading.render import Recipe, Rendered, Renderer
+from colpali_rag.store.pages import COMPACT_EVERY
 from colpali_rag.store.records import DocumentRecord, Settings, StoredPage
 from colpali_rag.store.selection import ALL_PAGES
 from colpali_rag.store.store import Store
@@ -40,7 +40,7 @@ class ModelAndSettings(Protocol):
 
     def settings(self) -> Settings: ...
     def encoder(self) -> BaseEncoder: ...
-    def record(self, dim: int) -> None: ...
+    def record(self, dim: int, assumed: Settings) -> None: ...
     def restore(self, theirs: Settings) -> None: ...
 
 
@@ -181,7 +181,7 @@ class Pipeline:
         copies = {page.number: page.key for page in stored}
         if document.input.needs_model and not copies.keys() >= set(numbers):
             self._load_model()
-        document.record = record
+        document.record = replace(record, pages=len(numbers))
         document.total = len(numbers)
         document.warnings = dict.fromkeys(warnings)
         self._documents.begin(record)
@@ -297,7 +297,7 @@ class Pipeline:
         pages = compressed.result()
         if pages:
             _, first = pages[0]
-            self._model.record(first.vectors.shape[1])
+            self._model.record(first.vectors.shape[1], self._settings)
             self._store.pages.write([(document.record, page) for document, page in pages])
         for document, page in pages:
             document.done += 1

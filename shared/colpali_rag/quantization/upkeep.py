@@ -8,6 +8,7 @@ import itertools
 import logging
 
 from colpali_rag.quantization.codebook import Codebook
+from colpali_rag.store.pages import COMPACT_EVERY
 from colpali_rag.store.selection import ALL_PAGES
 from colpali_rag.store.store import Store
 
@@ -15,7 +16,6 @@ logger = logging.getLogger(__name__)
 
 TRAIN_AT = 256  # Exact search is quick below this many pages.
 GROWTH = 4
-COMPACT_EVERY = 400_000  # Vectors written between compactions: about a segment's worth, so that none takes long.
 _SAMPLE_PAGES = 1024
 _TYPICAL_PAGES = 256
 _BATCH = 16

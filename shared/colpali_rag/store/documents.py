@@ -12,11 +12,12 @@ from colpali_rag.errors import InputError, NotFoundError, StoreError
 from colpali_rag.store.backends.base import Backend, Filter, all_of, among, scan, with_ids
 from colpali_rag.store.locks import WriterLocks
 from colpali_rag.store.pages import Pages
-from colpali_rag.store.payloads import document_key, document_of, document_point, page_key
+from colpali_rag.store.payloads import document_key, document_point, documents_of, page_key
 from colpali_rag.store.records import DocumentRecord, FoundPage
+from colpali_rag.store.removed import RemovedNames
 from colpali_rag.store.selection import ALL_PAGES
 from colpali_rag.types import Document, Page
-from colpali_rag.util.names import file_name_of, split_page_id
+from colpali_rag.util.names import lookup_name, split_page_id
 from colpali_rag.util.text import storable_text
 
 
@@ -25,6 +26,7 @@ class Documents:
         self._backend = backend
         self._pages = pages
         self.writers = WriterLocks()
+        self.removed = RemovedNames(backend)
 
     # Records
 
@@ -33,8 +35,8 @@ class Documents:
 
     def get_many(self, sources: Iterable[str]) -> dict[str, DocumentRecord]:
         keys = [document_key(source) for source in set(sources)]
-        points = self._backend.retrieve("records", keys, True, False) if keys else []
-        return {record.source: record for record in map(document_of, points)}
+        points = self._backend.retrieve("records", keys, True) if keys else []
+        return {record.source: record for record in documents_of(points)}
 
     def all(self) -> Iterator[DocumentRecord]:
         return self._matching(None)
@@ -57,9 +59,9 @@ class Documents:
     def commit(self, new: DocumentRecord) -> bool:
         """Show the new version. Returns whether an old one is left for `clean`."""
         old = self.get(new.source)
-        if old is None or new.version not in _versions(old) or not self.is_whole(new):
+        if old is None or new.version not in old.versions or not self.is_whole(new):
             raise StoreError(f"Another writer changed {new.source} while it was being added. Add it again.")
-        hidden = [version for version in _versions(old) if version != new.version]
+        hidden = [version for version in old.versions if version != new.version]
         self.put(replace(new, hidden=hidden, state="cleaning" if hidden else "settled"))
         return bool(hidden)
 
@@ -82,7 +84,7 @@ class Documents:
         with self.writers.holding(source):
             record = self.get(source)
             if record:
-                self.put(DocumentRecord(source, hidden=_versions(record), state="cleaning", root=record.root))
+                self.put(DocumentRecord(source, hidden=record.versions, state="cleaning", root=record.root))
                 self.clean(source)
 
     # What is visible
@@ -128,7 +130,7 @@ class Documents:
                 return record
         matches = [
             record
-            for record in self._matching(among("file_name", [file_name_of(name)]))
+            for record in self._matching(among("file_name", [lookup_name(name)]))
             if (record.version or unfinished) and record.source.replace(os.sep, "/").endswith(f"/{name}")
         ]
         if len(matches) > 1:
@@ -139,10 +141,4 @@ class Documents:
         return matches[0]
 
     def _matching(self, condition: Filter | None) -> Iterator[DocumentRecord]:
-        return map(document_of, scan(self._backend, "records", all_of(among("kind", ["document"]), condition), True))
-
-
-def _versions(record: DocumentRecord) -> list[str]:
-    """All that may have pages in the store."""
-    shown = [record.version] if record.version else []
-    return sorted({*record.hidden, *shown})
+        return documents_of(scan(self._backend, "records", all_of(among("kind", ["document"]), condition), True))

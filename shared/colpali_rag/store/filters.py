@@ -38,10 +38,6 @@ def filter_fields(metadata: Metadata) -> dict[str, Any]:
     return {"tags": sorted(tags), **ranges}
 
 
-def is_range_field(name: str) -> bool:
-    return name.startswith(("number_", "time_"))
-
-
 def translate(where: Where | None, has_field: Callable[[str], bool]) -> Filter | None:
     """Turn the user's filter into Qdrant's, or refuse it and say why."""
     return None if where is None or where == {} else _clauses(where, has_field, 0)

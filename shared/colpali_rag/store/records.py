@@ -8,13 +8,13 @@ from colpali_rag.types import Document, ModelInfo, Page
 from colpali_rag.util.metadata import Metadata
 from colpali_rag.util.vectors import Vectors
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def check_format(found: object, where: str) -> None:
-    if found != FORMAT_VERSION:
+    if found not in range(1, FORMAT_VERSION + 1):
         raise StoreError(
-            f"{where} has format version {found}, but this colpali-rag reads version {FORMAT_VERSION}. "
+            f"{where} has format version {found}, but this colpali-rag reads up to version {FORMAT_VERSION}. "
             "Upgrade colpali-rag."
         )
 
@@ -69,6 +69,13 @@ class DocumentRecord:
     metadata: Metadata = field(default_factory=dict)
     stamp: str | None = None
     root: str | None = None  # What a file's source is relative to: "" if nothing, None if not a file.
+    file: str | None = None  # For a document given as pages, the digest of the file that they were read from.
+
+    @property
+    def versions(self) -> list[str]:
+        """All that may have pages in the store."""
+        shown = [self.version] if self.version else []
+        return sorted({*self.hidden, *shown})
 
     def to_document(self) -> Document:
         return Document(self.source, self.pages, self.metadata, self.version or "")
@@ -92,6 +99,7 @@ class StoredPage:
     jpeg: bytes | None = None
     size: tuple[int, int] | None = None  # Of the image that the model was given.
     metadata: Metadata = field(default_factory=dict)
+    pixels: str | None = None  # For a page given as an image, a digest of that.
     codes: Sparse | None = None  # Derived from `vectors`, and so not loaded.
     generation: int = 0  # Of the codebook that gave `codes`.
 
@@ -104,6 +112,7 @@ class FoundPage:
     version: str
     page: Page
     size: tuple[int, int] | None
+    pixels: str | None
     score: float = 0.0
 
 

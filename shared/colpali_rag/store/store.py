@@ -2,15 +2,20 @@
 
 import threading
 import time
+from dataclasses import replace
 
+from colpali_rag.errors import StoreError
+from colpali_rag.store.audit import Audit
 from colpali_rag.store.backends.base import Backend
 from colpali_rag.store.codebooks import StoredCodebooks
 from colpali_rag.store.documents import Documents
+from colpali_rag.store.migration import migrate
 from colpali_rag.store.pages import Pages
-from colpali_rag.store.records import Settings
+from colpali_rag.store.records import FORMAT_VERSION, Settings
 from colpali_rag.store.values import Values
 
 _FLUSH_SECONDS = 5
+_SETTINGS = "settings"
 
 
 class Store:
@@ -21,6 +26,7 @@ class Store:
         self.pages = Pages(backend)
         self.documents = Documents(backend, self.pages)
         self.codebooks = StoredCodebooks(self._values)
+        self.audit = Audit(backend, self.pages, self.documents)
         self.settings_lock = threading.RLock()
         self.upkeep_lock = threading.Lock()
 
@@ -30,11 +36,31 @@ class Store:
         return self._backend.exclusive
 
     def read_settings(self) -> Settings | None:
-        data = self._values.get("settings")
+        data = self._values.get(_SETTINGS) or self._values.restore_spare(_SETTINGS)
+        if data is None and self.pages.count():
+            data = self._values.get(_SETTINGS)  # Another writer may just have begun.
+            if data is None:
+                raise StoreError(
+                    "This index is damaged: it has pages, but has lost the record of its model and settings. "
+                    "Restore a backup or an export."
+                )
         return Settings.from_json(data, "This index") if data else None
 
-    def write_settings(self, settings: Settings) -> None:
-        self._values.put("settings", settings.to_json())
+    def swap_settings(self, old: Settings | None, new: Settings) -> Settings | None:
+        """Replace `old`, unless another writer has been quicker. Returns what is then stored."""
+        self._values.swap(_SETTINGS, old.to_json() if old else None, new.to_json())
+        self._values.keep_spare(_SETTINGS)
+        return self.read_settings()
+
+    def upgrade(self) -> None:
+        """Bring an index of an older format to today's. Each step can be repeated after a kill."""
+        self._backend.mark_format()
+        settings = self.read_settings()
+        if settings and settings.format < FORMAT_VERSION:
+            migrate(self._backend, self.pages, self.documents)
+            self.flush(force=True)
+            self._values.put(_SETTINGS, replace(settings, format=FORMAT_VERSION).to_json())
+            self._values.keep_spare(_SETTINGS)
 
     def flush(self, force: bool = False) -> None:
         """Guard against power loss; the write-ahead log alone survives a killed process."""

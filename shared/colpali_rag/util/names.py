@@ -1,6 +1,7 @@
 """The names of documents and pages."""
 
 import re
+import unicodedata
 from pathlib import PureWindowsPath
 
 from colpali_rag.errors import InputError
@@ -18,3 +19,8 @@ def split_page_id(page_id: str) -> tuple[str, int]:
     if not match:
         raise InputError(f"{page_id!r} is not a page id. One looks like 'report.pdf#page=3'.")
     return match[1], int(match[2])
+
+
+def lookup_name(source: str) -> str:
+    """The file name under which a document's record is found, however its accents were typed."""
+    return unicodedata.normalize("NFC", file_name_of(source))

@@ -1,12 +1,13 @@
 """The small interface that Qdrant Edge and a Qdrant server share."""
 
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 import numpy as np
 
+from colpali_rag.errors import StoreError
 from colpali_rag.store.records import Sparse
 from colpali_rag.util.vectors import Vectors
 
@@ -17,6 +18,7 @@ Fields = list[str] | bool
 VISUAL = "visual"
 CODES = "codes"
 WORDS = "words"
+ALL_VECTORS = (VISUAL, CODES, WORDS)
 # Every field that is ever filtered, as a server's strict mode demands.
 INDEXED: dict[str, dict[str, str]] = {
     "pages": {"version": "keyword", "content": "keyword", "tags": "keyword", "generation": "integer"},
@@ -36,21 +38,34 @@ class Point:
     @classmethod
     def read(cls, record: Any) -> "Point":
         """From a result of Edge or of qdrant-client, which look alike."""
-        vectors = record.vector
-        dense = np.array(vectors[VISUAL], dtype=np.float32) if vectors else None
-        return cls(str(record.id), record.payload or {}, dense, score=getattr(record, "score", 0.0))
+        named = dict(record.vector or {})
+        dense = np.array(named.pop(VISUAL), dtype=np.float32) if VISUAL in named else None
+        sparse = {name: Sparse(vector.indices, vector.values) for name, vector in named.items()}
+        return cls(str(record.id), record.payload or {}, dense, sparse, getattr(record, "score", 0.0))
+
+
+class UnreadableError(StoreError):
+    """The engine is running, but cannot give back a point that it holds."""
 
 
 class Backend(Protocol):
     """Until `create_pages`, the pages table reads as empty."""
 
     exclusive: bool  # No other process can be writing.
+    needs_indexes: bool  # False where any field can be filtered as it is.
 
     def create_pages(self, dim: int, eight_bit: bool) -> None: ...
-    def is_indexed(self, field: str) -> bool: ...
+    def indexed_fields(self) -> set[str]: ...
     def index_numbers(self, field: str) -> None: ...
+    def drop_index(self, field: str) -> None: ...
     def upsert(self, table: Table, points: list[Point]) -> None: ...
-    def retrieve(self, table: Table, ids: list[str], fields: Fields, vectors: bool) -> list[Point]: ...
+    def upsert_if(self, record: Point, condition: Filter) -> None:
+        """Write a record that is new, or whose stored form passes the condition."""
+
+    def amend(self, pages: list[Point]) -> None:
+        """Set these sparse vectors, then these payload fields. A page that has gone stays gone."""
+
+    def retrieve(self, table: Table, ids: list[str], fields: Fields, vectors: Sequence[str] = ()) -> list[Point]: ...
     def scroll(
         self, table: Table, where: Filter | None, fields: Fields, limit: int, offset: str | None
     ) -> tuple[list[Point], str | None]: ...
@@ -59,13 +74,30 @@ class Backend(Protocol):
     def nearest(
         self, using: str, query: Vectors | Sparse, where: Filter | None, limit: int, fields: Fields
     ) -> list[Point]: ...
-    def set_codes(self, codes: dict[str, Sparse], generation: int) -> None: ...
     def put_images(self, images: list[tuple[str, int, bytes]]) -> None: ...
     def get_image(self, version: str, number: int) -> bytes | None: ...
     def delete_images(self, versions: list[str]) -> None: ...
+    def put_spare(self, record: Point) -> None:
+        """Keep a second copy of the one record without which no page can be used."""
+
+    def get_spare(self) -> Point | None: ...
+    def rebuild(self, table: Table) -> None:
+        """Make a table again from the points that can be read."""
+
+    def set_aside(self) -> list[str]:
+        """The places where damaged files were put."""
+
+    def mark_format(self) -> None:
+        """Say that the index has today's format, so that older releases keep out."""
+
     def flush(self) -> None: ...
     def optimize(self) -> None: ...
     def close(self) -> None: ...
+
+
+def is_range_field(name: str) -> bool:
+    """Each metadata key that holds numbers or dates has a payload field of its own, which needs an index."""
+    return name.startswith(("number_", "time_"))
 
 
 def point_id(*parts: object) -> str:

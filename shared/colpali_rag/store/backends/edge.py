@@ -2,13 +2,17 @@
 
 import shutil
 import uuid
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import qdrant_edge as edge
 from filelock import FileLock
 
-from colpali_rag.store.backends.base import CODES, INDEXED, VISUAL, WORDS, Fields, Filter, Point, Table
+from colpali_rag.store.backends import quarantine
+from colpali_rag.store.backends.base import CODES, INDEXED, VISUAL, WORDS, Fields, Filter, Point, Table, is_range_field
+from colpali_rag.store.backends.seal import SEAL, TABLES, write_seal
 from colpali_rag.store.records import Sparse
 from colpali_rag.util.vectors import Vectors
 
@@ -23,14 +27,8 @@ class EdgeEngine:
         # Where no parent-death signal exists, a killed parent's engine may still be finishing its call.
         self._lock = FileLock(folder / "engine.lock")
         self._lock.acquire(timeout=120)
-        self._shards: dict[str, edge.EdgeShard] = {
-            table: edge.EdgeShard.load(str(folder / table))
-            for table in ("records", "pages")
-            if (folder / table).exists()
-        }
-        if "records" not in self._shards:
-            # Edge refuses a shard with no vectors at all.
-            self._create("records", None, {"unused": edge.EdgeSparseVectorParams()})
+        self._shards: dict[str, edge.EdgeShard] = {}
+        self._load(quarantine.damaged_parts(folder))
 
     def create_pages(self, dim: int, eight_bit: bool) -> None:
         if "pages" in self._shards:
@@ -50,25 +48,35 @@ class EdgeEngine:
         }
         self._create("pages", {VISUAL: visual}, sparse)
 
-    def is_indexed(self, field: str) -> bool:
-        return "pages" in self._shards and field in self._shards["pages"].info().payload_schema
+    def indexed_fields(self) -> set[str]:
+        return set(self._shards["pages"].info().payload_schema) if "pages" in self._shards else set()
 
     def index_numbers(self, field: str) -> None:
         self._shards["pages"].update(_Update.create_field_index(field, edge.PayloadSchemaType.Float))
 
-    def upsert(self, table: Table, points: list[Point]) -> None:
-        converted = []
-        for point in points:
-            vectors: dict[str, Any] = {name: edge.SparseVector(*v) for name, v in point.sparse.items()}
-            if point.vectors is not None:
-                vectors[VISUAL] = point.vectors.tolist()  # Edge reads lists faster than arrays.
-            converted.append(edge.Point(point.id, vectors, point.payload))
-        self._shards[table].update(_Update.upsert_points(converted))
+    def drop_index(self, field: str) -> None:
+        self._shards["pages"].update(_Update.delete_field_index(field))
 
-    def retrieve(self, table: Table, ids: list[str], fields: Fields, vectors: bool) -> list[Point]:
+    def upsert(self, table: Table, points: list[Point]) -> None:
+        self._shards[table].update(_Update.upsert_points([_point(point) for point in points]))
+
+    def upsert_if(self, record: Point, condition: Filter) -> None:
+        self._shards["records"].update(_Update.upsert_points([_point(record)], _filter(condition)))
+
+    def amend(self, pages: list[Point]) -> None:
+        shard = self._shards["pages"]
+        present = {point.id for point in self.retrieve("pages", [page.id for page in pages], False)}
+        pages = [page for page in pages if page.id in present]
+        vectors = [edge.PointVectors(page.id, _vectors(page)) for page in pages if page.sparse]
+        if vectors:
+            shard.update(_Update.update_vectors(vectors))
+        for page in pages:
+            shard.update(_Update.set_payload([page.id], page.payload))
+
+    def retrieve(self, table: Table, ids: list[str], fields: Fields, vectors: Sequence[str] = ()) -> list[Point]:
         if table not in self._shards:
             return []
-        found = self._shards[table].retrieve(list(ids), fields, [VISUAL] if vectors else False)
+        found = self._shards[table].retrieve(list(ids), fields, list(vectors) or False)
         return [Point.read(record) for record in found]
 
     def scroll(
@@ -98,13 +106,9 @@ class EdgeEngine:
         )
         return [Point.read(found) for found in self._shards["pages"].query(request)]
 
-    def set_codes(self, codes: dict[str, Sparse], generation: int) -> None:
-        shard = self._shards["pages"]
-        ids = [point.id for point in self.retrieve("pages", list(codes), False, False)]
-        if ids:
-            vectors = [edge.PointVectors(each, {CODES: edge.SparseVector(*codes[each])}) for each in ids]
-            shard.update(_Update.update_vectors(vectors))
-            shard.update(_Update.set_payload(list(ids), {"generation": generation}))
+    def rebuild(self, table: Table) -> None:
+        self.close()
+        self._load({table})
 
     def flush(self) -> None:
         for table in sorted(self._shards):  # Pages before the records that make them visible.
@@ -118,22 +122,78 @@ class EdgeEngine:
         self.flush()
         while self._shards:
             self._shards.popitem()[1].close()
+        with suppress(OSError):  # On a full disk, the next start does without it, as after a kill.
+            write_seal(self._folder)
+
+    def _load(self, damaged: set[str]) -> None:
+        folder = self._folder
+        if damaged:
+            quarantine.set_aside(folder, damaged)
+        (folder / SEAL).unlink(missing_ok=True)  # Loading changes the files.
+        for table in TABLES:
+            if (folder / table).exists():
+                self._shards[table] = edge.EdgeShard.load(str(folder / table))
+        if "records" not in self._shards:
+            # Edge refuses a shard with no vectors at all.
+            self._create("records", None, {"unused": edge.EdgeSparseVectorParams()})
+        for case in quarantine.pending_cases(folder):
+            if "pages" not in self._shards:
+                draft = self._draft("pages")
+                if quarantine.copy_config(case, "pages", draft):
+                    self._install("pages", edge.EdgeShard.load(str(draft)), draft)
+            for table in TABLES:
+                if table in self._shards:
+                    self._take_in(table, quarantine.salvage(case, table, folder))
+            self.flush()
+            quarantine.close_case(case)
+
+    def _take_in(self, table: Table, salvaged: Iterable[Point]) -> None:
+        ranges: set[str] = set()
+        for point in salvaged:
+            ranges.update(filter(is_range_field, point.payload))
+            if not self.retrieve(table, [point.id], False):
+                with suppress(Exception):  # Edge refuses a malformed point with a bare Exception.
+                    self.upsert(table, [point])
+        _index(self._shards[table], table)  # Indexes live in segments, and may have left with them.
+        for field in ranges:
+            self.index_numbers(field)
 
     def _create(self, table: Table, dense: Any, sparse: dict[str, edge.EdgeSparseVectorParams]) -> None:
-        # Built aside and renamed, so that a crash leaves a whole shard or none.
-        draft = self._folder / f"{table}.new"
-        shutil.rmtree(draft, ignore_errors=True)
-        draft.mkdir()
+        draft = self._draft(table)
         optimizers = edge.EdgeOptimizersConfig(
             deleted_threshold=0.05, vacuum_min_vector_number=1, max_segment_size=SEGMENT_KB
         )
         config = edge.EdgeConfig(dense, sparse, on_disk_payload=True, optimizers=optimizers)
-        shard = edge.EdgeShard.create(str(draft), config)
-        for name, kind in INDEXED[table].items():
-            shard.update(_Update.create_field_index(name, getattr(edge.PayloadSchemaType, kind.title())))
+        self._install(table, edge.EdgeShard.create(str(draft), config), draft)
+
+    def _draft(self, table: Table) -> Path:
+        """A shard is built aside and renamed, so that a crash leaves a whole one or none."""
+        draft = self._folder / f"{table}.new"
+        shutil.rmtree(draft, ignore_errors=True)
+        draft.mkdir()
+        return draft
+
+    def _install(self, table: Table, shard: edge.EdgeShard, draft: Path) -> None:
+        _index(shard, table)
         shard.flush()
         shard.close()
         self._shards[table] = edge.EdgeShard.load(str(draft.rename(self._folder / table)))
+
+
+def _index(shard: edge.EdgeShard, table: Table) -> None:
+    for name, kind in INDEXED[table].items():
+        shard.update(_Update.create_field_index(name, getattr(edge.PayloadSchemaType, kind.title())))
+
+
+def _point(point: Point) -> edge.Point:
+    return edge.Point(point.id, _vectors(point), point.payload)
+
+
+def _vectors(point: Point) -> dict[str, Any]:
+    vectors: dict[str, Any] = {name: edge.SparseVector(*vector) for name, vector in point.sparse.items()}
+    if point.vectors is not None:
+        vectors[VISUAL] = point.vectors.tolist()  # Edge reads lists faster than arrays.
+    return vectors
 
 
 def _filter(where: Filter | None) -> Any:

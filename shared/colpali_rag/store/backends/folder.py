@@ -13,6 +13,7 @@ from colpali_rag.store.records import FORMAT_VERSION, check_format
 
 MARKER = "colpali-rag.json"
 _HARMLESS = {f"{MARKER}.new", ".DS_Store", "lost+found"}
+_MEND_MARKER = f"Restore it from a backup, or write {json.dumps({'format': FORMAT_VERSION})} in it."
 
 
 @contextmanager
@@ -32,10 +33,9 @@ def claim(root: Path, collection: str, create: bool) -> Path:
     folder = root / collection
     with disk_errors(root):
         if marker.exists():
-            try:
-                check_format(json.loads(marker.read_bytes())["format"], f"The index at {root}")
-            except (ValueError, KeyError, TypeError):
-                raise StoreError(f"{marker} is damaged. Restore it from a backup.") from None
+            _format_of(root)
+        elif any(root.glob("*/records/segments")):
+            raise StoreError(f"{marker} is missing. {_MEND_MARKER}")
         elif root.exists() and (not root.is_dir() or set(os.listdir(root)) - _HARMLESS):
             raise StoreError(f"{root} is not an index, and is not empty. Choose a new or empty folder.")
         if not create and not folder.is_dir():
@@ -45,12 +45,31 @@ def claim(root: Path, collection: str, create: bool) -> Path:
             )
         if not marker.exists():
             root.mkdir(parents=True, exist_ok=True)
-            draft = root / f"{MARKER}.new"
-            draft.write_text(json.dumps({"format": FORMAT_VERSION}) + "\n")
-            _sync(draft)
-            draft.replace(marker)
+            write_json(marker, {"format": FORMAT_VERSION})
         folder.mkdir(exist_ok=True)
     return folder
+
+
+def mark(root: Path) -> None:
+    if _format_of(root) < FORMAT_VERSION:
+        write_json(root / MARKER, {"format": FORMAT_VERSION})
+
+
+def write_json(path: Path, value: object) -> None:
+    with disk_errors(path.parent):
+        draft = path.with_name(f"{path.name}.new")
+        draft.write_text(json.dumps(value) + "\n")
+        _sync(draft)
+        draft.replace(path)
+
+
+def _format_of(root: Path) -> int:
+    try:
+        found = json.loads((root / MARKER).read_bytes())["format"]
+    except (ValueError, KeyError, TypeError):
+        raise StoreError(f"{root / MARKER} is damaged. {_MEND_MARKER}") from None
+    check_format(found, f"The index at {root}")
+    return int(found)
 
 
 class ImageFiles:

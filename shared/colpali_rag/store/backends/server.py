@@ -3,7 +3,7 @@
 import base64
 import json
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from qdrant_client import models
@@ -20,7 +20,6 @@ from colpali_rag.store.backends.base import (
     Table,
     among,
     point_id,
-    with_ids,
 )
 from colpali_rag.store.backends.transport import RefusedError, Transport
 from colpali_rag.store.records import FORMAT_VERSION, ServerOptions, Sparse, check_format
@@ -47,6 +46,8 @@ class ServerBackend:
             "images": f"{collection}__images",
         }
         self._ready: set[str] = set()
+        self._outdated: set[str] = set()
+        self.needs_indexes = not self._transport.local
         try:
             # All three are checked before any is made, so that a refusal leaves nothing behind.
             present = [table for table in self._names if self._is_ours(table)]
@@ -87,22 +88,46 @@ class ServerBackend:
             create(models.Datatype.FLOAT16)
             logger.warning("This Qdrant has no 8-bit storage, so pooled vectors are kept in float16.")
 
-    def is_indexed(self, field: str) -> bool:
-        if self._transport.local:  # It keeps no indexes, and needs none.
-            return True
-        name = self._names["pages"]
-        return self._has("pages") and field in self._call(self._client.get_collection, name).payload_schema
+    def indexed_fields(self) -> set[str]:
+        if not self._has("pages"):
+            return set()
+        return set(self._call(self._client.get_collection, self._names["pages"]).payload_schema)
 
     def index_numbers(self, field: str) -> None:
         self._index("pages", field, "float")
 
+    def drop_index(self, field: str) -> None:
+        self._call(self._client.delete_payload_index, self._names["pages"], field)
+
     def upsert(self, table: Table, points: list[Point]) -> None:
         self._upsert(table, points)
 
-    def retrieve(self, table: Table, ids: list[str], fields: Fields, vectors: bool) -> list[Point]:
+    def upsert_if(self, record: Point, condition: Filter) -> None:
+        point = models.PointStruct(id=record.id, vector={}, payload=record.payload)
+        self._call(
+            self._client.upsert,
+            self._names["records"],
+            [point],
+            update_filter=_filter(condition),
+            ordering=models.WriteOrdering.STRONG,  # Every replica then sees the same winner.
+        )
+
+    def amend(self, pages: list[Point]) -> None:
+        for batch in _within_limit(pages, _JSON_BYTES_A_FLOAT):
+            while batch:
+                try:
+                    self._call(self._client.batch_update_points, self._names["pages"], _amendments(batch))
+                    break
+                except RefusedError:  # Another writer may have deleted some of them.
+                    left = {point.id for point in self.retrieve("pages", [page.id for page in batch], False)}
+                    if len(left) == len(batch):
+                        raise
+                    batch = [page for page in batch if page.id in left]
+
+    def retrieve(self, table: Table, ids: list[str], fields: Fields, vectors: Sequence[str] = ()) -> list[Point]:
         if not self._has(table):
             return []
-        found = self._call(self._client.retrieve, self._names[table], ids, fields, [VISUAL] if vectors else False)
+        found = self._call(self._client.retrieve, self._names[table], ids, fields, list(vectors) or False)
         return [Point.read(record) for record in found]
 
     def scroll(
@@ -140,21 +165,6 @@ class ServerBackend:
         )
         return [Point.read(found) for found in response.points]
 
-    def set_codes(self, codes: dict[str, Sparse], generation: int) -> None:
-        name = self._names["pages"]
-        ids = list(codes)
-        while ids:
-            try:
-                vectors = [models.PointVectors(id=each, vector={CODES: _sparse(codes[each])}) for each in ids]
-                self._call(self._client.update_vectors, name, vectors)
-                self._call(self._client.set_payload, name, {"generation": generation}, _filter(with_ids(ids)))
-                return
-            except RefusedError:  # Another writer may have deleted some of them.
-                left = [point.id for point in self.retrieve("pages", ids, False, False)]
-                if len(left) == len(ids):
-                    raise
-                ids = left
-
     def put_images(self, images: list[tuple[str, int, bytes]]) -> None:
         points = [
             Point(point_id(version, number), {"version": version, "jpeg": base64.b64encode(data).decode()})
@@ -164,10 +174,29 @@ class ServerBackend:
 
     def get_image(self, version: str, number: int) -> bytes | None:
         found = self._call(self._client.retrieve, self._names["images"], [point_id(version, number)], ["jpeg"])
-        return base64.b64decode(Point.read(found[0]).payload["jpeg"]) if found else None
+        try:
+            return base64.b64decode(Point.read(found[0]).payload["jpeg"])
+        except (LookupError, TypeError, ValueError):  # It is absent, or too damaged to decode.
+            return None
 
     def delete_images(self, versions: list[str]) -> None:
         self._delete("images", among("version", versions))
+
+    def put_spare(self, record: Point) -> None:
+        """A server keeps copies by its replicas and snapshots."""
+
+    def get_spare(self) -> Point | None:
+        return None
+
+    def rebuild(self, table: Table) -> None:
+        """A server's files are its own."""
+
+    def set_aside(self) -> list[str]:
+        return []
+
+    def mark_format(self) -> None:
+        while self._outdated:
+            self._call(self._transport.admin.update_collection, self._outdated.pop(), metadata={_MARK: FORMAT_VERSION})
 
     def flush(self) -> None:
         """The server flushes on its own schedule."""
@@ -202,6 +231,8 @@ class ServerBackend:
                 "left alone. Choose another name with collection= or --collection."
             )
         check_format(mark[_MARK], f"The collection {name!r}")
+        if mark[_MARK] < FORMAT_VERSION:
+            self._outdated.add(name)
         if self._transport.local or INDEXED[table].keys() <= info.payload_schema.keys():
             self._ready.add(table)
         return table in self._ready
@@ -247,6 +278,21 @@ def _within_limit(points: list[Point], bytes_a_float: int) -> Iterator[list[Poin
         total += size
     if batch:
         yield batch
+
+
+def _amendments(pages: list[Point]) -> list[models.UpdateOperation]:
+    operations: list[models.UpdateOperation] = []
+    vectors = [
+        models.PointVectors(id=page.id, vector={name: _sparse(vector) for name, vector in page.sparse.items()})
+        for page in pages
+        if page.sparse
+    ]
+    if vectors:
+        operations.append(models.UpdateVectorsOperation(update_vectors=models.UpdateVectors(points=vectors)))
+    for page in pages:
+        change = models.SetPayload(payload=page.payload, points=[page.id])
+        operations.append(models.SetPayloadOperation(set_payload=change))
+    return operations
 
 
 def _filter(where: Filter | None) -> Any:

@@ -48,6 +48,7 @@ class RefusedError(StoreError):
 class Transport:
     def __init__(self, location: Any, options: ServerOptions) -> None:
         self._owned: list[QdrantClient] = []
+        self._closed = False
         if isinstance(location, QdrantClient):
             self.name = "your QdrantClient's server"
             self.client = location
@@ -92,8 +93,17 @@ class Transport:
                 message = f"{error.code().name}: {error.details()}"
                 raise self._failure(message, error.code().name in _PASSING) from error
 
+        def attempt_while_open() -> _T:
+            try:
+                if not self._closed:
+                    return attempt()
+            except Exception:  # A client that is closed in mid-call raises errors of every kind.
+                if not self._closed:
+                    raise
+            raise StoreError(f"The index at {self.name} is closed. Open it again.")
+
         try:
-            return retrying(retries)(attempt)
+            return retrying(retries)(attempt_while_open)
         except TransientError as error:
             raise StoreError(
                 f"Qdrant at {self.name} did not respond properly in {retries + 1} tries ({error}). Check that it "
@@ -103,11 +113,12 @@ class Transport:
     def upsert(self, collection: str, points: list[Point]) -> None:
         if self.grpc:
             request = wire.UpsertPoints(collection_name=collection, wait=True, points=map(_grpc_point, points))
-            self.call(self.client.grpc_points.Upsert, request, timeout=_TIMEOUT_SECONDS)
+            self.call(lambda: self.client.grpc_points.Upsert(request, timeout=_TIMEOUT_SECONDS))
         else:
             self.call(self.client.upsert, collection, [_rest_point(point) for point in points])
 
     def close(self) -> None:
+        self._closed = True
         while self._owned:
             self._owned.pop().close()
 
@@ -133,7 +144,13 @@ class Transport:
         return client
 
     def _check_version(self) -> None:
-        version = self.call(self.client.info, retries=2).version
+        try:
+            version = self.call(self.client.info, retries=2).version
+        except (ValueError, AssertionError, AttributeError) as error:  # It answered, but not as Qdrant does.
+            raise StoreError(
+                f"{self.name} is not a Qdrant server. If it is `colpali-rag serve`, open it in a browser, call its "
+                "HTTP routes, or give it as the model (model= or --model); an index is a folder or a Qdrant URL."
+            ) from error
         if tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST_SERVER:
             oldest = ".".join(map(str, OLDEST_SERVER))
             raise StoreError(f"Qdrant at {self.name} is version {version}. Upgrade it to {oldest} or later.")

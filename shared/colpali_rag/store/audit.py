@@ -1,0 +1,103 @@
+"""Hold the documents' records against the pages that are really there."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+from colpali_rag.store.backends.base import Backend, UnreadableError, among, scan, with_ids
+from colpali_rag.store.documents import Documents
+from colpali_rag.store.inspection import Fault, Inspection, inspect_page
+from colpali_rag.store.pages import Pages
+from colpali_rag.store.payloads import page_key, value_of
+from colpali_rag.store.records import DocumentRecord
+from colpali_rag.util.metadata import Metadata
+
+_IDS_AT_ONCE = 256
+
+
+@dataclass
+class Strays:
+    """Pages that belong to no version of any record."""
+
+    lost: list[DocumentRecord] = field(default_factory=list)  # Records, made again from the pages that had them.
+    stale: list[str] = field(default_factory=list)  # Versions that have been replaced or deleted.
+    nameless: list[str] = field(default_factory=list)  # Keys of pages too damaged to say whose they are.
+
+
+class Audit:
+    def __init__(self, backend: Backend, pages: Pages, documents: Documents) -> None:
+        self._backend = backend
+        self._pages = pages
+        self._documents = documents
+
+    def inspect(self, record: DocumentRecord) -> Iterator[tuple[int | None, Inspection]]:
+        """Each page that a document has, with its number where that can be told."""
+        numbers = {page_key(record.version, number): number for number in range(1, record.pages + 1)}
+        for key in self._keys([str(record.version)]):
+            found = inspect_page(self._backend, key)
+            if found is None:
+                continue
+            if not all(map(self._pages.ranges.has, found.range_fields)):
+                found = replace(found, faults=found.faults | {Fault.LOOKUP})
+            yield found.page.number if found.page else numbers.get(key), found
+
+    def strays(self) -> Strays:
+        # Pages first: a record is written before its pages, and removed after them.
+        keys = {point.id for point in scan(self._backend, "pages", None, False)}
+        versions = [version for record in self._documents.all() for version in record.versions]
+        for start in range(0, len(versions), _IDS_AT_ONCE):
+            keys.difference_update(self._keys(versions[start : start + _IDS_AT_ONCE]))
+        strays = Strays()
+        owners: dict[str, DocumentRecord] = {}
+        metadatas: dict[str, list[Metadata]] = defaultdict(list)
+        for key in sorted(keys):
+            found = inspect_page(self._backend, key)
+            if found and found.owner and found.page:
+                owners[str(found.owner.version)] = found.owner
+                metadatas[str(found.owner.version)].append(found.page.metadata)
+            elif found:
+                strays.nameless.append(key)
+        # Where a source has several versions, the most complete one is taken for the document.
+        for version in sorted(owners, key=lambda each: owners[each].pages - len(metadatas[each])):
+            owner = owners[version]
+            record = self._documents.get(owner.source)
+            if record and version in record.versions:
+                continue
+            taken = any(each.source == owner.source for each in strays.lost)
+            if record or taken or owner.source in self._documents.removed:
+                strays.stale.append(version)
+            else:
+                pages = max(owner.pages, len(metadatas[version]))
+                strays.lost.append(replace(owner, pages=pages, metadata=_in_common(metadatas[version])))
+        return strays
+
+    def damaged_records(self) -> list[str]:
+        damaged = []
+        for point in scan(self._backend, "records", None, False):
+            try:
+                if any(value_of(each) is None for each in self._backend.retrieve("records", [point.id], True)):
+                    damaged.append(point.id)
+            except UnreadableError:
+                damaged.append(point.id)
+        return damaged
+
+    def set_aside(self) -> list[str]:
+        """The places where damaged files were put."""
+        return self._backend.set_aside()
+
+    def discard_records(self, keys: list[str]) -> None:
+        self._backend.rebuild("records")
+        self._backend.delete("records", with_ids(keys))
+
+    def discard_pages(self, keys: list[str]) -> None:
+        """For pages too damaged to be of use. The engine may be unable even to delete them, so it starts afresh."""
+        self._backend.rebuild("pages")
+        self._backend.delete("pages", with_ids(keys))
+
+    def _keys(self, versions: list[str]) -> list[str]:
+        return [point.id for point in scan(self._backend, "pages", among("version", versions), False)]
+
+
+def _in_common(metadatas: list[Metadata]) -> Metadata:
+    first, *others = metadatas
+    return {key: value for key, value in first.items() if all(other.get(key, ...) == value for other in others)}

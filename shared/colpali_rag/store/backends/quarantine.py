@@ -1,0 +1,166 @@
+"""Move damaged parts out of the engine's way before it loads, and read what can be read from them.
+
+Each time that damage is found gets a folder, `damaged/N`, with the parts as they were and the seal. Nothing
+there is ever changed or deleted: salvage works on a copy, in a process of its own.
+"""
+
+import functools
+import json
+import shutil
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import qdrant_edge as edge
+
+from colpali_rag.store.backends.base import ALL_VECTORS, VISUAL, Point
+from colpali_rag.store.backends.seal import SEAL, TABLES, Seal, copy_sparse, is_derived, matches, read_seal, restore
+from colpali_rag.util.processes import Child, ChildFailedError
+
+_DAMAGED = "damaged"
+_PENDING = "salvage-pending"
+_VERSION = "version.info"
+_BATCH = 16
+_SECONDS = 120
+
+
+def cases(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.glob(f"{_DAMAGED}/*") if path.name.isdecimal())
+
+
+def pending_cases(folder: Path) -> list[Path]:
+    return [case for case in cases(folder) if (case / _PENDING).exists()]
+
+
+def close_case(case: Path) -> None:
+    (case / _PENDING).unlink()
+
+
+def damaged_parts(folder: Path) -> set[str]:
+    """Segments, or whole tables where the damage is outside any segment."""
+    parts = set()
+    for name, sealed in read_seal(folder).items():
+        table, below, *rest = name.split("/")
+        part = f"{table}/segments/{rest[0]}" if below == "segments" else table
+        if part not in parts and not matches(folder / name, sealed):
+            parts.add(part)
+    # After a kill there is no seal, and only what the engine would destroy or refuse is looked for.
+    for table in TABLES:
+        if (folder / table).exists() and not any((folder / table).glob("wal/open-*")):
+            parts.add(table)
+        for segment in _segments(folder / table):
+            if not _looks_whole(segment):
+                parts.add(segment.relative_to(folder).as_posix())
+    return {part for part in parts if part in TABLES or part.split("/")[0] not in parts}
+
+
+def set_aside(folder: Path, parts: set[str]) -> None:
+    number = max((int(case.name) for case in cases(folder)), default=0) + 1
+    case = folder / _DAMAGED / str(number)
+    case.mkdir(parents=True)
+    (case / _PENDING).touch()
+    with suppress(FileNotFoundError):
+        shutil.copyfile(folder / SEAL, case / SEAL)
+    for part in parts:
+        (case / part).parent.mkdir(parents=True, exist_ok=True)
+        with suppress(FileNotFoundError):
+            (folder / part).rename(case / part)
+
+
+def copy_config(case: Path, table: str, target: Path) -> bool:
+    """Put the configuration of a table that was set aside in a new folder, if it is known."""
+    name = f"{table}/edge_config.json"
+    sealed = read_seal(case).get(name)
+    if sealed:
+        restore(target / "edge_config.json", sealed)
+    elif (case / name).exists():
+        shutil.copyfile(case / name, target / "edge_config.json")
+    return (target / "edge_config.json").exists()
+
+
+def salvage(case: Path, table: str, folder: Path) -> Iterator[Point]:
+    """Every point that can be read. Whether each is intact is for its checksums to say."""
+    seal = read_seal(case)
+    scratch = folder / "salvage"
+    for segment in _segments(case / table):
+        shutil.rmtree(scratch, ignore_errors=True)
+        copy = scratch / "segments" / segment.name
+        shutil.copytree(segment, copy, copy_function=copy_sparse, ignore=lambda _, names: filter(is_derived, names))
+        _patch(copy, seal, f"{table}/segments/{segment.name}/")
+        if not seal:  # Any sound segment has the same one.
+            shutil.copyfile(next((folder / "records").glob(f"segments/*/{_VERSION}")), copy / _VERSION)
+        yield from _read(scratch, ALL_VECTORS if table == "pages" else ())
+    shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _segments(table: Path) -> list[Path]:
+    # The engine marks a segment that it has replaced with a suffix, and may be killed before it removes it.
+    return sorted(path for path in table.glob("segments/[!.]*") if path.is_dir() and not path.suffix)
+
+
+def _looks_whole(segment: Path) -> bool:
+    try:
+        json.loads((segment / "segment.json").read_bytes())
+        return bool((segment / _VERSION).read_bytes())
+    except (FileNotFoundError, ValueError):
+        return False
+
+
+def _patch(copy: Path, seal: Seal, prefix: str) -> None:
+    for name, sealed in seal.items():
+        inner = name.removeprefix(prefix)
+        if name.startswith(prefix) and not is_derived(inner):
+            restore(copy / inner, sealed)
+
+
+def _read(scratch: Path, vectors: tuple[str, ...]) -> Iterator[Point]:
+    reader = Child(f"{__name__}:SegmentReader", scratch)
+    try:
+        try:
+            ids = reader.call("ids", timeout=_SECONDS)
+        except ChildFailedError:
+            if not _drop_sparse_vectors(scratch):
+                return
+            reader.kill()
+            ids = reader.call("ids", timeout=_SECONDS)
+        for start in range(0, len(ids), _BATCH):
+            yield from _read_some(reader, ids[start : start + _BATCH], vectors)
+    except ChildFailedError:
+        return
+    finally:
+        reader.kill()
+
+
+def _drop_sparse_vectors(scratch: Path) -> bool:
+    """They are read while a segment loads, and `repair` can compute them again."""
+    stores = [path for path in scratch.glob("segments/*/vector_storage-*") if not path.name.endswith(VISUAL)]
+    for path in stores:
+        shutil.rmtree(path)
+    return bool(stores)
+
+
+def _read_some(reader: Child, ids: list[str], vectors: tuple[str, ...]) -> list[Point]:
+    try:
+        return list(reader.call("read", ids, vectors, timeout=_SECONDS))
+    except ChildFailedError:
+        if len(ids) > 1:
+            return [point for each in ids for point in _read_some(reader, [each], vectors)]
+        return _read_some(reader, ids, (VISUAL,)) if len(vectors) > 1 else []
+
+
+class SegmentReader:
+    """Runs in a child process, since damaged files can crash the engine."""
+
+    def __init__(self, scratch: Path) -> None:
+        self._scratch = scratch
+
+    @functools.cached_property
+    def _shard(self) -> edge.EdgeShard:
+        return edge.EdgeShard.load(str(self._scratch))
+
+    def ids(self) -> list[str]:
+        found, _ = self._shard.scroll(edge.ScrollRequest(None, 10**7, None, False, False))
+        return [str(record.id) for record in found]
+
+    def read(self, ids: list[str], vectors: tuple[str, ...]) -> list[Point]:
+        return [Point.read(record) for record in self._shard.retrieve(list(ids), True, list(vectors) or False)]

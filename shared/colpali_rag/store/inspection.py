@@ -1,0 +1,94 @@
+"""Read one stored page against its checksums."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+import numpy as np
+
+from colpali_rag.store.backends.base import ALL_VECTORS, CODES, WORDS, Backend, Point, UnreadableError, is_range_field
+from colpali_rag.store.checksums import fits, is_signed, sparse_checksum
+from colpali_rag.store.payloads import image_checksum, metadata_of, page_checksum, page_key, page_point, size_of
+from colpali_rag.store.records import DocumentRecord, Sparse, StoredPage
+
+
+class Fault(StrEnum):
+    """The part of a page that is damaged, as a report names it."""
+
+    UNREADABLE = "stored form"
+    TEXT = "text or metadata"
+    VECTORS = "vectors"
+    IMAGE = "image"
+    LOOKUP = "search entries"  # Its codes, word weights or filter fields, which all follow from the rest.
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """`page` and `owner` are None where the text is damaged. A damaged image is left out of `page`."""
+
+    key: str
+    faults: frozenset[Fault]
+    page: StoredPage | None = None
+    owner: DocumentRecord | None = None  # What the page itself says of its document.
+    range_fields: frozenset[str] = frozenset()
+
+    @property
+    def is_intact(self) -> bool:
+        return self.faults <= {Fault.LOOKUP}
+
+
+def inspect_page(backend: Backend, key: str) -> Inspection | None:
+    """None if there is no such page."""
+    try:
+        points = backend.retrieve("pages", [key], True, ALL_VECTORS)
+    except UnreadableError:
+        return Inspection(key, frozenset([Fault.UNREADABLE]))
+    if not points:
+        return None
+    point = points[0]
+    payload = point.payload
+    if payload.get("checksum") != page_checksum(payload) or key != page_key(payload["version"], payload["number"]):
+        return Inspection(key, frozenset([Fault.TEXT]))
+    faults = set()
+    if point.vectors is None or not fits(payload.get("fingerprint"), point.vectors):
+        faults.add(Fault.VECTORS)
+    jpeg = backend.get_image(payload["version"], payload["number"]) if payload["has_image"] else None
+    if payload["has_image"] and (not jpeg or image_checksum(jpeg) != payload["image"]):
+        faults.add(Fault.IMAGE)
+        jpeg = None
+    owner, page = read_page(point, jpeg)
+    if not _can_be_found(point, page_point(owner, page)):
+        faults.add(Fault.LOOKUP)
+    return Inspection(key, frozenset(faults), page, owner, frozenset(filter(is_range_field, payload)))
+
+
+def read_page(point: Point, jpeg: bytes | None) -> tuple[DocumentRecord, StoredPage]:
+    payload = point.payload
+    owner = DocumentRecord(
+        payload["source"], payload["version"], content=payload["content"], pages=payload.get("pages", 0)
+    )
+    page = StoredPage(
+        payload["number"],
+        np.empty((0, 0), np.float32) if point.vectors is None else point.vectors,
+        label=payload["label"],
+        text=payload["text"],
+        jpeg=jpeg,
+        size=size_of(payload),
+        metadata=metadata_of(payload),
+        pixels=payload.get("pixels"),
+    )
+    return owner, page
+
+
+def _can_be_found(stored: Point, expected: Point) -> bool:
+    nothing = Sparse([], [])
+    if sparse_checksum(stored.sparse.get(WORDS, nothing)) != sparse_checksum(expected.sparse.get(WORDS, nothing)):
+        return False
+    generation = stored.payload.get("generation")
+    if not isinstance(generation, int) or (generation and not is_signed(stored.sparse.get(CODES, nothing))):
+        return False
+    for name in filter(is_range_field, expected.payload):
+        try:
+            np.testing.assert_allclose(stored.payload[name], expected.payload[name], rtol=1e-12)
+        except (AssertionError, KeyError, TypeError):
+            return False
+    return bool(stored.payload.get("tags") == expected.payload["tags"])

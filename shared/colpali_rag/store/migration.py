@@ -1,0 +1,74 @@
+"""From format 1 to format 2, in place, from what is stored alone.
+
+Each page gets its checksums, and its filter fields and word weights anew; its vectors and image are not
+touched. A page that has a fingerprint is done, so a killed migration goes on where it stopped.
+"""
+
+import logging
+from dataclasses import replace
+
+from colpali_rag.store.backends.base import ALL_VECTORS, CODES, WORDS, Backend, Point, UnreadableError, scan
+from colpali_rag.store.checksums import exact_fingerprint, rounded_fingerprint, unsigned
+from colpali_rag.store.documents import Documents
+from colpali_rag.store.inspection import read_page
+from colpali_rag.store.pages import COMPACT_EVERY, Pages
+from colpali_rag.store.payloads import page_point
+from colpali_rag.store.records import Sparse
+
+logger = logging.getLogger(__name__)
+
+_BATCH = 8
+_LOG_EVERY = 5000
+
+
+def migrate(backend: Backend, pages: Pages, documents: Documents) -> None:
+    stored = scan(backend, "pages", None, ["written", "fingerprint"])
+    # Qdrant moves a page to update it. In the order of keys, every compaction would rewrite every segment.
+    waiting = sorted(
+        (point.payload.get("written", 0), point.id) for point in stored if "fingerprint" not in point.payload
+    )
+    keys = [key for _, key in waiting]
+    logger.warning("Upgrading this index (%d pages) to format 2. Older releases cannot open it afterwards.", len(keys))
+    page_counts = {record.version: record.pages for record in documents.all()}
+    moved = 0
+    for start in range(0, len(keys), _BATCH):
+        old = _readable(backend, keys[start : start + _BATCH])
+        new = [_upgraded(backend, point, page_counts) for point in old]
+        pages.ranges.cover(new)
+        backend.amend(new)
+        moved += sum(len(point.vectors) for point in old if point.vectors is not None)
+        if moved >= COMPACT_EVERY:
+            moved = 0
+            backend.optimize()
+        if start and start % _LOG_EVERY == 0:
+            logger.info("%d of %d pages are upgraded.", start, len(keys))
+    for source in [record.source for record in documents.all()]:
+        record = documents.get(source)  # Afresh, since on a server another process may have finished first.
+        if record:
+            documents.put(record)
+    backend.optimize()
+
+
+def _readable(backend: Backend, keys: list[str]) -> list[Point]:
+    """A page that is damaged already is left as it is, for `verify` to name."""
+    try:
+        points = backend.retrieve("pages", keys, True, ALL_VECTORS)
+    except UnreadableError:
+        return [point for key in keys for point in _readable(backend, [key])] if len(keys) > 1 else []
+    return [point for point in points if point.vectors is not None and "source" in point.payload]
+
+
+def _upgraded(backend: Backend, old: Point, page_counts: dict[str | None, int]) -> Point:
+    payload = old.payload
+    jpeg = None
+    if payload["has_image"]:
+        jpeg = backend.get_image(payload["version"], payload["number"]) or b""  # A lost image stays known as lost.
+    owner, page = read_page(old, jpeg)
+    codes = unsigned(old.sparse.get(CODES, Sparse([], []))) if payload["generation"] else None
+    owner = replace(owner, pages=page_counts.get(owner.version, 0))
+    new = page_point(owner, replace(page, codes=codes, generation=payload["generation"]))
+    if WORDS in old.sparse:
+        new.sparse.setdefault(WORDS, Sparse([], []))
+    in_float16 = (page.vectors.astype("<f2") == page.vectors).all()
+    fingerprint = exact_fingerprint(page.vectors) if in_float16 else rounded_fingerprint(page.vectors)
+    return Point(new.id, {**new.payload, "fingerprint": fingerprint}, sparse=new.sparse)
