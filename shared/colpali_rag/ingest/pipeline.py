@@ -150,6 +150,8 @@ class Pipeline:
     def _new_record(self, document: _Document) -> DocumentRecord | None:
         """What the document is to become, or None if it is that already."""
         given = document.input
+        if prepare := getattr(given, "prepare", None):
+            prepare(self._store)
         old = self._documents.get(given.source) or DocumentRecord(given.source)
         metadata = old.metadata if given.metadata is None else given.metadata
         whole = bool(old.version) and self._documents.is_whole(old)
@@ -159,11 +161,11 @@ class Pipeline:
         else:
             content = given.open(document.cleanup)
         version = given.version(content, metadata)
+        file = getattr(given, "file_digest", None)
+        current = replace(old, stamp=given.stamp, root=given.root, file=file)
         if not whole or version != old.version:
-            return DocumentRecord(
-                given.source, version, content=content, metadata=metadata, stamp=given.stamp, root=given.root
-            )
-        current = replace(old, stamp=given.stamp, root=given.root, state="cleaning" if old.hidden else "settled")
+            return replace(current, version=version, content=content, metadata=metadata, hidden=[])
+        current = replace(current, state="cleaning" if old.hidden else "settled")
         if current != old:
             self._documents.put(current)
         if old.hidden:
@@ -284,6 +286,9 @@ class Pipeline:
                     f"{MAX_FLOATS:,}. Lower the resolution, or use compression."
                 )
             page = replace(task.page, vectors=vectors, metadata=given.page_metadata.get(task.number, {}))
+            pixels_of = getattr(given, "pixels_of", None)
+            if pixels_of and (pixels := pixels_of(task.number)):
+                page = replace(page, pixels=pixels)
             if self._codebook:
                 codes = self._codebook.page_codes(vectors, self._compression.codes)
                 page = replace(page, codes=codes, generation=self._codebook.generation)
