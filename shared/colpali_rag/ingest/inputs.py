@@ -22,6 +22,7 @@ from colpali_rag.reading.nodes import Node, to_page
 from colpali_rag.reading.render import Job, Recipe, Rendered, Renderer, finish
 from colpali_rag.reading.sources import File, fingerprint
 from colpali_rag.store.records import Settings, StoredPage
+from colpali_rag.store.store import Store
 from colpali_rag.types import Page
 from colpali_rag.util.images import as_seen, from_bytes
 from colpali_rag.util.metadata import Metadata, check_metadata
@@ -37,7 +38,15 @@ class DocumentInput(ABC):
     stamp: str | None = None
     root: str | None = None
     weight: int = 1  # Its share of the progress bar.
+    file_digest: str | None = None  # Of the file that its pages come from, where that is known.
     needs_model = True
+
+    def prepare(self, store: Store) -> None:  # noqa: B027
+        """Look at what is stored. It is called first, while no other writer can change the source."""
+
+    def pixels_of(self, number: int) -> str | None:
+        """A digest of the page's image, if it was given as one."""
+        return None
 
     @abstractmethod
     def open(self, cleanup: ExitStack) -> str:
