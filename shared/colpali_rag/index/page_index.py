@@ -17,9 +17,11 @@ from colpali_rag.errors import StoreError
 from colpali_rag.index.model import Choices, IndexModel, LoadOptions, Model
 from colpali_rag.index.options import AddOptions, Location
 from colpali_rag.index.summary import summary
-from colpali_rag.ingest.archive import write_archive
+from colpali_rag.ingest.export import export
 from colpali_rag.ingest.folders import FileOptions
 from colpali_rag.ingest.indexer import Indexer, cancellation
+from colpali_rag.ingest.repair import Repair
+from colpali_rag.ingest.verification import verify
 from colpali_rag.quantization.upkeep import Codebooks
 from colpali_rag.reading.limits import Limits
 from colpali_rag.reading.nodes import Node
@@ -447,7 +449,7 @@ class PageIndex:
 
         Returns:
             Its `format`, `model`, `dim`, `resolution`, `compression` and `image_size`, and its numbers of
-            `documents` and `pages`.
+            `documents` and `pages`. `unfinished` lists the sources whose writing was interrupted, or is under way.
         """
         return summary(self._store, self._model)
 
@@ -456,19 +458,64 @@ class PageIndex:
         """The index's model, loaded and checked at first use."""
         return self._model.encoder()
 
-    # Moving and closing
+    @property
+    def work_folder(self) -> Path | None:
+        """Where a front end may keep its files in an embedded index, as the service does. None on a server."""
+        return self._store.work_folder
 
-    def export(self, path: PathLike) -> None:
-        """Write the whole index to one file that needs no Qdrant to read.
+    # Keeping data
+
+    def verify(self, *, progress: bool | OnProgress | None = None) -> Report:
+        """Read everything that is stored against its checksums. Nothing is changed.
+
+        Args:
+            progress: As for `add`.
+
+        Returns:
+            Each sound document in `unchanged`, and each damaged one in `failed`, with what is wrong.
+
+        Example:
+            ```python
+            from colpali_rag import PageIndex
+
+            with PageIndex("./index") as index:
+                index.add("reports/")
+                print(index.verify())
+                # 1 unchanged
+            ```
+        """
+        return verify(self._store, progress)
+
+    def repair(self, *, password: Password = None, progress: bool | OnProgress | None = None) -> Report:
+        """Mend what `verify` finds, from what is stored or from each document's file where that is on this disk.
+
+        Only damaged pages are embedded again. The pages of writes that never finished are freed.
+
+        Args:
+            password: As for `add`.
+            progress: As for `add`.
+
+        Returns:
+            Each mended document in `added`, and each one that is still damaged in `failed`, with the way out.
+        """
+        report = Repair(self._store, self._model, self._file_options(None, password, None)).run(progress)
+        self._indexer.optimize()
+        return report
+
+    def export(self, path: PathLike) -> Report:
+        """Write all that is readable to one file that needs no Qdrant to read.
 
         Args:
             path: The ZIP file to make.
+
+        Returns:
+            Each document that was exported whole in `added`, and each damaged one in `failed`.
 
         Raises:
             InputError: The file exists. A backup is never overwritten.
             StoreError: It cannot be written.
         """
-        write_archive(self._store, self._model.recorded(), Path(path).expanduser())
+        return export(self._store, self._model.recorded(), Path(path).expanduser())
 
     def import_archive(self, path: PathLike, *, progress: bool | OnProgress | None = None) -> Report:
         """Add what `export` wrote. Nothing is embedded again.
@@ -478,7 +525,7 @@ class PageIndex:
             progress: As for `add`.
 
         Returns:
-            What happened to each document.
+            What happened to each document. A damaged one never stops the rest.
 
         Raises:
             InputError: The archive's settings are not this index's.

@@ -41,6 +41,10 @@ class Audit:
                 found = replace(found, faults=found.faults | {Fault.LOOKUP})
             yield found.page.number if found.page else numbers.get(key), found
 
+    def what_is_left(self, record: DocumentRecord, number: int) -> Inspection:
+        key = page_key(record.version, number)
+        return inspect_page(self._backend, key) or Inspection(key, frozenset([Fault.UNREADABLE]))
+
     def strays(self) -> Strays:
         # Pages first: a record is written before its pages, and removed after them.
         keys = {point.id for point in scan(self._backend, "pages", None, False)}
@@ -70,6 +74,9 @@ class Audit:
                 pages = max(owner.pages, len(metadatas[version]))
                 strays.lost.append(replace(owner, pages=pages, metadata=_in_common(metadatas[version])))
         return strays
+
+    def unfinished(self) -> list[str]:
+        return sorted(record.source for record in self._documents.unsettled() if record.state == "writing")
 
     def damaged_records(self) -> list[str]:
         damaged = []

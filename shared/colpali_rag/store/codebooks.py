@@ -45,6 +45,9 @@ class StoredCodebooks:
             text += part["data"]
         return np.frombuffer(base64.b64decode(text), "<f2").reshape(record.size, -1).astype(np.float32)
 
+    def are_whole(self) -> bool:
+        return all(self.load(record) is not None for record in self.state().live)
+
     def retire_all_but(self, generation: int) -> None:
         """Does nothing if a newer one has been added meanwhile."""
         state = self.state()

@@ -3,6 +3,7 @@
 import threading
 import time
 from dataclasses import replace
+from pathlib import Path
 
 from colpali_rag.errors import StoreError
 from colpali_rag.store.audit import Audit
@@ -34,6 +35,10 @@ class Store:
     def exclusive(self) -> bool:
         """No other process can be writing."""
         return self._backend.exclusive
+
+    @property
+    def work_folder(self) -> Path | None:
+        return self._backend.work_folder
 
     def read_settings(self) -> Settings | None:
         data = self._values.get(_SETTINGS) or self._values.restore_spare(_SETTINGS)

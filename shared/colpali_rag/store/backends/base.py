@@ -3,6 +3,7 @@
 import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal, Protocol
 
 import numpy as np
@@ -52,6 +53,7 @@ class Backend(Protocol):
     """Until `create_pages`, the pages table reads as empty."""
 
     exclusive: bool  # No other process can be writing.
+    work_folder: Path | None  # Where front ends may keep files of their own.
     needs_indexes: bool  # False where any field can be filtered as it is.
 
     def create_pages(self, dim: int, eight_bit: bool) -> None: ...

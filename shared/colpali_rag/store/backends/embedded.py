@@ -33,6 +33,7 @@ class EmbeddedBackend:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
+        self.work_folder: Path | None = folder / "work"
         self._images = ImageFiles(folder / "images")
         self._engine = Child("colpali_rag.store.backends.edge:EdgeEngine", folder)
         self._lock = FileLock(folder / "index.lock", thread_local=False)

@@ -4,6 +4,7 @@ import base64
 import json
 import logging
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from qdrant_client import models
@@ -34,6 +35,7 @@ _JSON_BYTES_A_FLOAT = 24
 
 class ServerBackend:
     exclusive = False
+    work_folder: Path | None = None
 
     def __init__(self, location: Any, collection: str, create: bool, options: ServerOptions) -> None:
         self._options = options

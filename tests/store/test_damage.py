@@ -1,0 +1,99 @@
+"""Each kind of file in an index is truncated, deleted or altered. `DAMAGE_SEED` varies the cases."""
+
+import os
+import random
+from collections import defaultdict
+
+import pytest
+
+from colpali_rag import ColPaliRagError, PageIndex, StoreError
+from tests.support.colours import ColourEncoder, pdf, vectors, write
+from tests.support.damage import copy, digest, harm, kind_of
+
+SEED = int(os.environ.get("DAMAGE_SEED", 0))
+CASES = 200
+HARMS = ["truncate", "delete", "alter"]
+
+
+def results(index):
+    """All that a user can see."""
+
+    def ranking(*arguments, **options):
+        return [(hit.page.id, round(hit.score, 4)) for hit in index.search(*arguments, **options)]
+
+    pages = [page for document in index.documents() for page in index.pages(document.source)]
+    return {
+        "documents": index.documents(),
+        "count": index.count(),
+        "pages": [(page, page.has_image and page.jpeg()) for page in pages],
+        "exact": [ranking(str(key), 1000, exact=True) for key in (1, 150)],
+        "fast": [ranking(str(key), 1) for key in (1, 5, *range(100, 370, 30))],
+        "text": [ranking(f"w{key}", 1, mode="text")[0][0] for key in (2, 5, 120, 360)],
+        "filtered": [ranking("1", 10, where=where) for where in ({"year": {"$gte": 2025}}, {"team": "ops"})],
+    }
+
+
+def build(folder, compression):
+    """An index with a codebook, and a compacted segment beside the one that takes writes."""
+    with PageIndex(folder / "index", model=ColourEncoder(), image_size=64, compression=compression) as index:
+        index.add(write(folder / "a.pdf", 1, 2, 3), metadata={"year": 2025})
+        keys = range(100, 370)
+        index.add_vectors("bulk", [vectors(key) for key in keys], texts=[f"w{key}" for key in keys])
+        index.add_vectors(
+            "large", [vectors(key, 30_000) for key in range(500, 512)] if compression == "none" else [vectors(500)]
+        )
+        index.delete("large")
+        index.add(pdf(4, 5), name="b.pdf", metadata={"team": "ops"})
+        expected = results(index)
+    kinds = defaultdict(list)
+    for path in sorted((folder / "index").rglob("*")):
+        if path.is_file():
+            kinds[kind_of(path.relative_to(folder / "index"))].append(path.relative_to(folder / "index"))
+    return folder / "index", expected, kinds
+
+
+@pytest.fixture(scope="module")
+def cases(tmp_path_factory):
+    """Every kind of file comes up at least once."""
+    indexes = [build(tmp_path_factory.mktemp(name), name) for name in ("none", "compact")]
+    choices = random.Random(SEED)
+    kinds = sorted({kind for _, _, found in indexes for kind in found})
+    assert 80 < len(kinds) <= CASES
+    chosen = []
+    for kind in (kinds + choices.choices(kinds, k=CASES))[:CASES]:
+        folder, expected, found = choices.choice([index for index in indexes if kind in index[2]])
+        chosen.append((folder, expected, choices.choice(found[kind]), choices.choice(HARMS)))
+    return chosen
+
+
+def treasures(folder):
+    """The files that cannot be made again: vectors and images."""
+    return {digest(path) for pattern in ("*vectors/*.mmap", "*.jpg") for path in folder.rglob(pattern)}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", range(CASES))
+def test_damage_is_harmless_named_or_refused(cases, case, tmp_path):
+    original, expected, name, how = cases[case]
+    print(how, name)
+    folder = copy(original, tmp_path / "index")
+    harm(folder / name, how, random.Random(SEED * CASES + case))
+    before = treasures(folder)
+    try:
+        index = PageIndex(folder, model=ColourEncoder())
+    except StoreError as error:
+        assert name.name == "colpali-rag.json" and name.name in str(error)
+        return
+    with index:
+        try:
+            right = results(index) == expected
+        except ColPaliRagError:
+            right = False
+        assert before <= treasures(folder)
+        if not right:
+            assert index.verify().failed
+            mended = index.repair()
+            assert bool(mended.failed) == bool(index.verify().failed)
+            assert mended.failed or results(index) == expected
+        index.add(pdf(9), name="b.pdf")  # A damaged log would make the engine ignore writes.
+        assert [page.text for page in index.pages("b.pdf")] == ["sheet w9"]
