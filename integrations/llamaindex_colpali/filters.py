@@ -6,6 +6,7 @@ from typing import Any
 from llama_index.core.vector_stores import MetadataFilter, MetadataFilters
 
 from colpali_rag import InputError
+from colpali_rag.adapters import MAX_DEPTH, shown
 
 _OPERATORS = {
     "==": "$eq",
@@ -22,16 +23,19 @@ _OPERATORS = {
 
 
 def to_where(
-    filters: MetadataFilters | MetadataFilter | Mapping[str, Any] | None,
+    filters: MetadataFilters | MetadataFilter | Mapping[str, Any] | None, depth: int = 0
 ) -> Mapping[str, Any] | None:
     if filters is None or isinstance(filters, Mapping):
         return filters
     if isinstance(filters, MetadataFilters):
-        parts = [part for part in map(to_where, filters.filters) if part]
+        if depth > MAX_DEPTH:
+            raise InputError(f"The filters are nested more than {MAX_DEPTH} deep. Put conditions side by side.")
+        converted = [to_where(each, depth + 1) for each in filters.filters]
+        parts = [part for part in converted if part]
         condition = filters.condition.value if filters.condition else "and"
         return {f"${condition}": parts} if parts else None
     if not isinstance(filters, MetadataFilter):
-        raise InputError(f"filters must be MetadataFilters or a dictionary, not {filters!r}.")
+        raise InputError(f"filters must be MetadataFilters or a dictionary, not {type(filters).__name__}.")
     key = filters.key
     operator = filters.operator.value
     value = filters.value
@@ -42,7 +46,7 @@ def to_where(
         return {"$and": [{key: each} for each in values]} if values else None
     if operator not in _OPERATORS:
         raise InputError(
-            f"The filter operator {operator!r} on {key!r} is not supported: metadata is matched whole. Use == "
+            f"The filter operator {operator!r} on {shown(key)} is not supported: metadata is matched whole. Use == "
             "or in, or mode='hybrid' to match words on the page."
         )
     return {key: {_OPERATORS[operator]: values if operator == "any" else value}}

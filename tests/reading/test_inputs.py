@@ -2,6 +2,7 @@
 
 import json
 import re
+import subprocess
 import sys
 
 import numpy as np
@@ -118,3 +119,9 @@ def test_heic_without_its_decoder(monkeypatch):
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", Image.MAX_IMAGE_PIXELS)
     with pytest.raises(ReadError, match=r"HEIC.*colpali-rag\[heic\]"):
         PictureFile(str(INPUTS / "photo.heic"), "heic", None)
+
+
+def test_libraries_in_the_workers_say_nothing_to_the_terminal():
+    code = "import sys, colpali_rag, logging; logging.disable(); list(colpali_rag.read_pages(sys.argv[1]))"
+    done = subprocess.run([sys.executable, "-c", code, INPUTS / "xfa_dynamic.pdf"], capture_output=True, check=True)
+    assert done.stdout + done.stderr == b""

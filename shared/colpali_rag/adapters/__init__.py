@@ -11,11 +11,15 @@ from colpali_rag.index.options import Location
 from colpali_rag.reading.nodes import as_context, page_text, to_page
 from colpali_rag.reading.sources import Sources
 from colpali_rag.util.images import JPEG
+from colpali_rag.util.metadata import FILE_KEY, MAX_DEPTH
+from colpali_rag.util.text import shown
 
 TOOL_DESCRIPTION = "Search the user's documents, including their tables, charts and scanned pages."
 
 __all__ = [
+    "FILE_KEY",
     "JPEG",
+    "MAX_DEPTH",
     "MAX_IMAGES",
     "TOOL_DESCRIPTION",
     "FromFilesOptions",
@@ -34,6 +38,7 @@ __all__ = [
     "page_text",
     "rerank_by_page",
     "retriever_from_files",
+    "shown",
     "standalone_request",
     "to_page",
     "unique_contexts",

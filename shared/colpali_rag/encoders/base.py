@@ -14,7 +14,7 @@ from PIL import Image
 
 from colpali_rag.errors import InputError, ModelError
 from colpali_rag.types import ModelInfo
-from colpali_rag.util.images import as_seen
+from colpali_rag.util.images import as_seen, check_image
 from colpali_rag.util.text import check_queries
 from colpali_rag.util.vectors import Vectors, as_vectors, pack
 
@@ -109,18 +109,18 @@ class BaseEncoder(ABC):
         """Embed page images, a batch at a time.
 
         Args:
-            images: A list of PIL images, even for one, of any size and mode.
+            images: A list of PIL images, even for one, of any mode.
 
         Returns:
             One `(n, dim)` array of unit-length rows for each image, in order.
 
         Raises:
-            InputError: `images` is not a list of PIL images.
+            InputError: `images` is not a list of PIL images, or one is empty or has over 150 million pixels.
             ModelError: The model failed, or one page is too much for its memory.
         """
         encoded = []
         for batch in self._batches(images):
-            pages = [as_seen(image) for image in batch]
+            pages = [as_seen(check_image(image, "An image")) for image in batch]
             encoded += self.encode_prepared([self.prepare(page) for page in pages] if self.prepare else pages)
         return encoded
 
@@ -128,13 +128,13 @@ class BaseEncoder(ABC):
         """`encode_pages`, without blocking the event loop. Cancelling stops it at the next batch.
 
         Args:
-            images: A list of PIL images, even for one, of any size and mode.
+            images: A list of PIL images, even for one, of any mode.
 
         Returns:
             One `(n, dim)` array of unit-length rows for each image, in order.
 
         Raises:
-            InputError: `images` is not a list of PIL images.
+            InputError: `images` is not a list of PIL images, or one is empty or has over 150 million pixels.
             ModelError: The model failed, or one page is too much for its memory.
         """
         encoded = []

@@ -78,6 +78,10 @@ class Worker:
     """The child's side. It keeps one file open between calls."""
 
     def __init__(self) -> None:
+        # PDFium, libtiff and Pillow print advice that is not for users. What matters comes back in the replies.
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), 1)
+            os.dup2(nowhere.fileno(), 2)
         self._file: PdfFile | PictureFile | None = None
         self._token = ""
         self._uses = 0

@@ -1,6 +1,7 @@
 """Check and encode what the user asked, and turn rankings into hits."""
 
-from collections.abc import Callable, Iterable
+import math
+from collections.abc import Callable, Iterable, Sized
 
 from PIL import Image
 
@@ -13,10 +14,14 @@ from colpali_rag.search.visual import candidates_for
 from colpali_rag.store.records import FoundPage, Settings
 from colpali_rag.store.store import Store
 from colpali_rag.types import Hit, Hits, Mode, Query, Where
-from colpali_rag.util.text import check_queries
+from colpali_rag.util.images import check_image
+from colpali_rag.util.text import check_queries, shown
 from colpali_rag.util.vectors import Vectors, as_vectors
 
 _MOST_HITS = 2**20
+_MAX_QUERY_ASPECT = 200  # Qwen's processor refuses more.
+_MAX_QUERY_VECTORS = 16_384
+_MAX_QUERY_NUMBERS = 2**24
 
 
 class Searcher:
@@ -37,14 +42,14 @@ class Searcher:
         exact: bool,
         max_per_document: int | None,
     ) -> list[list[Hit]]:
-        require_positive("k", k)
+        _check_count("k", k)
         if max_per_document is not None:
-            require_positive("max_per_document", max_per_document)
+            _check_count("max_per_document", max_per_document)
         if mode not in ("visual", "text", "hybrid"):
             raise InputError(f"mode must be visual, text or hybrid, not {mode!r}.")
         if isinstance(queries, str):
             raise InputError("search_many takes a list of queries. For one, use search.")
-        queries = list(queries)
+        queries = [_checked(query) for query in queries]
         texts = check_queries([query for query in queries if isinstance(query, str)])
         if mode != "visual" and len(texts) < len(queries):
             raise InputError(f"mode={mode!r} needs a text query. Images and arrays use mode='visual'.")
@@ -63,13 +68,13 @@ class Searcher:
 
     def rerank(self, query: Query, page_ids: Iterable[str], k: int | None) -> list[Hit]:
         if k is not None:
-            require_positive("k", k)
+            _check_count("k", k)
         if isinstance(page_ids, str):
             raise InputError("page_ids is a list of page ids.")
         page_ids = list(page_ids)
         if not page_ids:
             return []
-        return _hits(self._ranker.rerank(self._encode([query])[0], page_ids)[:k])
+        return _hits(self._ranker.rerank(self._encode([_checked(query)])[0], page_ids)[:k])
 
     def _encode(self, queries: list[Query]) -> list[Vectors]:
         """Texts go to the model together, and so do images."""
@@ -88,6 +93,33 @@ class Searcher:
             self._settings().check_dim(vectors.shape[1], "The query has")
             encoded.append(vectors)
         return encoded
+
+
+def _check_count(name: str, value: int) -> None:
+    if isinstance(value, int) and value < 1:  # It may be too long to print.
+        raise InputError(f"{name} must be a whole number of 1 or more, not {shown(value)}.")
+    require_positive(name, value)
+
+
+def _checked(query: Query) -> Query:
+    """Refuse an image or an array by its size, before a model is loaded or a copy is made."""
+    if isinstance(query, Image.Image):
+        check_image(query, "The query image")
+        if max(query.size) > _MAX_QUERY_ASPECT * min(query.size):
+            raise InputError(
+                f"The query image is {query.width:,} by {query.height:,} pixels; one side may be at most "
+                f"{_MAX_QUERY_ASPECT} times the other. Crop it."
+            )
+        return query
+    shape = tuple(getattr(query, "shape", ()))
+    if isinstance(query, list | tuple) and query and isinstance(query[0], Sized):
+        shape = (len(query), len(query[0]))
+    if len(shape) > 1 and (shape[0] > _MAX_QUERY_VECTORS or math.prod(shape) > _MAX_QUERY_NUMBERS):
+        raise InputError(
+            f"The query has the shape {shape}; the limit is {_MAX_QUERY_VECTORS:,} vectors and "
+            f"{_MAX_QUERY_NUMBERS:,} numbers. Give one query's vectors, or use search_many."
+        )
+    return query
 
 
 def _hits(ranked: list[FoundPage]) -> list[Hit]:

@@ -9,7 +9,8 @@ import hashlib
 import json
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping
+import unicodedata
+from collections.abc import Callable, Collection, Iterator, Mapping
 from datetime import UTC, date, datetime
 from typing import Any
 
@@ -18,8 +19,11 @@ import numpy as np
 from colpali_rag.errors import InputError
 from colpali_rag.store.backends.base import Filter, all_of, among, any_of, in_range, none_of
 from colpali_rag.types import Where
-from colpali_rag.util.metadata import MAX_DEPTH, Metadata
+from colpali_rag.util.metadata import MAX_DEPTH, Metadata, plain_scalar
+from colpali_rag.util.text import shown
 
+MAX_CONDITIONS = 10_000
+MAX_VALUES = 250_000
 _RANGES = ("$gt", "$gte", "$lt", "$lte")
 _OPERATORS = ", ".join(("$eq", "$ne", *_RANGES, "$in", "$nin", "$not"))
 _NOTHING = among("tags", ["none"])
@@ -40,7 +44,9 @@ def filter_fields(metadata: Metadata) -> dict[str, Any]:
 
 def translate(where: Where | None, has_field: Callable[[str], bool]) -> Filter | None:
     """Turn the user's filter into Qdrant's, or refuse it and say why."""
-    return None if where is None or where == {} else _clauses(where, has_field, 0)
+    if where is None or (isinstance(where, Mapping) and not where):
+        return None
+    return _Translation(has_field).clauses(where, 0)
 
 
 def _leaves(value: Any, key: str) -> Iterator[tuple[str, Any]]:
@@ -55,7 +61,9 @@ def _leaves(value: Any, key: str) -> Iterator[tuple[str, Any]]:
 
 
 def _hash(*parts: Any) -> str:
-    return hashlib.blake2b(json.dumps(parts).encode(), digest_size=10).hexdigest()
+    # An accent is one code point when typed, and two in a file name from macOS.
+    composed = [unicodedata.normalize("NFC", part) if isinstance(part, str) else part for part in parts]
+    return hashlib.blake2b(json.dumps(composed).encode(), digest_size=10).hexdigest()
 
 
 def _tag(key: str, value: Any) -> str:
@@ -75,76 +83,109 @@ def _ordered(key: str, value: Any) -> tuple[str, float] | None:
     return None
 
 
-def _clauses(where: Any, has_field: Callable[[str], bool], depth: int) -> Filter:
-    if not isinstance(where, Mapping) or not where or depth > MAX_DEPTH:
-        raise InputError(
-            f'A filter is a dictionary such as {{"year": {{"$gte": 2024}}}}, at most {MAX_DEPTH} deep, not {where!r}.'
-        )
-    parts: list[Filter] = []
-    for key, value in where.items():
-        if key in ("$and", "$or"):
-            if not isinstance(value, list | tuple) or not value:
-                raise InputError(f"{key} takes a list of one or more filters, not {value!r}.")
-            inner = [_clauses(item, has_field, depth + 1) for item in value]
-            parts.append(all_of(*inner) if key == "$and" else any_of(*inner))
-        elif key == "$not":
-            items = value if isinstance(value, list | tuple) and value else [value]
-            parts.append(none_of(*(_clauses(item, has_field, depth + 1) for item in items)))
-        elif not isinstance(key, str) or key.startswith("$"):
-            raise InputError(f"Unknown filter operator {key!r}. Use $and, $or, $not or a metadata key.")
-        elif key == "score":
-            raise InputError("score is not stored, so it cannot be filtered. Check hit.score instead.")
-        else:
-            parts.append(_tests(key, value, has_field, depth))
-    return all_of(*parts)
+class _Translation:
+    """Counts as it goes, so that it stops at a limit however much lies beyond."""
 
+    def __init__(self, has_field: Callable[[str], bool]) -> None:
+        self._has_field = has_field
+        self._conditions = 0
+        self._values = 0
 
-def _tests(key: str, tests: Any, has_field: Callable[[str], bool], depth: int) -> Filter:
-    if not isinstance(tests, Mapping):
-        return _one_of(key, [tests])
-    if not tests or depth > MAX_DEPTH:
-        raise InputError(f"The filter on {key!r} needs a value or one of {_OPERATORS}.")
-    parts = []
-    for operator, value in tests.items():
-        if operator in ("$eq", "$ne", "$in", "$nin"):
-            many = operator in ("$in", "$nin")
-            if many and not isinstance(value, list | tuple | set | frozenset):
-                raise InputError(f"{operator} on {key!r} takes a list, not {value!r}.")
-            match = _one_of(key, list(value) if many else [value])
-            parts.append(match if operator in ("$eq", "$in") else none_of(match))
-        elif operator in _RANGES:
-            ordered = _ordered(key, _scalar(key, value))
-            if not ordered:
-                raise InputError(f"{operator} on {key!r} takes a number or an ISO date, not {value!r}.")
-            field, bound = ordered
-            parts.append(in_range(field, **{operator[1:]: bound}) if has_field(field) else _NOTHING)
-        elif operator == "$not":
-            parts.append(none_of(_tests(key, value, has_field, depth + 1)))
-        else:
+    def clauses(self, where: Any, depth: int) -> Filter:
+        _check_depth(depth)
+        if not isinstance(where, Mapping) or not where:
+            raise InputError(f'A filter is a dictionary such as {{"year": {{"$gte": 2024}}}}, not {shown(where)}.')
+        parts: list[Filter] = []
+        for key, value in where.items():
+            if key in ("$and", "$or"):
+                if not isinstance(value, list | tuple) or not value:
+                    raise InputError(f"{key} takes a list of one or more filters, not {shown(value)}.")
+                inner = [self.clauses(item, depth + 1) for item in value]
+                parts.append(all_of(*inner) if key == "$and" else any_of(*inner))
+            elif key == "$not":
+                items = value if isinstance(value, list | tuple) and value else [value]
+                parts.append(none_of(*(self.clauses(item, depth + 1) for item in items)))
+            elif not isinstance(key, str) or key.startswith("$"):
+                raise InputError(f"Unknown filter operator {shown(key)}. Use $and, $or, $not or a metadata key.")
+            elif key == "score":
+                raise InputError("score is not stored, so it cannot be filtered. Check hit.score instead.")
+            else:
+                parts.append(self._tests(key, value, depth))
+        return all_of(*parts)
+
+    def _tests(self, key: str, tests: Any, depth: int) -> Filter:
+        _check_depth(depth)
+        if not isinstance(tests, Mapping):
+            return self._one_of(key, [tests])
+        if not tests:
+            raise InputError(f"The filter on {shown(key)} needs a value or one of {_OPERATORS}.")
+        parts = []
+        for operator, value in tests.items():
+            if operator in ("$eq", "$ne", "$in", "$nin"):
+                many = operator in ("$in", "$nin")
+                if many and not isinstance(value, list | tuple | set | frozenset):
+                    raise InputError(f"{operator} on {shown(key)} takes a list, not {shown(value)}.")
+                match = self._one_of(key, value if many else [value])
+                parts.append(match if operator in ("$eq", "$in") else none_of(match))
+            elif operator in _RANGES:
+                parts.append(self._range(key, operator, value))
+            elif operator == "$not":
+                parts.append(none_of(self._tests(key, value, depth + 1)))
+            else:
+                raise InputError(
+                    f"Unknown filter operator {shown(operator)} on {shown(key)}. Use one of {_OPERATORS}, and 'a.b' "
+                    "for a nested key."
+                )
+        return all_of(*parts)
+
+    def _range(self, key: str, operator: str, value: Any) -> Filter:
+        self._count_condition(1)
+        ordered = _ordered(key, _scalar(key, value))
+        if not ordered:
+            raise InputError(f"{operator} on {shown(key)} takes a number or an ISO date, not {shown(value)}.")
+        field, bound = ordered
+        return in_range(field, **{operator[1:]: bound}) if self._has_field(field) else _NOTHING
+
+    def _one_of(self, key: str, values: Collection[Any]) -> Filter:
+        self._count_condition(len(values))
+        tags = [_tag(key, _scalar(key, value)) for value in values if value is not None]
+        match = among("tags", tags) if tags else _NOTHING
+        if any(value is None for value in values):
+            return any_of(match, none_of(among("tags", [_hash(key)])))
+        return match
+
+    def _count_condition(self, values: int) -> None:
+        self._conditions += 1
+        self._values += values
+        if self._conditions > MAX_CONDITIONS:
             raise InputError(
-                f"Unknown filter operator {operator!r} on {key!r}. Use one of {_OPERATORS}, and 'a.b' for a nested key."
+                f"The filter is over the limit of {MAX_CONDITIONS:,} conditions. Use $in for many values of one key."
             )
-    return all_of(*parts)
+        if self._values > MAX_VALUES:
+            raise InputError(
+                f"The filter is over the limit of {MAX_VALUES:,} values. Give those documents a value in common, "
+                "such as a group, and filter by that."
+            )
 
 
-def _one_of(key: str, values: list[Any]) -> Filter:
-    tags = [_tag(key, _scalar(key, value)) for value in values if value is not None]
-    match = among("tags", tags) if tags else _NOTHING
-    if any(value is None for value in values):
-        return any_of(match, none_of(among("tags", [_hash(key)])))
-    return match
+def _check_depth(depth: int) -> None:
+    if depth > MAX_DEPTH:
+        raise InputError(f"The filter is nested more than {MAX_DEPTH} deep. Put conditions side by side in one list.")
 
 
-def _scalar(key: str, value: Any) -> Any:
-    if isinstance(value, np.generic):
-        value = value.item()
-    if isinstance(value, date):
+def _scalar(key: str, given: Any) -> Any:
+    value = plain_scalar(given)
+    if isinstance(value, np.datetime64):
+        # Python has no nanoseconds. What else it cannot hold, such as NaT, is refused below.
+        moment = (value.astype("datetime64[us]") if value.dtype == "datetime64[ns]" else value).item()
+        value = moment if isinstance(moment, date) else value
+    if isinstance(value, date) and value == value:  # pandas' NaT is a date that equals nothing.
         return value.isoformat()
     if isinstance(value, str) or (isinstance(value, int) and abs(value) <= 2**63):
         return value
     if isinstance(value, float) and math.isfinite(value):
         return value
     raise InputError(
-        f"The filter on {key!r} compares with {value!r}. Use a string, a finite 64-bit number or a "
-        "boolean, or $in for a list."
+        f"The filter on {shown(key)} compares with {shown(given)}. Use a string, a finite 64-bit number, a boolean "
+        "or a date, or $in for a list."
     )

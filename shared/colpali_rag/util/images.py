@@ -1,11 +1,44 @@
 """Small picture helpers that every layer shares."""
 
 import io
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
-from PIL import Image, ImageOps, ImageStat
+from PIL import Image, ImageOps, ImageStat, UnidentifiedImageError
+
+from colpali_rag.errors import InputError
 
 JPEG = "image/jpeg"
+# For images that are handled in the caller's process. Files are read in workers, under `Limits`.
+MAX_PIXELS = 150_000_000
+MAX_EDGE = 65_000  # JPEG holds no more.
+_LIMITS = f"The limit is {MAX_PIXELS:,} pixels in all and {MAX_EDGE:,} pixels a side. Shrink or crop it."
+
+
+def check_image(image: Image.Image, what: str) -> Image.Image:
+    """Refuse an image by its size, before it is decoded, or else because it cannot be."""
+    size = f"{image.width:,} by {image.height:,}"
+    if not min(image.size):
+        raise InputError(f"{what} has no pixels: it is {size}. Check how it was cropped.")
+    if image.width * image.height > MAX_PIXELS or max(image.size) > MAX_EDGE:
+        raise InputError(f"{what} is too large: {size}. {_LIMITS}")
+    try:
+        image.load()
+    except (OSError, ValueError) as error:
+        raise InputError(f"{what} is damaged or closed ({error}). Open it again.") from None
+    return image
+
+
+@contextmanager
+def opening(what: str) -> Iterator[None]:
+    """Put Pillow's refusals to open a file in our words."""
+    try:
+        yield
+    except Image.DecompressionBombError:
+        raise InputError(f"{what} is too large. {_LIMITS}") from None
+    except UnidentifiedImageError:
+        raise InputError(f"{what} cannot be read. Use PIL images or image files, such as PNG or JPEG.") from None
 
 
 def to_jpeg(image: Image.Image) -> bytes:

@@ -1,10 +1,28 @@
 """Keep users' text storable, and keep it text."""
 
+import reprlib
 from collections.abc import Sequence
 
 from colpali_rag.errors import InputError
 
 MAX_QUERY_CHARS = 8192
+MAX_SOURCE_CHARS = 8192
+
+
+class _Brief(reprlib.Repr):
+    def repr_int(self, x: int, level: int) -> str:
+        # Python refuses to print the largest.
+        return repr(x) if x.bit_length() <= 128 else f"a number of {x.bit_length():,} bits"
+
+
+def shown(value: object) -> str:
+    """A repr for a message, which is short however large or deep the value is."""
+    brief = _Brief()
+    brief.maxlevel = 3
+    brief.maxstring = 80
+    brief.maxother = 80
+    text = brief.repr(value)
+    return text if len(text) <= 160 else f"{text[:160]}..."
 
 
 def storable_text(text: str) -> str:
@@ -15,6 +33,14 @@ def storable_text(text: str) -> str:
 def one_line(text: str) -> str:
     """Keep a file name from forging a line of a prompt or a terminal's control codes."""
     return "".join(letter if letter.isprintable() else " " for letter in text)
+
+
+def check_source(source: str) -> str:
+    if len(source) > MAX_SOURCE_CHARS:
+        raise InputError(
+            f"The name {shown(source)} has {len(source):,} characters; the limit is {MAX_SOURCE_CHARS:,}. Shorten it."
+        )
+    return storable_text(source)
 
 
 def check_queries(texts: Sequence[str]) -> list[str]:

@@ -24,7 +24,13 @@ def as_vectors(value: Any, what: str) -> Vectors:
     if hasattr(value, "detach"):
         value = value.detach().float().cpu()
     try:
-        rows = np.asarray(value, dtype=np.float32)
+        given = np.asarray(value)
+        if given.dtype.kind in "mMc":
+            raise TypeError(f"it holds {given.dtype}, not real numbers.")
+        with np.errstate(over="raise"):
+            rows = given.astype(np.float32, copy=False)
+    except (OverflowError, FloatingPointError):
+        raise InputError(f"{what} holds a number past the range of float32 (3.4e38). Scale it down.") from None
     except (TypeError, ValueError) as error:
         raise InputError(f"{what} must be an (n, dim) array of numbers: {error}") from None
     if rows.ndim != 2:
@@ -34,7 +40,9 @@ def as_vectors(value: Any, what: str) -> Vectors:
     rows = rows[rows.any(axis=1)]
     if not len(rows):
         raise InputError(f"{what} holds no vectors other than zeros.")
-    return unit(rows)
+    peaks = np.abs(rows).max(axis=1, keepdims=True)
+    extreme = (peaks < 1e-10) | (peaks > 1e10)  # Their squares would vanish or overflow.
+    return unit(rows / np.where(extreme, peaks, np.float32(1)))
 
 
 def pack(vectors: Vectors, dtype: str = "<f2") -> str:
