@@ -9,7 +9,7 @@ from llama_index.core.schema import ImageNode, MetadataMode, NodeWithScore
 from pydantic import Field
 
 from colpali_rag import Hit, ImagePart, Page, TextPart
-from colpali_rag.adapters import JPEG, flat_metadata, image_base64, page_text, to_page
+from colpali_rag.adapters import FILE_KEY, JPEG, flat_metadata, image_base64, page_text, to_page
 
 _LABEL_KEYS = ("file_name", "page_number")
 
@@ -27,7 +27,9 @@ class PageNode(ImageNode):
     @property
     def hash(self) -> str:
         # Fusion dedupes on this, and two pages may look the same.
-        return hashlib.sha256(f"{self.node_id}{self.text}{self.image}".encode()).hexdigest()
+        # With the file's digest, an ingestion pipeline sends every page of a changed file, and not only some.
+        file = self.metadata.get(FILE_KEY, "")
+        return hashlib.sha256(f"{self.node_id}{self.text}{self.image}{file}".encode()).hexdigest()
 
     def get_content_blocks(self, metadata_mode: MetadataMode = MetadataMode.NONE) -> list[Any]:
         body = _image_block(self.image) if self.image else TextBlock(text=self.text)

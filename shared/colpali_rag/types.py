@@ -35,6 +35,8 @@ class Page:
         text: The text layer. It is empty for a scan.
         metadata: What was stored with the page.
         loader: Gives a PIL image or the bytes of an image file. `None` for a page that has no image.
+        file_digest: The SHA-256 of the file that `read_pages` read it from. By this, `PageIndex.add_pages` tells
+            more pages of a document from a new edition of it.
     """
 
     source: str
@@ -43,6 +45,7 @@ class Page:
     text: str = field(default="", repr=False)
     metadata: Metadata = field(default_factory=dict, hash=False)
     loader: Callable[[], Image.Image | bytes] | None = field(default=None, repr=False, compare=False)
+    file_digest: str | None = field(default=None, repr=False, compare=False)
 
     @property
     def id(self) -> str:

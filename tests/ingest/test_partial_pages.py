@@ -93,7 +93,7 @@ def test_pages_stored_with_no_digests_as_release_1_did(tmp_path, encoder, mocker
         mocker.patch("colpali_rag.ingest.page_inputs.PagesInput.pixels_of", DocumentInput.pixels_of)
         index.add_pages(replace(page, file_digest=None) for page in pages)
         mocker.stopall()
-        assert str(index.add_pages(pages[:1])) == ("1 unchanged" if image_size else "1 added")
+        assert str(index.add_pages(pages[:1])) == ("1 unchanged" if image_size else "1 added, 1 warnings")
         assert len(index.pages("a.pdf")) == 3
         assert "Page 3 was removed" in warning(index.add_pages(read(1, 5)))
 

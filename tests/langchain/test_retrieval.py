@@ -108,3 +108,25 @@ def test_from_files(library):
     assert [document.metadata["page_number"] for document in retriever.invoke("148")] == [3]
     with pytest.raises(ReadError, match="empty"):
         ColPaliRetriever.from_files(INPUTS / "empty.pdf", index=retriever.index)
+
+
+def test_the_loaders_documents_add_up_in_batches(library, index, encoder):
+    loaded = ColPaliLoader(library.docs / "old.pdf", root=library.docs).load()
+    documents = [Document(**json.loads(each.model_dump_json())) for each in loaded]
+    for batch in (documents[:2], documents[2:]):
+        assert str(index.add_pages(batch)) == "1 added"
+    assert str(index.add_pages(documents[:2])) == "1 unchanged"
+    assert contents(index) == {"old.pdf": [4, 12, 20, 28]} and encoder.embedded == [4, 12, 20, 28]
+    assert index.get("old.pdf#page=1").metadata == {}
+    other = ColPaliLoader(("old.pdf", (library.docs / "new.pdf").read_bytes())).load()
+    assert "another file" in index.add_pages(other[1:]).warnings[0].reason
+
+
+def test_a_filter_that_is_too_deep(library):
+    where = {"year": 2025}
+    for _ in range(3000):
+        where = {"$not": where}
+    with pytest.raises(ValueError, match="16 deep"):
+        ColPaliRetriever(index=library, filter=where)
+    with pytest.raises(InputError, match="16 deep"):
+        ColPaliRetriever(index=library).invoke("4", filter=where)

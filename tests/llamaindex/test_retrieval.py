@@ -1,15 +1,20 @@
+import hashlib
+
 import fsspec
 import pytest
 from llama_index.core import SimpleDirectoryReader, SummaryIndex
+from llama_index.core.ingestion import IngestionPipeline
 from llama_index.core.query_engine import RetrieverQueryEngine
 from llama_index.core.retrievers import QueryFusionRetriever
-from llama_index.core.schema import ImageNode, NodeWithScore, QueryBundle, TextNode
+from llama_index.core.schema import ImageNode, MetadataMode, NodeWithScore, QueryBundle, TextNode
+from llama_index.core.storage.docstore import SimpleDocumentStore
 from llama_index.core.vector_stores import FilterOperator, MetadataFilter, MetadataFilters
+from PIL import Image
 
 from colpali_rag import InputError, ReadError
 from llamaindex_colpali import ColPaliReader, ColPaliRerank, ColPaliRetriever, ColPaliSynthesizer
 from tests.support import INPUTS
-from tests.support.colours import ColourEncoder, contents, pdf, picture
+from tests.support.colours import ColourEncoder, contents, pdf, picture, write
 
 SCANS = {"scan-a.png", "scan-b.png"}
 OPERATORS = {
@@ -116,3 +121,39 @@ def test_from_files(library):
     assert [node.metadata["page_number"] for node in retriever.retrieve("148")] == [3]
     with pytest.raises(ReadError, match="empty"):
         ColPaliRetriever.from_files(INPUTS / "empty.pdf", index=retriever.index)
+
+
+@pytest.mark.filterwarnings("ignore:docstore_strategy")
+def test_an_ingestion_pipeline_with_a_docstore_loses_no_page(index, encoder, tmp_path):
+    pipeline = IngestionPipeline(transformations=[], docstore=SimpleDocumentStore())
+
+    def ingest(*keys, first=None):
+        nodes = ColPaliReader(root=tmp_path).load_data(write(tmp_path / "a.pdf", *keys))[:first]
+        return index.add_pages(ImageNode.from_json(node.to_json()) for node in pipeline.run(nodes=nodes))
+
+    ingest(4, 12, 20, first=2)
+    assert str(ingest(4, 12, 20)) == "1 added" and contents(index) == {"a.pdf": [4, 12, 20]}
+    assert str(ingest(4, 28, 20)) == "1 added" and contents(index) == {"a.pdf": [4, 28, 20]}
+    assert "Page 3 was removed" in ingest(4, 28).warnings[0].reason
+    assert encoder.embedded == [4, 12, 20, 28] and index.get("a.pdf#page=1").metadata == {}
+
+
+def test_no_model_reads_the_files_digest(library):
+    path = library.docs / "new.pdf"
+    node = ColPaliReader().load_data(path)[0]
+    digest = hashlib.sha256(path.read_bytes()).hexdigest()
+    assert digest in node.metadata.values()
+    assert digest not in node.get_content(MetadataMode.LLM) + node.get_content(MetadataMode.EMBED)
+
+
+def test_filters_and_images_past_the_limits(library, tmp_path):
+    filters = MetadataFilter(key="year", value=2025)
+    for _ in range(3000):
+        filters = MetadataFilters(filters=[filters])
+    with pytest.raises(InputError, match="16 deep"):
+        ColPaliRetriever(library, filters=filters)
+    with pytest.raises(InputError, match="must be MetadataFilters"):
+        ColPaliRetriever(library, filters=[filters])
+    Image.new("1", (14_000, 14_000)).save(tmp_path / "huge.png")
+    with pytest.raises(InputError, match="150,000,000 pixels"):
+        ColPaliRetriever(library).image_to_image_retrieve(tmp_path / "huge.png")

@@ -139,6 +139,6 @@ def test_images_and_names_of_documents(index):
     name = "n" * 8193
     refused("8,192", index.add_vectors, name, [vectors(1)])
     refused("8,192", index.add_pages, [Page(name, 1, loader=lambda: picture(1))])
-    refused("8,192", index.add, pdf(1), name=name)
+    assert "8,192" in index.add(pdf(1), name=name).failed[0].reason
     refused("page number", index.add_pages, [Page("a", UNPRINTABLE, loader=lambda: picture(1))])
     assert not index.documents()

@@ -4,11 +4,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from colpali_rag.types import Page
-from colpali_rag.util.metadata import Metadata
+from colpali_rag.util.metadata import FILE_KEY, Metadata
 
 
 def flat_metadata(page: Page, score: float | None = None, extra: Mapping[str, Any] | None = None) -> Metadata:
     metadata = {**(extra or {}), **page.all_metadata()}
+    metadata.pop(FILE_KEY, None)  # `extra` may be that of another edition's page.
+    if page.file_digest:
+        metadata[FILE_KEY] = page.file_digest
     if score is not None:
         metadata["score"] = score
     return metadata

@@ -1,16 +1,13 @@
-"""A document on its way in: a file, page images given by the caller, or ready vectors."""
+"""A document on its way in: a file or ready vectors. Page images are in `page_inputs`."""
 
 import hashlib
 import io
 import json
 import os
-import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
-from pathlib import Path
-from typing import NamedTuple
 
 from numpy.typing import ArrayLike
 from PIL import Image
@@ -18,15 +15,16 @@ from PIL import Image
 from colpali_rag.errors import InputError, ReadError
 from colpali_rag.quantization.pooling import COMPRESSIONS, pool
 from colpali_rag.reading.limits import Limits
-from colpali_rag.reading.nodes import Node, to_page
+from colpali_rag.reading.nodes import Node
+from colpali_rag.reading.reader import digest_of_file
 from colpali_rag.reading.render import Job, Recipe, Rendered, Renderer, finish
 from colpali_rag.reading.sources import File, fingerprint
 from colpali_rag.store.records import Settings, StoredPage
 from colpali_rag.store.store import Store
 from colpali_rag.types import Page
-from colpali_rag.util.images import as_seen, from_bytes
-from colpali_rag.util.metadata import Metadata, check_metadata
-from colpali_rag.util.text import storable_text
+from colpali_rag.util.images import as_seen, check_image, opening
+from colpali_rag.util.metadata import Metadata
+from colpali_rag.util.text import check_source, shown, storable_text
 from colpali_rag.util.vectors import as_vectors
 
 
@@ -71,17 +69,19 @@ class FileInput(DocumentInput):
     limits: Limits
     password: str | None = field(repr=False)
 
+    def __post_init__(self) -> None:
+        check_source(self.source)
+
     def open(self, cleanup: ExitStack) -> str:
         path, kind = cleanup.enter_context(self.file.on_disk(self.limits))
         self._job = Job(path, kind, self.limits, self.password)
         self._seen = self._fingerprint()
         if self.file.path and self.stamp != self._seen:
             self.stamp = None
-        try:
-            with open(path, "rb") as stream:
-                return hashlib.file_digest(stream, "sha256").hexdigest()
-        except OSError as error:
-            raise ReadError(f"It cannot be read: {error.strerror}.") from None
+        content = digest_of_file(path)
+        if self.root is None:  # With a root, the record shows already that its content is a file's digest.
+            self.file_digest = content
+        return content
 
     def inspect(self, renderer: Renderer) -> tuple[list[int], list[str]]:
         with self._unchanged():
@@ -108,62 +108,10 @@ class FileInput(DocumentInput):
             return None
 
 
-class _Spooled(NamedTuple):
-    path: Path
-    text: str
-    label: str
-    pixels: str  # A digest.
+def spool_pages(pages: Iterable[Page | Node], cleanup: ExitStack) -> Sequence[DocumentInput]:
+    from colpali_rag.ingest import page_inputs  # It imports this module.
 
-
-@dataclass
-class PagesInput(DocumentInput):
-    """Pages wait on disk, since a document's version is known only after its last page."""
-
-    pages: dict[int, _Spooled] = field(default_factory=dict)
-
-    def open(self, cleanup: ExitStack) -> str:
-        return digest([[number, page.text, page.label, page.pixels] for number, page in sorted(self.pages.items())])
-
-    def inspect(self, renderer: Renderer) -> tuple[list[int], list[str]]:
-        return sorted(self.pages), []
-
-    def read(self, number: int, renderer: Renderer, recipe: Recipe) -> Rendered:
-        page = self.pages[number]
-        return finish(from_bytes(page.path.read_bytes()), page.text, page.label, [], recipe)
-
-    def lift_shared_metadata(self) -> None:
-        """What all the pages have in common becomes the document's."""
-        each_page = self.page_metadata
-        if any(each_page.values()):
-            first, *others = each_page.values()
-            self.metadata = {
-                key: value for key, value in first.items() if all(other.get(key, ...) == value for other in others)
-            }
-        self.page_metadata = {}
-        for number, metadata in each_page.items():
-            own = {key: value for key, value in metadata.items() if key not in (self.metadata or {})}
-            if own:
-                self.page_metadata[number] = own
-
-
-def spool_pages(pages: Iterable[Page | Node], cleanup: ExitStack) -> list[PagesInput]:
-    folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="colpali-rag-")))
-    documents: dict[str, PagesInput] = {}
-    for at, page in enumerate(map(to_page, pages)):
-        document = documents.setdefault(page.source, PagesInput(storable_text(page.source)))
-        if page.number in document.pages:
-            raise InputError(f"{page.id} was given twice. Pass whole pages, before any text splitter.")
-        if not page.has_image:
-            raise InputError(f"{page.id} has no image to encode. Use add_vectors for pages without one.")
-        image = as_seen(page.image())
-        path = folder / str(at)
-        image.save(path, "PNG", compress_level=1)
-        pixels = hashlib.sha256(image.tobytes()).hexdigest()
-        document.pages[page.number] = _Spooled(path, page.text, page.label, pixels)
-        document.page_metadata[page.number] = check_metadata(page.metadata)
-    for document in documents.values():
-        document.lift_shared_metadata()
-    return list(documents.values())
+    return page_inputs.spool_pages(pages, cleanup)
 
 
 @dataclass(kw_only=True)
@@ -194,7 +142,8 @@ def vectors_input(
 ) -> VectorsInput:
     """Check everything first, so that a bad page writes nothing."""
     if not isinstance(source, str) or not source.strip():
-        raise InputError(f"source must be a name such as 'report.pdf', not {source!r}.")
+        raise InputError(f"source must be a name such as 'report.pdf', not {shown(source)}.")
+    source = check_source(source)
     arrays = [as_vectors(each, f"Page {at} of {source}") for at, each in enumerate(vectors, 1)]
     if len({array.shape[1] for array in arrays}) != 1:
         raise InputError(f"{source} needs one or more pages, all with vectors of one dimension.")
@@ -210,7 +159,9 @@ def vectors_input(
         page = StoredPage(at + 1, array, text=storable_text(texts[at] or "") if texts else "")
         image = images[at] if images else None
         if image is not None:
-            rendered = finish(_picture(image), "", "", [], Recipe(0, settings.image_size))
+            rendered = finish(
+                _picture(image, f"The image of page {at + 1}"), "", "", [], Recipe(0, settings.image_size)
+            )
             page = replace(page, jpeg=rendered.jpeg, size=rendered.size)
         jpeg = page.jpeg or b""
         content.update(json.dumps([array.shape, page.text, len(jpeg)]).encode() + jpeg)
@@ -222,14 +173,16 @@ def vectors_input(
         return replace(page, vectors=pool(page.vectors, COMPRESSIONS[settings.compression].pooling))
 
     numbers = [page.number for page in pages]
-    return VectorsInput(storable_text(source), content=content.hexdigest(), numbers=numbers, load=load)
+    return VectorsInput(source, content=content.hexdigest(), numbers=numbers, load=load)
 
 
-def _picture(image: Image.Image | bytes) -> Image.Image:
+def _picture(image: Image.Image | bytes, what: str) -> Image.Image:
     try:
-        return as_seen(image if isinstance(image, Image.Image) else Image.open(io.BytesIO(image)))
+        with opening(what):
+            opened = image if isinstance(image, Image.Image) else Image.open(io.BytesIO(image))
     except (OSError, TypeError) as error:
         raise InputError(f"images must be PIL images or the bytes of image files: {error}") from None
+    return as_seen(check_image(opened, what))
 
 
 def digest(value: object) -> str:

@@ -8,10 +8,11 @@ from typing import Any, Protocol
 
 from colpali_rag.errors import InputError
 from colpali_rag.types import Page
-from colpali_rag.util.metadata import IMAGE_KEYS, RESERVED_KEYS
+from colpali_rag.util.metadata import FILE_KEY, IMAGE_KEYS, RESERVED_KEYS
 from colpali_rag.util.text import one_line
 
 _TAG = re.compile(r"\s*\[[^\n]*, page \d+, ref [0-9a-f]{6}(: no text layer; see the image)?\]\Z")
+_OURS = (*RESERVED_KEYS, *IMAGE_KEYS, FILE_KEY)
 
 
 class Node(Protocol):
@@ -51,8 +52,9 @@ def to_page(item: Page | Node) -> Page:
         number,
         label=str(metadata.get("page_label") or number),
         text=_TAG.sub("", _text_of(node)),
-        metadata={key: value for key, value in metadata.items() if key not in RESERVED_KEYS + IMAGE_KEYS},
+        metadata={key: value for key, value in metadata.items() if key not in _OURS},
         loader=(lambda: base64.b64decode(image)) if image else None,
+        file_digest=metadata.get(FILE_KEY) or None,
     )
 
 

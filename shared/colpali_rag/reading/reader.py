@@ -1,5 +1,6 @@
 """Rendering alone, with no model and no index."""
 
+import hashlib
 import logging
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
@@ -67,6 +68,14 @@ def read_pages(
     return _read_all(files, password, image_size, limits or Limits())
 
 
+def digest_of_file(path: str) -> str:
+    try:
+        with open(path, "rb") as stream:
+            return hashlib.file_digest(stream, "sha256").hexdigest()
+    except OSError as error:
+        raise ReadError(f"It cannot be read: {error.strerror}.") from None
+
+
 def _read_all(files: Iterable[File | Passed], password: Password, edge: int, limits: Limits) -> Iterator[Page]:
     with closing(Renderer()) as renderer:
         for found in files:
@@ -85,6 +94,7 @@ def _read_all(files: Iterable[File | Passed], password: Password, edge: int, lim
 def _read(file: File, renderer: Renderer, password: str | None, edge: int, limits: Limits) -> Iterator[Page]:
     with file.on_disk(limits) as (path, kind):
         job = Job(path, kind, limits, password)
+        digest = digest_of_file(path)
         count, warnings = renderer.inspect(job)
         logged: set[str] = set()
         readable = False
@@ -97,6 +107,6 @@ def _read(file: File, renderer: Renderer, password: str | None, edge: int, limit
                     logger.warning("%s: %s", file.source, warning)
             if not isinstance(page, str):
                 readable = True
-                yield Page(file.source, number, page.label or str(number), page.text, {}, page.picture.copy)
+                yield Page(file.source, number, page.label or str(number), page.text, {}, page.picture.copy, digest)
         if not readable:
             raise ReadError("The PDF is damaged: none of its pages can be read.")

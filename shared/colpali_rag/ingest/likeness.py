@@ -1,0 +1,58 @@
+"""Whether a page image is the one that is stored."""
+
+import hashlib
+from collections.abc import Callable
+from enum import Enum, auto
+
+import numpy as np
+from PIL import Image
+
+from colpali_rag.errors import NotFoundError, StoreError
+from colpali_rag.store.records import FoundPage
+from colpali_rag.util.images import from_bytes, shrink, to_jpeg
+
+# In levels of 255, on a thumbnail: above what JPEG and another size of rendering do to one page.
+_THUMBNAIL = (32, 32)
+_MOST_ANYWHERE = 32
+_MOST_ON_AVERAGE = 4
+
+
+class Likeness(Enum):
+    SAME = auto()
+    DIFFERENT = auto()
+    UNSURE = auto()  # Reason to embed the page again, but not to remove others.
+
+
+def pixel_digest(image: Image.Image) -> str:
+    return hashlib.sha256(image.tobytes()).hexdigest()
+
+
+def compare(stored: FoundPage, pixels: str, load: Callable[[], Image.Image], same_file: bool) -> Likeness:
+    """A page that was not given as an image, or that release 1 stored, has only its JPEG to go by."""
+    if stored.pixels == pixels:
+        return Likeness.SAME
+    if not stored.page.has_image:
+        if stored.pixels:
+            return Likeness.DIFFERENT
+        return Likeness.SAME if same_file else Likeness.UNSURE
+    try:
+        jpeg = stored.page.jpeg()
+    except (NotFoundError, StoreError):
+        return Likeness.UNSURE
+    old = from_bytes(jpeg)
+    if pixel_digest(old) == pixels:  # It came out of the index.
+        return Likeness.SAME
+    if stored.pixels:
+        return Likeness.DIFFERENT
+    new = load()
+    if to_jpeg(shrink(new, max(old.size))) == jpeg:
+        return Likeness.SAME
+    if not _look_alike(old, new):  # Even a page of the same file may have been turned or painted over.
+        return Likeness.DIFFERENT
+    return Likeness.SAME if same_file else Likeness.UNSURE
+
+
+def _look_alike(one: Image.Image, other: Image.Image) -> bool:
+    first, second = (np.asarray(image.resize(_THUMBNAIL, Image.Resampling.BILINEAR), int) for image in (one, other))
+    gaps = np.abs(first - second)
+    return bool(gaps.max() <= _MOST_ANYWHERE and gaps.mean(axis=(0, 1)).max() <= _MOST_ON_AVERAGE)
