@@ -23,6 +23,7 @@ def warning(report):
     return entry.reason
 
 
+@pytest.mark.slow
 def test_pages_of_one_file_add_up_and_are_embedded_once(index, encoder):
     pages = read(1, 2, 3, 4)
     assert pages[0].metadata == {} and pages[0] == replace(pages[0], file_digest=None)
@@ -34,6 +35,7 @@ def test_pages_of_one_file_add_up_and_are_embedded_once(index, encoder):
     assert index.search("3", 1)[0].page.id == "a.pdf#page=3"
 
 
+@pytest.mark.slow
 def test_pages_of_a_file_that_add_stored(index, encoder, tmp_path):
     path = write(tmp_path / "docs" / "a.pdf", 1, 2, 3)
     index.add(path, root=path.parent, metadata={"year": 2025})
@@ -49,6 +51,7 @@ def test_pages_of_a_file_that_add_stored(index, encoder, tmp_path):
     assert str(index.sync(path.parent, root=path.parent, allow_empty=True)) == "1 removed"
 
 
+@pytest.mark.slow
 def test_each_page_keeps_its_metadata(index):
     index.add_pages([made(1, 1, year=2025, part=1)])
     index.add_pages([made(2, 2, year=2025, part=True)])
@@ -61,6 +64,7 @@ def test_each_page_keeps_its_metadata(index):
 
 
 @pytest.mark.parametrize("whole_file", [False, True])
+@pytest.mark.slow
 def test_pages_of_another_file_replace_the_document(index, whole_file):
     index.add(pdf(1, 2, 3, 4, 5), name="a.pdf") if whole_file else index.add_pages(read(1, 2, 3, 4, 5))
     new = read(1, 7, 8)
@@ -76,6 +80,7 @@ def test_a_file_that_was_only_saved_again_becomes_the_documents_file(index):
         assert str(index.add_pages(batch)) == "1 unchanged"
 
 
+@pytest.mark.slow
 def test_pages_of_no_known_file(index):
     index.add_pages([made(1, 1), made(2, 2)])
     assert str(index.add_pages([made(3, 3), made(4, 4)])) == "1 added"
@@ -87,6 +92,7 @@ def test_pages_of_no_known_file(index):
 
 
 @pytest.mark.parametrize("image_size", [64, None])
+@pytest.mark.slow
 def test_pages_stored_with_no_digests_as_release_1_did(tmp_path, encoder, mocker, image_size):
     pages = read(1, 2, 3)
     with PageIndex(tmp_path, model=encoder, image_size=image_size) as index:

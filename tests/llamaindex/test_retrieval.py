@@ -124,6 +124,7 @@ def test_from_files(library):
 
 
 @pytest.mark.filterwarnings("ignore:docstore_strategy")
+@pytest.mark.slow
 def test_an_ingestion_pipeline_with_a_docstore_loses_no_page(index, encoder, tmp_path):
     pipeline = IngestionPipeline(transformations=[], docstore=SimpleDocumentStore())
 
