@@ -11,12 +11,12 @@ from colpali_rag.encoders.checkpoint import canonical_name
 from colpali_rag.errors import ColPaliRagError, InputError, needs_extra, require_positive
 from colpali_rag.index import PageIndex
 from colpali_rag.index.options import OpenOptions, refuse_unknown
-from colpali_rag.ingest.progress import note, progress_callback
+from colpali_rag.ingest.progress import note, progress_callback, warn_if_idle
 from colpali_rag.reading.reader import Password
-from colpali_rag.reading.sources import File, PathLike, Sources, discover, locate
+from colpali_rag.reading.sources import File, PathLike, Sources, discover, locate, name_clash, repeats
 from colpali_rag.types import Entry, OnProgress, Progress, Report, UserMetadata
 from colpali_rag.util.metadata import check_metadata
-from colpali_rag.util.urls import is_url
+from colpali_rag.util.urls import is_url, scrubbed
 
 _TASKS_PER_WORKER = 8
 _MOST_FILES_PER_TASK = 32
@@ -114,6 +114,7 @@ def add_with_ray(
         index.optimize()
     for entries in vars(report).values():
         entries.sort(key=lambda entry: entry.source)
+    warn_if_idle(report)
     return report
 
 
@@ -122,15 +123,15 @@ def _versions(index: PageIndex) -> dict[str, str]:
 
 
 def _list_files(sources: Sources, root: str | None, report: Report) -> list[str]:
-    locations: dict[str, None] = {}
+    files: dict[str, File] = {}
     for found in discover(sources, None, root):
         if not isinstance(found, File):
             _merge(report, "failed" if found.failed else "skipped", [Entry(found.source, found.reason)])
         elif found.location is None:
             raise InputError("Ray workers read paths and URLs. Write bytes to shared storage first.")
-        else:
-            locations[found.location] = None
-    return list(locations)
+        elif not repeats(found, files.setdefault(found.source, found)):
+            note(report.failed, found.source, name_clash(found).reason)
+    return [str(file.address or file.location) for file in files.values()]
 
 
 def _run(
@@ -155,7 +156,9 @@ def _run(
         for batch in results.iter_batches(batch_size=None, prefetch_batches=0):
             yield from map(json.loads, batch["result"])
     except ray.exceptions.RayError as error:
-        raise ColPaliRagError(f"The Ray run failed: {error}\nRun the same command again to finish it.") from error
+        raise ColPaliRagError(
+            f"The Ray run failed: {scrubbed(str(error))}\nRun the same command again to finish it."
+        ) from None
 
 
 def _merge(report: Report, name: str, entries: list[Entry]) -> None:

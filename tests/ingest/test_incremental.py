@@ -2,13 +2,16 @@ import asyncio
 import os
 import shutil
 import threading
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from colpali_rag import InputError, NotFoundError, PageIndex, read_pages
+from colpali_rag import InputError, NotFoundError, PageIndex, StoreError, read_pages
 from colpali_rag.reading.render import Renderer
-from tests.support.colours import contents, write
+from colpali_rag.store.documents import Documents
+from colpali_rag.store.pages import Pages
+from tests.support.colours import contents, pdf, vectors, write
 
 
 @pytest.fixture
@@ -128,3 +131,122 @@ async def test_cancelling_aadd_stops_it_and_keeps_finished_pages(index, tmp_path
     cancelled.set()
     assert str(await index.aadd(path)) == "1 added"
     assert sorted(encoder.embedded) == list(range(100))
+
+
+@pytest.fixture
+def oversized(encoder, monkeypatch):
+    """The page with the key 99 gets more vectors than a page may have."""
+    monkeypatch.setattr("colpali_rag.ingest.pipeline.MAX_FLOATS", 200)
+    monkeypatch.setattr("tests.support.colours.vectors", lambda key: vectors(key, 400 if key == 99 else 6))
+
+
+@pytest.mark.slow
+def test_a_page_with_too_many_vectors_fails_its_file_alone_and_leaves_nothing(index, oversized):
+    index.add(pdf(1), name="old.pdf")
+    bad = pdf(*range(80, 100))
+    report = index.add([("old.pdf", bad), ("new.pdf", bad), ("good.pdf", pdf(2))])
+    assert len(report.failed) == 2 and "Qdrant takes" in report.failed[0].reason
+    with pytest.raises(InputError, match="Qdrant takes"):
+        index.add_vectors("given", [vectors(1), vectors(2, 400)])
+    assert contents(index) == {"old.pdf": [1], "good.pdf": [2]}
+    assert index._store.pages.count() == len(list(index._store.documents.all())) == 2
+
+
+def test_a_failed_repair_keeps_the_pages_that_were_visible(index):
+    index.add(pdf(1, 2), name="a.pdf")
+    documents = index._store.documents
+    before = documents.get("a.pdf")
+    documents.begin(before)
+    documents.abandon("a.pdf")
+    assert documents.get("a.pdf") == before and contents(index) == {"a.pdf": [1, 2]}
+
+
+@pytest.mark.slow
+def test_metadata_past_the_limit_of_keys_fails_its_file_alone(index, encoder, tmp_path, monkeypatch):
+    index.add([(name, pdf(key)) for key, name in enumerate("xyz")], metadata=lambda source: {source: 1})
+    index.export(tmp_path / "old.zip")
+    for name in "xyz":
+        index.delete(name)
+    index.optimize()
+    assert len(index._store.pages.ranges._known) <= 1
+    monkeypatch.setattr("colpali_rag.store.ranges.MAX_RANGE_KEYS", 2)
+    encoder.embedded.clear()
+    report = index.add([(name, pdf(key)) for key, name in enumerate("abc")], metadata=lambda source: {source: 1})
+    assert "the limit is 2" in report.failed[-1].reason and 0 in encoder.embedded and 2 not in encoder.embedded
+    with pytest.raises(InputError, match="the limit is 2"):
+        index.add_vectors("d", [vectors(1)], metadata={"d": 1})
+    assert str(index.import_archive(tmp_path / "old.zip")) == "3 added"
+
+
+@pytest.mark.parametrize("way", ["abandon", "delete", "sync"])
+def test_an_interrupted_write_is_listed_and_can_be_freed(index, docs, way):
+    index.sync(docs, root=docs)
+    documents = index._store.documents
+    name = "a.pdf" if way == "abandon" else "new.pdf"
+    path = write(docs / name, *range(10, 30))
+    with pytest.raises(ZeroDivisionError):
+        index.add(path, root=docs, progress=lambda now: 1 / 0)
+    assert documents.unfinished() == [name] and index._store.pages.count() > 3
+    path.unlink()
+    {"abandon": documents.abandon, "delete": index.delete, "sync": lambda _: index.sync(docs, root=docs)}[way](name)
+    assert not documents.unfinished() and index._store.pages.count() == 3
+    assert contents(index) == {"a.pdf": [1, 2], "deep/a.pdf": [3]}
+
+
+def test_a_run_that_indexes_nothing_says_why(index, tmp_path, caplog):
+    docs = tmp_path / "docs"
+    docs.mkdir()
+    index.add(docs)
+    assert "Nothing was indexed: no files were found" in caplog.text
+    for name in (".a.pdf", ".b.pdf"):
+        write(docs / name, 1)
+    index.sync(docs)
+    assert "every file was skipped. 2 files: A hidden or system file." in caplog.text
+
+
+def test_reads_give_up_on_an_index_that_never_stops_changing(index, mocker):
+    index.add(pdf(1), name="a.pdf")
+    record = index._store.documents.get("a.pdf")
+    turns = iter(map(str, range(1000)))
+    mocker.patch.object(Documents, "hidden_versions", lambda _: {next(turns): "a.pdf"})
+    mocker.patch.object(Documents, "resolve", lambda *_: replace(record, version=next(turns)))
+    for call in (index.count, lambda: index.pages("a.pdf"), lambda: index.get("a.pdf#page=1")):
+        with pytest.raises(StoreError, match="kept changing"):
+            call()
+
+
+@pytest.mark.slow
+def test_a_search_gives_up_on_pages_that_never_load(index, mocker):
+    index.add_vectors("bulk", map(vectors, range(600)))
+    mocker.patch.object(Pages, "get", return_value=[])
+    with pytest.raises(StoreError, match="kept changing"):
+        index.search("7", 1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("step", ["vectors", "set_codes"], ids=["training", "recoding"])
+async def test_cancelling_aadd_stops_a_retraining(index, mocker, step):
+    index.add_vectors("bulk", map(vectors, range(255)))
+    started = threading.Event()
+    cancelled = threading.Event()
+    real = getattr(Pages, step)
+    mocker.patch.object(Pages, step, lambda *args: (started.set(), cancelled.wait(60), real(*args))[-1])
+    coding = mocker.spy(Pages, "set_codes")
+    task = asyncio.create_task(index.aadd(pdf(300), name="a.pdf"))
+    await asyncio.to_thread(started.wait, 60)
+    task.cancel()
+    await asyncio.wait([task])
+    cancelled.set()
+    with index._store.upkeep_lock:
+        assert coding.call_count == (step == "set_codes")
+    assert all(index.search(str(key), 1)[0].score > 0.99 for key in (0, 100, 254, 300))
+
+
+@pytest.mark.slow
+def test_a_codebook_that_cannot_be_loaded_is_trained_again(index):
+    index.add_vectors("bulk", map(vectors, range(260)))
+    books = index._store.codebooks
+    books._values.drop(books.state().live[0].parts)
+    index.optimize()
+    (record,) = books.state().live
+    assert books.load(record) is not None and index.search("7", 1)[0].page.number == 8

@@ -1,6 +1,6 @@
 """Plan a run over files, and work out what has left a synced folder."""
 
-import os
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from colpali_rag.errors import InputError, NotFoundError
@@ -8,11 +8,11 @@ from colpali_rag.ingest.inputs import FileInput
 from colpali_rag.ingest.progress import note
 from colpali_rag.reading.limits import Limits
 from colpali_rag.reading.reader import Password
-from colpali_rag.reading.sources import File, Passed, source_name
+from colpali_rag.reading.sources import File, Passed, name_clash, repeats, source_name
 from colpali_rag.store.records import DocumentRecord
 from colpali_rag.types import Entry, Report, UserMetadata
 from colpali_rag.util.metadata import check_metadata
-from colpali_rag.util.urls import is_url
+from colpali_rag.util.names import folders_above, spelling
 
 
 @dataclass(frozen=True)
@@ -35,8 +35,8 @@ def file_inputs(found: list[File | Passed], options: FileOptions, report: Report
             else:
                 report.skipped.append(Entry(file.source, file.reason))
         elif file.source in inputs:
-            if file.location is None or file.location != inputs[file.source].file.location:
-                note(report.failed, file.source, "Another file in this call has the same name. Rename one.")
+            if not repeats(file, inputs[file.source].file):
+                note(report.failed, file.source, name_clash(file).reason)
         else:
             try:
                 own = metadata(file.source) if callable(metadata) else None
@@ -70,22 +70,16 @@ def departed(
             reason = item.reason if isinstance(item, Passed) else "It is a file, not a folder."
             raise NotFoundError(f"Cannot sync {folder}: {reason} Nothing was removed.")
     present = {item.source for item in found if isinstance(item, File)}
-    # Nothing is known of what lies below an entry that was passed over.
-    unknown = {item.source for item in found if isinstance(item, Passed)}
-    # A root that is gone, and whose files are here, is this folder's former place.
-    roots = {root or ""}
-    for record in records:
-        gone = record.root and not is_url(record.root) and not os.path.exists(record.root)
-        if root and gone and record.source in present:
-            roots.add(str(record.root))
-    ours = [record for record in records if record.root in roots and top in _above(record.source)]
+    ours = [record for record in records if record.root == (root or "") and top in folders_above(record.source)]
     if not present and not allow_empty and any(record.version for record in ours):
         raise NotFoundError(
             f"{folder} holds no files, but {len(ours)} indexed documents came from it. Is its drive mounted? "
             "Nothing was removed. If it is meant to be empty, pass allow_empty=True or --allow-empty."
         )
-    return [r for r in ours if r.source not in present and unknown.isdisjoint({r.source, *_above(r.source)})]
+    return [record for record in ours if record.source not in present]
 
 
-def _above(source: str) -> set[str]:
-    return {"", "/", *(source[:at] for at, letter in enumerate(source) if letter in ("/", os.sep))}
+def in_doubt(report: Report) -> Callable[[str], bool]:
+    """Whether a source is, or lies below, an entry that failed or was passed over. Nothing is known of those."""
+    unknown = {spelling(entry.source) for entry in report.failed + report.skipped}
+    return lambda source: not unknown.isdisjoint({spelling(source), *folders_above(spelling(source))})

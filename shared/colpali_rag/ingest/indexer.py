@@ -4,23 +4,28 @@ import threading
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from contextvars import ContextVar
+from dataclasses import replace
 from pathlib import Path
 
 from numpy.typing import ArrayLike
 from PIL import Image
 
+from colpali_rag.errors import InputError
 from colpali_rag.ingest.archive import Archive
-from colpali_rag.ingest.folders import FileOptions, departed, file_inputs
+from colpali_rag.ingest.folders import FileOptions, departed, file_inputs, in_doubt
 from colpali_rag.ingest.inputs import DocumentInput, spool_pages, vectors_input
+from colpali_rag.ingest.moves import Moves
 from colpali_rag.ingest.pipeline import ModelAndSettings, Pipeline
-from colpali_rag.ingest.progress import Tracker, progress_callback
+from colpali_rag.ingest.progress import Tracker, progress_callback, warn_if_idle
+from colpali_rag.ingest.succession import Succession
 from colpali_rag.quantization.pooling import COMPRESSIONS
 from colpali_rag.quantization.upkeep import Codebooks
 from colpali_rag.reading.nodes import Node
-from colpali_rag.reading.sources import PathLike, Sources, discover, locate
+from colpali_rag.reading.sources import PathLike, Sources, discover, locate, source_name
 from colpali_rag.store.store import Store
 from colpali_rag.types import Document, Entry, OnProgress, Page, Report
 from colpali_rag.util.metadata import check_metadata
+from colpali_rag.util.names import given_name
 
 # Set around a run that its caller may cancel.
 cancellation: ContextVar[threading.Event | None] = ContextVar("cancellation", default=None)
@@ -38,21 +43,35 @@ class Indexer:
         report = Report()
         found = list(discover(sources, name, options.root))
         self._write(file_inputs(found, options, report), report, progress)
+        warn_if_idle(report)
         return self._finish(report)
 
     def sync(
         self, folder: PathLike, options: FileOptions, allow_empty: bool, progress: bool | OnProgress | None
     ) -> Report:
         report = Report()
-        records = list(self._store.documents.all())
+        documents = self._store.documents
+        location = locate(folder)
+        records = {record.source: record for record in documents.all()}
         found = list(discover(folder, None, options.root))
-        gone = departed(locate(folder), options.root, found, records, allow_empty)
-        self._write(file_inputs(found, options, report), report, progress)
-        self._store.flush(force=bool(gone))
-        for record in gone:
-            self._store.documents.remove(record.source)
-            if record.version:
-                report.removed.append(Entry(record.source, pages=record.pages))
+        inputs = file_inputs(found, options, report)
+        moves = Moves(source_name(location, options.root), options.root, inputs, list(records.values()))
+        for record in moves.from_other_roots():
+            documents.set_root(record.source, options.root)
+            records[record.source] = replace(record, root=options.root)
+        gone = departed(location, options.root, found, list(records.values()), allow_empty)
+        # Each source that is to go, with the source that its file would have in this folder.
+        leaving = {record.source: record.source for record in gone}
+        leaving |= {record.source: here for record, here in moves.from_other_paths()}
+        self._write(inputs, report, progress, Succession(self._store, "sync", leaving))
+        self._store.flush(force=bool(leaving))
+        is_in_doubt = in_doubt(report)
+        for source, here in leaving.items():
+            removed = None if is_in_doubt(here) else documents.remove(source)
+            if removed and removed.version:
+                reason = None if here == source else f"Its folder has moved to {location}."
+                report.removed.append(Entry(source, reason, removed.pages))
+        warn_if_idle(report)
         return self._finish(report)
 
     def add_pages(self, pages: Iterable[Page | Node]) -> Report:
@@ -70,9 +89,12 @@ class Indexer:
         metadata: Mapping[str, object] | None,
     ) -> Report:
         report = Report()
+        source = given_name(source) if isinstance(source, str) else source
         given = vectors_input(source, vectors, texts, images, self._model.settings())
         given.metadata = None if metadata is None else check_metadata(metadata)
         self._write([given], report, None)
+        if report.failed:
+            raise InputError(f"{given.source}: {report.failed[0].reason}")
         return self._finish(report)
 
     def import_archive(self, path: Path, progress: bool | OnProgress | None) -> Report:
@@ -81,11 +103,13 @@ class Indexer:
             if archive.settings:
                 self._model.restore(archive.settings)
             tracker = Tracker(callback, archive.documents, archive.documents)
-            self._pipeline(report, tracker).run(archive.inputs())
+            self._pipeline(report, tracker, Succession(self._store, "import")).run(archive.inputs())
         return self._finish(report)
 
     def delete(self, name: str) -> Document:
         record = self._store.documents.resolve(name, unfinished=True)
+        if not record.content:  # The name has meant this unfinished document, and must not fall to another.
+            self._store.documents.removed.add(record.source)
         self._store.documents.remove(record.source)
         self._store.flush()
         self._store.compact()
@@ -100,19 +124,26 @@ class Indexer:
                         documents.clean(record.source)
                     finally:
                         documents.writers.release(record.source)
+        self._store.pages.ranges.drop_unused()
         self._maintain_codebooks(wait=True)
         self._store.compact()
         self._store.flush(force=True)
 
-    def _write(self, inputs: Sequence[DocumentInput], report: Report, progress: bool | OnProgress | None) -> None:
+    def _write(
+        self,
+        inputs: Sequence[DocumentInput],
+        report: Report,
+        progress: bool | OnProgress | None,
+        succession: Succession | None = None,
+    ) -> None:
         with progress_callback(progress) as callback:
             tracker = Tracker(callback, len(inputs), sum(each.weight for each in inputs))
-            self._pipeline(report, tracker).run(inputs)
+            self._pipeline(report, tracker, succession or Succession(self._store, "add")).run(inputs)
 
-    def _pipeline(self, report: Report, tracker: Tracker) -> Pipeline:
+    def _pipeline(self, report: Report, tracker: Tracker, succession: Succession) -> Pipeline:
         books = self._codebooks.refresh()
         stop = cancellation.get() or threading.Event()
-        return Pipeline(self._store, self._model, books[0] if books else None, report, tracker, stop)
+        return Pipeline(self._store, self._model, books[0] if books else None, report, tracker, stop, succession)
 
     def _finish(self, report: Report) -> Report:
         self._maintain_codebooks(wait=False)
@@ -121,4 +152,4 @@ class Indexer:
         return report
 
     def _maintain_codebooks(self, wait: bool) -> None:
-        self._codebooks.maintain(COMPRESSIONS[self._model.settings().compression].codes, wait)
+        self._codebooks.maintain(COMPRESSIONS[self._model.settings().compression].codes, wait, cancellation.get())

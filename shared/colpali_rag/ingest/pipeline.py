@@ -19,6 +19,7 @@ from colpali_rag.encoders.base import BaseEncoder
 from colpali_rag.errors import InputError, ReadError
 from colpali_rag.ingest.inputs import DocumentInput
 from colpali_rag.ingest.progress import Tracker, note
+from colpali_rag.ingest.succession import Claim, Succession
 from colpali_rag.quantization.codebook import Codebook
 from colpali_rag.quantization.pooling import COMPRESSIONS, pool
 from colpali_rag.reading.render import Recipe, Rendered, Renderer
@@ -27,6 +28,8 @@ from colpali_rag.store.records import DocumentRecord, Settings, StoredPage
 from colpali_rag.store.selection import ALL_PAGES
 from colpali_rag.store.store import Store
 from colpali_rag.types import Entry, Report
+from colpali_rag.util.metadata import Metadata
+from colpali_rag.util.names import given_name
 from colpali_rag.util.processes import usable_cores
 from colpali_rag.util.vectors import MAX_FLOATS
 
@@ -49,6 +52,7 @@ class _Document:
     input: DocumentInput
     cleanup: ExitStack
     record: DocumentRecord
+    claim: Claim
     total: int = 0
     done: int = 0
     left_out: int = 0
@@ -79,6 +83,7 @@ class Pipeline:
         report: Report,
         tracker: Tracker,
         stop: threading.Event,
+        succession: Succession,
     ) -> None:
         self._store = store
         self._documents = store.documents
@@ -87,6 +92,7 @@ class Pipeline:
         self._report = report
         self._tracker = tracker
         self._stop = stop
+        self._succession = succession
         self._settings = model.settings()
         self._compression = COMPRESSIONS[self._settings.compression]
         self._workers = min(max(usable_cores() - 2, 2), _MAX_WORKERS)
@@ -126,15 +132,19 @@ class Pipeline:
         for source in self._to_clean:
             with self._documents.writers.holding(source):
                 self._documents.clean(source)
+        self._succession.remove_twins(self._report)
 
     # Planning, on the calling thread
 
     def _plan(self, given: DocumentInput) -> None:
+        if self._succession.mode != "import":
+            given.source = given_name(given.source)
         writers = self._documents.writers
         if not writers.acquire(given.source, wait=False):
             self._drain()  # Wait with no other source held, so that two runs cannot deadlock.
             writers.acquire(given.source)
-        document = _Document(given, ExitStack(), DocumentRecord(given.source))
+        blank = DocumentRecord(given.source)
+        document = _Document(given, ExitStack(), blank, Claim(blank, given.root))
         document.cleanup.callback(writers.release, given.source)
         self._open.add(document)
         try:
@@ -144,14 +154,15 @@ class Pipeline:
                 return
         except ReadError as error:
             note(self._report.failed, given.source, str(error))
+            if self._store.exclusive:  # On a server, what is unfinished may be another process's work in hand.
+                self._documents.abandon(given.source)
         self._close(document)
         self._tracker.advance(given.source, given.weight, files=1)
 
     def _new_record(self, document: _Document) -> DocumentRecord | None:
         """What the document is to become, or None if it is that already."""
         given = document.input
-        if prepare := getattr(given, "prepare", None):
-            prepare(self._store)
+        given.prepare(self._store)
         old = self._documents.get(given.source) or DocumentRecord(given.source)
         metadata = old.metadata if given.metadata is None else given.metadata
         whole = bool(old.version) and self._documents.is_whole(old)
@@ -160,9 +171,11 @@ class Pipeline:
             content = str(old.content)
         else:
             content = given.open(document.cleanup)
+        document.claim = self._succession.claim(given, old, content)
+        if given.metadata is None:
+            metadata = document.claim.previous.metadata
         version = given.version(content, metadata)
-        file = getattr(given, "file_digest", None)
-        current = replace(old, stamp=given.stamp, root=given.root, file=file)
+        current = replace(old, stamp=given.stamp, root=document.claim.root, file=given.file_digest)
         if not whole or version != old.version:
             return replace(current, version=version, content=content, metadata=metadata, hidden=[])
         current = replace(current, state="cleaning" if old.hidden else "settled")
@@ -170,11 +183,13 @@ class Pipeline:
             self._documents.put(current)
         if old.hidden:
             self._to_clean.append(given.source)
+        self._succession.grant(given.source, document.claim)
         self._report.unchanged.append(Entry(given.source, pages=old.pages))
         return None
 
     def _schedule(self, document: _Document, record: DocumentRecord) -> None:
         """Queue the pages that are not stored yet."""
+        self._check_room(document, record)
         numbers, warnings = document.input.inspect(self._renderer)
         if any(other.record.content == record.content for other in list(self._open)):
             self._drain()  # A copy of a file still under way, whose pages can then be reused.
@@ -185,7 +200,8 @@ class Pipeline:
             self._load_model()
         document.record = replace(record, pages=len(numbers))
         document.total = len(numbers)
-        document.warnings = dict.fromkeys(warnings)
+        moved = self._succession.left_behind(document.input, document.claim, stored)
+        document.warnings = dict.fromkeys([*warnings, *document.claim.warnings, *moved])
         self._documents.begin(record)
         batch_size = self._encoder.batch_size if self._encoder else _BATCH_WITHOUT_MODEL
         for number in numbers:
@@ -196,6 +212,19 @@ class Pipeline:
         self._ending.append(document)
         if not self._batch or len(self._open) > _MAX_OPEN_DOCUMENTS:
             self._submit()
+
+    def _check_room(self, document: _Document, record: DocumentRecord) -> None:
+        own = [record.metadata, *document.input.page_metadata.values()]
+        if self._succession.mode == "import" or not any(own):  # An export from before the limit must import whole.
+            return
+        under_way: list[Metadata] = []  # The index learns of their keys only when their pages are written.
+        for other in list(self._open):
+            if other.total:
+                under_way += [other.record.metadata, *other.input.page_metadata.values()]
+        try:
+            self._store.pages.ranges.check_room(own + under_way)
+        except InputError as error:
+            raise ReadError(str(error)) from None
 
     def _load_model(self) -> BaseEncoder:
         if self._encoder is None:
@@ -273,7 +302,7 @@ class Pipeline:
     def _compress(self, encoded: Future[list[_Task]]) -> list[tuple[_Document, StoredPage]]:
         pages = []
         for task in encoded.result():
-            if task.page is None:
+            if task.page is None or task.document.error:
                 continue
             given = task.document.input
             vectors = task.page.vectors
@@ -281,14 +310,13 @@ class Pipeline:
                 vectors = pool(vectors, self._compression.pooling)
             self._model.settings().check_dim(vectors.shape[1], "These vectors have")
             if vectors.size > MAX_FLOATS:
-                raise InputError(
-                    f"Page {task.number} of {given.source} has {vectors.size:,} numbers; Qdrant takes "
-                    f"{MAX_FLOATS:,}. Lower the resolution, or use compression."
+                task.document.error = (
+                    f"Page {task.number} has {vectors.size:,} numbers; Qdrant takes {MAX_FLOATS:,}. Lower the "
+                    "resolution, or use compression."
                 )
+                continue
             page = replace(task.page, vectors=vectors, metadata=given.page_metadata.get(task.number, {}))
-            pixels_of = getattr(given, "pixels_of", None)
-            if pixels_of and (pixels := pixels_of(task.number)):
-                page = replace(page, pixels=pixels)
+            page = replace(page, pixels=given.pixels_of(task.number) or page.pixels)
             if self._codebook:
                 codes = self._codebook.page_codes(vectors, self._compression.codes)
                 page = replace(page, codes=codes, generation=self._codebook.generation)
@@ -322,10 +350,12 @@ class Pipeline:
         pages = document.total - document.left_out
         if document.error or not pages:
             note(self._report.failed, source, document.error or "The PDF is damaged: none of its pages can be read.")
+            self._documents.abandon(source)
         else:
             if self._documents.commit(replace(document.record, pages=pages)):
                 self._to_clean.append(source)
-            self._report.added.append(Entry(source, pages=pages))
+            self._succession.grant(source, document.claim)
+            self._report.added.append(Entry(source, document.claim.reason, pages))
             for warning in document.warnings:
                 note(self._report.warnings, source, warning)
         self._close(document)

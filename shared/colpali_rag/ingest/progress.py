@@ -2,18 +2,35 @@
 
 import logging
 import threading
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from colpali_rag.types import Entry, OnProgress, Progress
+from colpali_rag.types import Entry, OnProgress, Progress, Report
 
 logger = logging.getLogger(__name__)
+
+_REASONS_LISTED = 5
 
 
 def note(entries: list[Entry], source: str, reason: str) -> None:
     """Log as well as report, for callers who never read the report."""
     logger.warning("%s: %s", source, reason)
     entries.append(Entry(source, reason))
+
+
+def warn_if_idle(report: Report) -> None:
+    """A run that found nothing to index would otherwise look like a success."""
+    if report.added or report.unchanged or report.failed:
+        return
+    reasons = Counter(entry.reason for entry in report.skipped).most_common()
+    lines = [f"{count} file{'s' * (count > 1)}: {reason}" for reason, count in reasons[:_REASONS_LISTED]]
+    if len(reasons) > _REASONS_LISTED:
+        lines.append("The report's `skipped` has the rest.")
+    if lines:
+        logger.warning("Nothing was indexed: every file was skipped. %s", " ".join(lines))
+    else:
+        logger.warning("Nothing was indexed: no files were found. Check the path, and that its drive is mounted.")
 
 
 class Tracker:

@@ -8,19 +8,22 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import IO, Any
 
 from colpali_rag.errors import InputError, ReadError
 from colpali_rag.reading.kinds import HEAD_BYTES, has_document_suffix, kind_of
 from colpali_rag.reading.limits import Limits, past_limit
+from colpali_rag.util.names import given_name
 from colpali_rag.util.text import storable_text
-from colpali_rag.util.urls import is_url, without_credentials
+from colpali_rag.util.urls import is_url, path_of, scrubbed, without_credentials, without_fragment, without_secrets
 
 PathLike = str | os.PathLike[str]
 Source = PathLike | bytes | IO[bytes] | tuple[str, bytes | IO[bytes]]
 Sources = Source | Iterable[Source]
+
+GIVE_A_NAME = "If they are different documents, download them, and add each with its own name=."
 
 _LITTER = re.compile(r"\..*|~\$.*|__MACOSX|Thumbs\.db|desktop\.ini|@eaDir|\$RECYCLE\.BIN", re.IGNORECASE)
 _ALWAYS_LITTER = re.compile(r"\._.*|~\$.*")
@@ -42,10 +45,11 @@ class Passed:
 class File:
     source: str
     size: int
-    open: Callable[[], AbstractContextManager[IO[bytes]]]
+    open: Callable[[], AbstractContextManager[IO[bytes]]] = field(repr=False)
     path: str | None = None  # Set when it is on a local disk.
     location: str | None = None  # Its path or URL; None for bytes and file objects.
     stamp: str | None = None  # While this is the same, so is the content.
+    address: str | None = field(default=None, repr=False)  # What fetches a remote file, secrets and all.
 
     def if_document(self) -> "File | Passed":
         """A folder scan passes over what neither its name nor its content shows to be a document."""
@@ -78,7 +82,7 @@ class File:
             except ReadError:
                 raise
             except Exception as error:  # Each fsspec back end has its own exceptions.
-                raise ReadError(_unreadable(error)) from error
+                raise ReadError(_unreadable(error, self.address)) from (None if self.address else error)
             yield path, kind
 
 
@@ -88,14 +92,31 @@ def fingerprint(status: os.stat_result) -> str:
 
 
 def locate(path: PathLike) -> str:
-    """The absolute path, or the URL without credentials, that names a file or folder."""
+    """The absolute path, or the URL without secrets, that names a file or folder."""
     text = os.fspath(path)
     if not text:
         raise InputError("The path is empty. Name a file or a folder; '.' is the current one.")
-    text = text.removeprefix("file://")  # Not parsed, since "#" and "?" are part of a file's name.
+    text = path_of(text)
     if is_url(text):
-        return without_credentials(text).rstrip("/")
+        return without_fragment(without_secrets(text)).rstrip("/")
     return os.path.abspath(os.path.expanduser(text))
+
+
+def token_may_name(link: str) -> bool:
+    """As in `/download?token=...`, where nothing but the secret may say which document is meant."""
+    rest = without_secrets(link)
+    return rest != without_credentials(link) and "?" not in rest and not has_document_suffix(rest)
+
+
+def repeats(file: File, first: File) -> bool:
+    """Whether two files of one source are the same file, named twice."""
+    in_doubt = file.address != first.address and token_may_name(file.address or "")
+    return file.location is not None and file.location == first.location and not in_doubt
+
+
+def name_clash(file: File) -> Passed:
+    fix = GIVE_A_NAME if file.address else "Rename one."
+    return Passed(file.source, f"Another file in this call has the same name. {fix}")
 
 
 def source_name(location: str, root: str | None) -> str:
@@ -148,6 +169,7 @@ def _in_memory(source: Any) -> File:
         raise InputError(f"A source is a path, a URL, bytes or a file object, not {type(data).__name__}.")
     if not isinstance(name, str) or not name.strip():
         raise InputError("Bytes and streams need a name: pass name='report.pdf', or (name, data) pairs.")
+    name = given_name(name)
     if not hasattr(data, "read"):
         return File(storable_text(name), len(data), lambda: io.BytesIO(data))
     if not pair and os.path.isfile(name):
@@ -197,12 +219,12 @@ def _remote(url: str, root: str | None) -> Iterator[File | Passed]:
 
     location = locate(url)
     try:
-        system, top = fsspec.core.url_to_fs(url)
+        system, top = fsspec.core.url_to_fs(without_fragment(url))
         system.invalidate_cache()
         info = system.info(top)
         found = system.find(top, detail=True) if info["type"] == "directory" else {top: info}
     except Exception as error:  # Each fsspec back end has its own exceptions.
-        yield Passed(source_name(location, root), _unreadable(error).replace(url, location))
+        yield Passed(source_name(location, root), _unreadable(error, url))
         return
     for path, details in sorted(found.items()):
         below = path.removeprefix(top.rstrip("/")).strip("/")
@@ -217,6 +239,7 @@ def _remote(url: str, root: str | None) -> Iterator[File | Passed]:
             partial(system.open, path, "rb"),
             location=where,
             stamp=str(tag) if tag else None,
+            address=f"{url.rstrip('/')}/{below}" if below else url,
         )
         yield file.if_document() if below else file
 
@@ -226,7 +249,13 @@ def _check_size(size: int, limits: Limits) -> None:
         raise ReadError(past_limit(f"The file is too large: {size:,} bytes", "max_bytes", limits.max_bytes))
 
 
-def _unreadable(error: Exception) -> str:
+def _unreadable(error: Exception, url: str | None = None) -> str:
+    signed = url and without_secrets(url) != without_credentials(url)
+    if isinstance(error, FileNotFoundError) and signed:
+        return "It does not exist, or the link has expired. Try a fresh link."
     if isinstance(error, FileNotFoundError):
         return "It does not exist. Check the path, and that its drive is mounted."
-    return f"It cannot be read: {getattr(error, 'strerror', None) or error}."
+    cause = str(getattr(error, "strerror", None) or error)
+    if url:
+        cause = scrubbed(cause.replace(url, locate(url)))
+    return f"It cannot be read: {cause}."

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from colpali_rag.errors import StoreError
 from colpali_rag.quantization.codebook import Codebook
 from colpali_rag.store.pages import Pages
 from colpali_rag.store.records import FoundPage
@@ -13,6 +14,7 @@ from colpali_rag.util.vectors import Vectors
 
 _FIRST_SHARE = 0.3
 _DEVIATIONS = 3
+_ATTEMPTS = 10
 
 
 def candidates_for(base: int, pages: int) -> int:
@@ -27,6 +29,16 @@ def exact_search(pages: Pages, query: Vectors, selection: Selection, k: int) -> 
 def fast_search(
     pages: Pages, query: Vectors, selection: Selection, k: int, books: list[Codebook], candidates: int
 ) -> list[FoundPage]:
+    for _ in range(_ATTEMPTS):
+        found = _attempt(pages, query, selection, k, books, candidates)
+        if found is not None:
+            return found
+    raise StoreError("The index kept changing during the search. Try again; if it goes on, run `colpali-rag verify`.")
+
+
+def _attempt(
+    pages: Pages, query: Vectors, selection: Selection, k: int, books: list[Codebook], candidates: int
+) -> list[FoundPage] | None:
     limit = max(candidates, 4 * k)
     # In the order in which upkeep moves pages (uncoded, old codes, new codes), so that none slips by.
     uncoded = pages.maxsim_scores(query, selection.not_coded_by(book.generation for book in books), k)
@@ -42,7 +54,7 @@ def fast_search(
     best = _rescore(pages, query, estimates, first, k)
     found = pages.get(list(best))
     if len(found) < k:  # Some have been deleted meanwhile.
-        return fast_search(pages, query, selection, k, books, candidates)
+        return None
     return [_scored(each, best[each.key], query) for each in found]
 
 

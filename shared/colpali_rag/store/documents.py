@@ -4,13 +4,13 @@ A document's pages carry its version, and are written while its record hides tha
 the record then shows the new version and hides the old, whose pages are removed last.
 """
 
-import os
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from colpali_rag.errors import InputError, NotFoundError, StoreError
+from colpali_rag.errors import NotFoundError, StoreError
 from colpali_rag.store.backends.base import Backend, Filter, all_of, among, scan, with_ids
 from colpali_rag.store.locks import WriterLocks
+from colpali_rag.store.names import resolve
 from colpali_rag.store.pages import Pages
 from colpali_rag.store.payloads import document_key, document_point, documents_of, page_key
 from colpali_rag.store.records import DocumentRecord, FoundPage
@@ -18,7 +18,9 @@ from colpali_rag.store.removed import RemovedNames
 from colpali_rag.store.selection import ALL_PAGES
 from colpali_rag.types import Document, Page
 from colpali_rag.util.names import lookup_name, split_page_id
-from colpali_rag.util.text import storable_text
+from colpali_rag.util.urls import without_secrets
+
+_ATTEMPTS = 50
 
 
 class Documents:
@@ -44,26 +46,48 @@ class Documents:
     def unsettled(self) -> list[DocumentRecord]:
         return list(self._matching(among("state", ["writing", "cleaning"])))
 
+    def unfinished(self) -> list[str]:
+        """The sources whose writing has begun and not ended. Their pages are hidden."""
+        return sorted(record.source for record in self._matching(among("state", ["writing"])))
+
+    def namesakes(self, source: str) -> list[DocumentRecord]:
+        """The records that have its file name, however that is spelled."""
+        return list(self._matching(among("file_name", [lookup_name(source)])))
+
     def put(self, record: DocumentRecord) -> None:
         self._backend.upsert("records", [document_point(record)])
 
     # Writing
 
     def begin(self, new: DocumentRecord) -> None:
-        old = self.get(new.source) or DocumentRecord(new.source, root=new.root)
+        old = self.get(new.source) or DocumentRecord(new.source)
+        hidden = [*old.hidden, str(new.version)]
+        if not old.content:
+            old = replace(old, root=new.root)
         if old.version == new.version:  # It is being repaired, and stays hidden until it is whole.
             old = replace(old, version=None)
-        hidden = sorted({*old.hidden, str(new.version)})
-        self.put(replace(old, hidden=hidden, state="writing"))
+            hidden.insert(0, str(new.version))  # Where `abandon` finds it.
+        self.put(replace(old, hidden=list(dict.fromkeys(hidden)), state="writing"))
 
     def commit(self, new: DocumentRecord) -> bool:
         """Show the new version. Returns whether an old one is left for `clean`."""
         old = self.get(new.source)
         if old is None or new.version not in old.versions or not self.is_whole(new):
             raise StoreError(f"Another writer changed {new.source} while it was being added. Add it again.")
+        self.removed.discard(new.source)
         hidden = [version for version in old.versions if version != new.version]
         self.put(replace(new, hidden=hidden, state="cleaning" if hidden else "settled"))
         return bool(hidden)
+
+    def abandon(self, source: str) -> None:
+        """Free an unfinished write, and keep what was visible before it. The caller holds the source."""
+        record = self.get(source)
+        if record is None or record.state == "settled":
+            return
+        if record.content and not record.version:
+            record = replace(record, version=record.hidden[0], hidden=record.hidden[1:])
+        self.put(replace(record, state="cleaning"))
+        self.clean(source)
 
     def is_whole(self, record: DocumentRecord) -> bool:
         return self._pages.count(ALL_PAGES.of_versions([str(record.version)])) == record.pages
@@ -80,12 +104,22 @@ class Documents:
         else:
             self.put(replace(record, hidden=[], state="settled"))
 
-    def remove(self, source: str) -> None:
+    def remove(self, source: str, respelled: bool = False) -> DocumentRecord | None:
+        """Returns what there was. If it lives on under another spelling, its name still means it."""
         with self.writers.holding(source):
             record = self.get(source)
             if record:
+                if record.content and not respelled:
+                    self.removed.add(source)
                 self.put(DocumentRecord(source, hidden=record.versions, state="cleaning", root=record.root))
                 self.clean(source)
+            return record
+
+    def set_root(self, source: str, root: str | None) -> None:
+        with self.writers.holding(source):
+            record = self.get(source)
+            if record:
+                self.put(replace(record, root=root))
 
     # What is visible
 
@@ -98,47 +132,39 @@ class Documents:
         return {version: record.source for record in self.unsettled() for version in record.hidden}
 
     def count_pages(self) -> int:
-        while True:
+        for _ in range(_ATTEMPTS):
             hidden = self.hidden_versions()
             total = self._pages.count(ALL_PAGES.without_versions(hidden))
             if hidden == self.hidden_versions():
                 return total
+        raise StoreError("The index kept changing while its pages were being counted. Try again.")
 
     def pages_of(self, name: str) -> list[Page]:
-        while True:
+        for _ in range(_ATTEMPTS):
             version = str(self.resolve(name).version)
             found = self._pages.all(ALL_PAGES.of_versions([version]))
             if self.resolve(name).version == version:
                 return sorted((each.page for each in found), key=lambda page: page.number)
+        raise _restless(name)
 
     def find_page(self, page_id: str) -> FoundPage:
         name, number = split_page_id(page_id)
-        while True:
+        for _ in range(_ATTEMPTS):
             record = self.resolve(name)
             found = self._pages.get([page_key(record.version, number)])
             if found:
                 return found[0]
             if self.resolve(name).version == record.version:
-                raise NotFoundError(f"{record.source} has no page {number}; {record.pages} are indexed.")
+                source = without_secrets(record.source)
+                raise NotFoundError(f"{source} has no page {number}; {record.pages} are indexed.")
+        raise _restless(name)
 
     def resolve(self, typed: str, unfinished: bool = False) -> DocumentRecord:
-        """Find a document by its source, its path from here, or the end of its source."""
-        name = storable_text(typed)
-        for source in (name, os.path.abspath(name)):
-            record = self.get(source)
-            if record and (record.version or unfinished):
-                return record
-        matches = [
-            record
-            for record in self._matching(among("file_name", [lookup_name(name)]))
-            if (record.version or unfinished) and record.source.replace(os.sep, "/").endswith(f"/{name}")
-        ]
-        if len(matches) > 1:
-            sources = ", ".join(sorted(record.source for record in matches))
-            raise InputError(f"{name!r} is ambiguous. Give one of: {sources}")
-        if not matches:
-            raise NotFoundError(f"{name!r} is not in the index. `documents()` and `info` list what is.")
-        return matches[0]
+        return resolve(self, typed, unfinished)
 
     def _matching(self, condition: Filter | None) -> Iterator[DocumentRecord]:
         return documents_of(scan(self._backend, "records", all_of(among("kind", ["document"]), condition), True))
+
+
+def _restless(name: str) -> StoreError:
+    return StoreError(f"{without_secrets(name)} kept changing while it was being read. Try again.")
