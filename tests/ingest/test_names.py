@@ -148,7 +148,7 @@ def test_two_files_that_differ_in_unicode_form_alone_stay_distinct(index, tmp_pa
 def test_a_link_that_release_1_stored_signed(tmp_path):
     fresh = SIGNED.replace("1111", "2222")
     golden = unpack("golden-1-full", tmp_path / "golden")
-    with PageIndex(golden / "index", collection="full", model=ColourEncoder()) as index:
+    with PageIndex(golden / "index", collection="none", create=False, model=ColourEncoder()) as index:
         assert {index.pages(name)[0].source for name in (SIGNED, fresh, "ferry.pdf")} == {SIGNED}
         assert index.pages(SIGNED)[0].file_name == "ferry.pdf"
         assert "madeup" not in repr(index.add(pdf(7), name=fresh))

@@ -7,8 +7,8 @@ from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
-from colpali_rag import PageIndex
-from tests.support.colours import ColourEncoder, contents, vectors, write
+from colpali_rag import NotFoundError, PageIndex, StoreError
+from tests.support.colours import ColourEncoder, contents, pdf, vectors, write
 
 names = st.sampled_from(["a.pdf", "b.pdf", "deep/a.pdf"])
 keys = st.lists(st.integers(0, 5), min_size=1, max_size=3)
@@ -22,14 +22,18 @@ FILTERS = {
 
 
 class Machine(RuleBasedStateMachine):
-    """`files` is the folder, and `indexed` and `years` are what the index should hold."""
+    """`files` is the folder, `indexed` and `years` are what the index should hold of it, and `others` is the rest."""
 
     def __init__(self):
         super().__init__()
         self.top = Path(tempfile.mkdtemp())
         self.docs = self.top / "docs"
         self.docs.mkdir()
-        self.files, self.indexed, self.years = {}, {}, {}
+        self.files = {}
+        self.indexed = {}
+        self.years = {}
+        self.others = {}
+        self.ever_indexed = set()
         self.index = PageIndex(self.top / "index", model=ColourEncoder(), image_size=64)
 
     def teardown(self):
@@ -59,6 +63,18 @@ class Machine(RuleBasedStateMachine):
         name = data.draw(st.sampled_from(sorted(self.indexed)))
         assert self.index.delete(name).pages == len(self.indexed.pop(name))
         self.years.pop(name, None)
+        with pytest.raises(NotFoundError):
+            self.index.delete(name)
+
+    @rule()
+    def use_a_short_name(self):
+        """It means `deep/a.pdf` only as long as it has never meant `a.pdf`."""
+        meant = "a.pdf" if "a.pdf" in self.ever_indexed else "deep/a.pdf"
+        if meant in self.indexed:
+            assert self.index.get("a.pdf#page=1").source == meant
+        else:
+            with pytest.raises(NotFoundError):
+                self.index.delete("a.pdf")
 
     @rule()
     def sync(self):
@@ -70,26 +86,55 @@ class Machine(RuleBasedStateMachine):
         self.indexed = dict(self.files)
         self.years = {name: self.years.get(name) for name in self.files}
 
+    @rule(lost=st.none() | names)
+    def move_the_folder(self, lost):
+        self.sync()
+        self.ever_indexed |= self.indexed.keys()
+        self.docs = self.docs.rename(f"{self.docs}-moved")
+        if lost and len(self.files) > 1:  # With no file left, nothing would show that it has moved.
+            self.unlink(lost)
+        self.sync()
+
+    @rule(data=st.data(), keys=keys)
+    def sync_an_unrelated_folder(self, data, keys):
+        """Each of the two is unmounted while the other is synced, and they may share a name."""
+        other = self.top / "other"
+        shared = [data.draw(st.sampled_from(sorted(self.indexed)))] if self.indexed else []
+        for name in shared:
+            write(other / name, 9)
+        write(other / "own.pdf", *keys)
+        away = self.docs.rename(self.top / "unmounted")
+        report = self.index.sync(other, root=other)
+        away.rename(self.docs)
+        shutil.rmtree(other)
+        assert [entry.source for entry in report.failed] == shared and not report.removed
+        self.others["own.pdf"] = keys
+
     @rule()
     def reopen(self):
         self.index.close()
+        self.index.close()
+        with pytest.raises(StoreError, match="closed"):
+            self.index.add(pdf(1), name="late.pdf")
         self.index = PageIndex(self.top / "index", model=ColourEncoder(), image_size=64)
 
     @rule(key=st.integers(0, 5), operator=st.sampled_from(sorted(FILTERS)), bound=years)
     def search(self, key, operator, bound):
         expected = {
             f"{name}#page={number}": (vectors(key)[:3] @ vectors(page).T).max(axis=1).mean()
-            for name, pages in self.indexed.items()
+            for name, pages in (self.indexed | self.others).items()
             for number, page in enumerate(pages, 1)
-            if FILTERS[operator](self.years[name], bound)
+            if FILTERS[operator](self.years.get(name), bound)
         }
-        hits = self.index.search(str(key), 20, where={"year": {operator: bound}})
+        hits = self.index.search(str(key), 30, where={"year": {operator: bound}})
         assert {hit.page.id: hit.score for hit in hits} == pytest.approx(expected, abs=2e-3)
 
     @invariant()
     def agrees(self):
-        assert contents(self.index) == self.indexed
-        assert self.index.count() == sum(map(len, self.indexed.values()))
+        expected = self.indexed | self.others
+        assert contents(self.index) == expected
+        assert self.index.count() == self.index._store.pages.count() == sum(map(len, expected.values()))
+        self.ever_indexed |= self.indexed.keys()
 
 
 TestMachine = pytest.mark.slow(Machine.TestCase)
