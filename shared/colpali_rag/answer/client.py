@@ -3,7 +3,10 @@
 import json
 import logging
 import re
+import socket
+import threading
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 from colpali_rag.answer.passages import MAX_IMAGE_SIZE
@@ -37,6 +40,7 @@ def ask(
     max_tokens: int | None = None,
     timeout: float = 300,
     max_retries: int = 3,
+    cancel: threading.Event | None = None,
 ) -> Answer:
     """Search an index, and have a vision language model answer from the best pages.
 
@@ -57,6 +61,7 @@ def ask(
         max_tokens: The longest answer. `None` leaves that to the server.
         timeout: The longest silence from the server, in seconds.
         max_retries: How often to try again after a passing failure. An answer that has begun is not retried.
+        cancel: Set it from another thread to hang up on the server, even while that is silent.
 
     Returns:
         The answer, with the pages that it cites as [n].
@@ -64,7 +69,7 @@ def ask(
     Raises:
         InputError: An argument cannot be used.
         NotFoundError: The search found no pages.
-        AnswerError: The server gave no complete answer.
+        AnswerError: The server gave no complete answer, or `cancel` was set.
 
     Example:
         ```python
@@ -96,7 +101,7 @@ def ask(
     body = {"model": model, "stream": True, "messages": [{"role": "user", "content": content}]}
     if max_tokens:
         body["max_tokens"] = max_tokens
-    return Answer(_complete(base_url, body, api_key, timeout, max_retries, on_token), hits)
+    return Answer(_complete(base_url, body, api_key, timeout, max_retries, on_token, cancel), hits)
 
 
 def _check_server(base_url: str, model: str) -> None:
@@ -114,6 +119,7 @@ def _complete(
     timeout: float,
     max_retries: int,
     on_token: Callable[[str], object] | None,
+    cancel: threading.Event | None,
 ) -> str:
     import httpx
 
@@ -127,7 +133,11 @@ def _complete(
 
     def attempt() -> None:
         try:
-            with httpx.stream("POST", url, content=json.dumps(body), headers=headers, timeout=limits) as response:
+            with (
+                _cancellable(cancel) as extensions,
+                httpx.Client(headers=headers, timeout=limits) as client,
+                client.stream("POST", url, content=json.dumps(body), extensions=extensions) as response,
+            ):
                 _check_status(response, server)
                 for piece in _pieces(response, server):
                     pieces.append(piece)
@@ -139,14 +149,51 @@ def _complete(
                 raise AnswerError(f"The answer from {server} broke off ({what}). Ask again.") from error
             raise TransientError(what) from error
 
+    policy = retrying(max_retries)
+    if cancel:
+        policy = policy.copy(sleep=cancel.wait)
     try:
-        retrying(max_retries)(attempt)
+        policy(attempt)
     except (TransientError, httpx.InvalidURL) as error:
         raise AnswerError(
             f"{server} gave no answer in {max_retries + 1} tries ({error}). Check that it is running at that "
             "address; if it is only slow, raise the timeout."
         ) from error
     return "".join(pieces)
+
+
+@contextmanager
+def _cancellable(cancel: threading.Event | None) -> Iterator[dict[str, Any]]:
+    """Yield httpx extensions for a request that `cancel` cuts off. Only a shutdown wakes a blocked read."""
+    if cancel is None:
+        yield {}
+        return
+    ended = threading.Event()
+
+    def watch(connection: socket.socket) -> None:
+        with connection, suppress(OSError):
+            while not ended.wait(0.05):
+                if cancel.is_set():
+                    connection.shutdown(socket.SHUT_RDWR)
+                    return
+
+    def trace(event: str, info: dict[str, Any]) -> None:
+        if event.endswith(".connect_tcp.complete"):
+            connection = info["return_value"].get_extra_info("socket").dup()  # TLS detaches the original.
+            threading.Thread(target=watch, args=(connection,), name="colpali-rag-cancel", daemon=True).start()
+
+    def check() -> None:
+        if cancel.is_set():
+            raise AnswerError("The question was cancelled.")
+
+    check()
+    try:
+        yield {"trace": trace}
+    except Exception:
+        check()  # Hanging up looks like the server's failure.
+        raise
+    finally:
+        ended.set()
 
 
 def _check_status(response: "httpx.Response", server: str) -> None:
