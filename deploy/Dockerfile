@@ -20,6 +20,8 @@ WORKDIR /data
 ARG MODEL=
 RUN if [ -n "$MODEL" ]; then HF_HOME=/tmp/hub colpali-rag download "$MODEL" /models/baked && rm -rf /tmp/hub; fi
 ENV COLPALI_RAG_MODEL=${MODEL:+/models/baked} COLPALI_RAG_HOST=0.0.0.0 HF_HOME=/data/huggingface
+# With a Qdrant server, uploads wait under this folder.
+ENV XDG_STATE_HOME=/data/state
 
 EXPOSE 8765
 HEALTHCHECK --start-period=10m CMD ["python", "-c", "import httpx; httpx.get('http://127.0.0.1:8765/health').raise_for_status()"]

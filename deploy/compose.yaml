@@ -44,6 +44,8 @@ services:
       COLPALI_RAG_BASE_URL: http://vllm:8000/v1
       COLPALI_RAG_LLM: ${LLM:-Qwen/Qwen2.5-VL-7B-Instruct}
       COLPALI_RAG_MAX_GPU_MEMORY: ${MAX_GPU_MEMORY:-10GB}
+    volumes:
+      - service:/data # Uploads wait here, and outlive the container.
     ports:
       - 127.0.0.1:8765:8765
     depends_on: [qdrant, vllm]
@@ -53,4 +55,5 @@ services:
 
 volumes:
   qdrant:
+  service:
   vllm:

@@ -5,7 +5,6 @@ import subprocess
 import sys
 import textwrap
 import threading
-from contextlib import ExitStack
 
 import httpx
 import numpy as np
@@ -16,22 +15,9 @@ from colpali_rag.service import ServiceConfig, create_app, serve
 from colpali_rag.util.images import from_bytes, to_jpeg
 from tests.support import DOOR, INPUTS, SAMPLE
 from tests.support.checkpoints import save_merged
-from tests.support.colours import key_of, pdf, picture
+from tests.support.colours import key_of, pdf, picture, write
 from tests.support.llm import ANSWER, status
-from tests.support.servers import free_port, serving, wait_until
-
-
-@pytest.fixture
-def connect(index):
-    with ExitStack() as stack:
-        yield lambda **settings: stack.enter_context(
-            httpx.Client(base_url=stack.enter_context(serving(index, **settings)), timeout=120)
-        )
-
-
-def upload(client, name, data, **form):
-    job = client.post("/documents", files={"files": (name, data)}, data=form).raise_for_status().json()
-    return wait_until(lambda: (now := client.get(f"/jobs/{job['id']}").json())["state"] in ("done", "failed") and now)
+from tests.support.servers import free_port, serving, upload, wait_until
 
 
 def read_events(response):
@@ -182,9 +168,7 @@ def test_the_command_stops_cleanly_during_an_upload(tmp_path):
         finally:
             process.terminate()
         errors = process.communicate(timeout=60)[1]
-    assert (
-        process.returncode in (0, -signal.SIGTERM) and "Traceback" not in errors and "Upload the file again" in errors
-    )
+    assert process.returncode in (0, -signal.SIGTERM) and "Traceback" not in errors and "at the next start" in errors
     with PageIndex(tmp_path / "colpali-index") as index:
         assert index.count() == 0 and index._store.pages.count()
 
@@ -201,3 +185,14 @@ def test_schemathesis_finds_no_server_error(tmp_path, llm):
                 [*command, "--phases", "coverage,fuzzing"], cwd=tmp_path, capture_output=True, text=True
             )
     assert result.returncode == 0 and " passed" in result.stdout, result.stdout[-4000:] + result.stderr
+
+
+@pytest.mark.slow
+def test_verify_and_repair(connect, index, tmp_path):
+    client = connect()
+    index.add(write(tmp_path / "a.pdf", 1))
+    assert len(client.post("/verify").json()["unchanged"]) == 1
+    next((tmp_path / "index").rglob("*.jpg")).unlink()
+    assert len(client.post("/verify").json()["failed"]) == 1
+    assert len(client.post("/repair").json()["added"]) == 1
+    assert client.post("/repair", json={"password": "unused"}).json()["failed"] == []

@@ -10,6 +10,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from colpali_rag import PageIndex
 from tests.support import DOOR, INPUTS, SAMPLE
+from tests.support.colours import pdf, write
 from tests.support.llm import status
 from tests.support.servers import serving
 
@@ -67,6 +68,11 @@ def visit(page, url, llm, index):
 
     upload(page, f"{MARKUP}.pdf", (INPUTS / "clean.pdf").read_bytes())
     expect(page.locator("#documents")).to_contain_text(f"{MARKUP}.pdf")
+    upload(page, f"{MARKUP}.pdf", pdf(1))
+    expect(page.locator("#jobs")).to_contain_text(re.compile("replaced", re.IGNORECASE))
+    upload(page, f"{MARKUP}.pdf", (INPUTS / "clean.pdf").read_bytes())
+    expect(page.locator("#jobs li")).to_have_count(2)
+    expect(page.locator("#jobs progress")).to_have_count(0)
     upload(page, f"{MARKUP}broken.pdf", b"")
     expect(page.locator("#jobs .failed")).to_contain_text(f"{MARKUP}broken.pdf: The file is empty")
     page.locator("#filter").select_option(f"{MARKUP}.pdf")
@@ -87,6 +93,17 @@ def visit(page, url, llm, index):
     shoot(page, "phone")
 
 
+def drop_a_folder(page, folder):
+    for side in ("north", "south"):
+        write(folder / side / "plan.pdf", 1)
+    session = page.context.new_cdp_session(page)
+    data = {"items": [], "files": [str(folder)], "dragOperationsMask": 1}
+    for kind in ("dragEnter", "dragOver", "drop"):
+        session.send("Input.dispatchDragEvent", {"type": kind, "x": 50, "y": 50, "data": data})
+    for side in ("north", "south"):
+        expect(page.locator("#documents")).to_contain_text(f"plans/{side}/plan.pdf")
+
+
 @pytest.mark.slow
 def test_upload_search_heat_map_and_answer(tiny, llm, tmp_path):
     if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
@@ -100,9 +117,14 @@ def test_upload_search_heat_map_and_answer(tiny, llm, tmp_path):
             page.on("pageerror", lambda error: problems.append(error))
             page.on("request", lambda sent: sent.url.removeprefix("blob:").startswith(url) or problems.append(sent))
             visit(page, url, llm, index)
+            drop_a_folder(page, tmp_path / "plans")
         return problems
 
     settings = {"api_key": "secret", "base_url": llm.url, "llm": "vlm"}
     # In a thread, since Playwright and pytest-asyncio each want this one's event loop.
-    with PageIndex(tmp_path, model=tiny) as index, serving(index, **settings) as url, ThreadPoolExecutor(1) as thread:
+    with (
+        PageIndex(tmp_path / "index", model=tiny) as index,
+        serving(index, **settings) as url,
+        ThreadPoolExecutor(1) as thread,
+    ):
         assert thread.submit(browse, url).result() == []

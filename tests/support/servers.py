@@ -28,6 +28,16 @@ def wait_until(condition, seconds=120):
         time.sleep(0.05)
 
 
+def finished(client, job):
+    return wait_until(lambda: (now := client.get(f"/jobs/{job['id']}").json())["state"] in ("done", "failed") and now)
+
+
+def upload(client, name, data, **form):
+    return finished(
+        client, client.post("/documents", files={"files": (name, data)}, data=form).raise_for_status().json()
+    )
+
+
 class Qdrant:
     """One node, with strict mode on for every collection."""
 
@@ -75,10 +85,11 @@ def serving(index, **settings):
     import uvicorn
 
     from colpali_rag.service import ServiceConfig, create_app
+    from colpali_rag.service.silence import WatchedConnection
 
     port = free_port()
     app = create_app(index, ServiceConfig(**settings))
-    server = uvicorn.Server(uvicorn.Config(app, "127.0.0.1", port, log_level="warning"))
+    server = uvicorn.Server(uvicorn.Config(app, "127.0.0.1", port, http=WatchedConnection, log_level="warning"))
     thread = threading.Thread(target=server.run)
     thread.start()
     try:

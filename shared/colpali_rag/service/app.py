@@ -3,18 +3,19 @@
 import asyncio
 import json
 import logging
-import time
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+import tempfile
+from collections.abc import AsyncIterator
+from contextlib import ExitStack, asynccontextmanager
 from pathlib import Path
 
 import anyio.to_thread
-import prometheus_client as prometheus
 import uvicorn
 from fastapi import FastAPI, Request, Response
+from fastapi.exception_handlers import http_exception_handler
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
+from starlette.exceptions import HTTPException
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 
 import colpali_rag
@@ -23,8 +24,12 @@ from colpali_rag.service.body_limit import JSON_MB, MB, ExplainBodyLimit
 from colpali_rag.service.config import ServiceConfig
 from colpali_rag.service.guard import Guard, is_loopback
 from colpali_rag.service.jobs import Jobs
+from colpali_rag.service.metrics import add_metrics
 from colpali_rag.service.model_routes import model_routes
 from colpali_rag.service.routes import index_routes
+from colpali_rag.service.silence import DropSilent, WatchedConnection
+from colpali_rag.service.spool import Spool
+from colpali_rag.service.upload_routes import upload_routes
 
 logger = logging.getLogger(__name__)
 
@@ -41,7 +46,7 @@ def create_app(index: PageIndex, config: ServiceConfig | None = None) -> FastAPI
             has no answer server.
 
     Returns:
-        The ASGI app. When its lifespan ends, it stops the upload in hand.
+        The ASGI app. It takes up unfinished uploads when its lifespan starts, and stops the one in hand at its end.
 
     Raises:
         InputError: If `config` has only one of `base_url` and `llm`.
@@ -62,20 +67,24 @@ def create_app(index: PageIndex, config: ServiceConfig | None = None) -> FastAPI
     config = config or ServiceConfig()
     if bool(config.base_url) != bool(config.llm):
         raise InputError("Give both --base-url and --llm, or neither.")
-    jobs = Jobs(index, config.max_jobs)
+    cleanup = ExitStack()
+    jobs = Jobs(index, Spool(_upload_folder(index, config, cleanup)), config.max_jobs)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         # A thread for each request let in, so that slow ones cannot keep searches waiting for a thread.
         anyio.to_thread.current_default_thread_limiter().total_tokens = config.max_requests
-        yield
-        await asyncio.to_thread(jobs.close)
+        with cleanup:
+            await asyncio.to_thread(jobs.resume)
+            yield
+            await asyncio.to_thread(jobs.close)
 
     # FastAPI's documentation pages load scripts from other sites.
     app = FastAPI(
         title="colpali-rag", version=colpali_rag.__version__, lifespan=lifespan, docs_url=None, redoc_url=None
     )
-    app.include_router(index_routes(index, jobs, config))
+    app.include_router(index_routes(index, config))
+    app.include_router(upload_routes(jobs, config))
     app.include_router(model_routes(index))
     app.mount("/static", StaticFiles(directory=_STATIC))
 
@@ -99,11 +108,20 @@ def create_app(index: PageIndex, config: ServiceConfig | None = None) -> FastAPI
         # Without the input, which the stock handler echoes whole and may be unable to encode.
         return _problem(422, [{key: each[key] for key in ("loc", "msg", "type")} for each in error.errors()])
 
+    @app.exception_handler(HTTPException)
+    async def refused(request: Request, error: HTTPException) -> Response:
+        # FastAPI says only that it could not parse the body.
+        cause = error.__cause__
+        if error.status_code == 400 and (isinstance(cause, RecursionError) or type(cause) is ValueError):
+            return _problem(400, "The JSON is nested too deep, or holds too long a number. Simplify it.")
+        return await http_exception_handler(request, error)
+
     # The last added runs first. FastAPI(max_body_size=) would sit outside them all, where no refusal can be reworded.
     app.add_middleware(RequestBodyLimitMiddleware, max_body_size=JSON_MB * MB)
     app.add_middleware(ExplainBodyLimit)
     app.add_middleware(Guard, config=config, jobs_full=jobs.full)
-    _add_metrics(app, index, jobs)
+    app.add_middleware(DropSilent)
+    add_metrics(app, index, jobs)
     return app
 
 
@@ -125,30 +143,17 @@ def serve(index: PageIndex, config: ServiceConfig, host: str = "127.0.0.1", port
     app = create_app(index, config)
     index.encoder.probe  # noqa: B018 (a model that cannot load should stop the start, not the first request)
     logger.info("Serving on http://%s:%d", f"[{host}]" if ":" in host else host, port)
-    uvicorn.run(app, host=host, port=port, log_level="warning", timeout_graceful_shutdown=20)
+    uvicorn.run(app, host=host, port=port, http=WatchedConnection, log_level="warning", timeout_graceful_shutdown=20)
 
 
 def _problem(status: int, detail: object) -> Response:
     return Response(json.dumps({"detail": detail}), status, media_type="application/json")
 
 
-def _add_metrics(app: FastAPI, index: PageIndex, jobs: Jobs) -> None:
-    registry = prometheus.CollectorRegistry()
-    prometheus.ProcessCollector(registry=registry)
-    seconds = prometheus.Histogram(
-        "colpali_rag_request_seconds", "Time until a response starts.", ["route", "status"], registry=registry
-    )
-    prometheus.Gauge("colpali_rag_jobs", "Uploads waiting or running.", registry=registry).set_function(jobs.pending)
-    prometheus.Gauge("colpali_rag_pages", "Pages in the index.", registry=registry).set_function(index.count)
-
-    @app.middleware("http")
-    async def measure(request: Request, call_next: Callable[[Request], Awaitable[Response]]) -> Response:
-        start = time.perf_counter()
-        response = await call_next(request)
-        route = getattr(request.scope.get("route"), "path", "other")
-        seconds.labels(route, response.status_code).observe(time.perf_counter() - start)
-        return response
-
-    @app.get("/metrics", response_class=Response)
-    def metrics() -> Response:
-        return Response(prometheus.generate_latest(registry), media_type=prometheus.CONTENT_TYPE_LATEST)
+def _upload_folder(index: PageIndex, config: ServiceConfig, cleanup: ExitStack) -> Path:
+    if config.upload_folder:
+        return Path(config.upload_folder).expanduser().absolute()
+    if index.work_folder:
+        return index.work_folder / "uploads"
+    logger.warning("Uploads will not outlive a restart. Give ServiceConfig an upload_folder to keep them in.")
+    return Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="colpali-rag-")))

@@ -1,5 +1,6 @@
 """The service's settings."""
 
+import os
 from dataclasses import dataclass, field
 
 
@@ -17,6 +18,8 @@ class ServiceConfig:
         max_upload_mb: The largest upload request, in MiB, all its files together. A larger one gets status 413.
         max_jobs: How many uploads may be waiting or running. One more gets status 429.
         max_requests: How many requests may be under way at once. One more gets status 429.
+        upload_folder: Where uploads wait, so that they outlive a restart. Services may share one only if they
+            serve the same index. By default it is inside an embedded index, and temporary for one on a server.
     """
 
     api_key: str | None = field(default=None, repr=False)
@@ -26,3 +29,4 @@ class ServiceConfig:
     max_upload_mb: int = 256
     max_jobs: int = 16
     max_requests: int = 128
+    upload_folder: str | os.PathLike[str] | None = None

@@ -1,29 +1,48 @@
 """An answer as a stream of server-sent events."""
 
+import asyncio
 import json
-import queue
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import suppress
 
+from fastapi import Request
 from fastapi.sse import EventSourceResponse, format_sse_event
+from starlette.types import Receive, Scope, Send
 
 from colpali_rag import ColPaliRagError, Hit, PageIndex, ask
 from colpali_rag.service.config import ServiceConfig
 from colpali_rag.service.schemas import AskRequest, FoundPage
 
+_Event = bytes | Exception | None  # None ends the answer.
 
-def stream_answer(index: PageIndex, body: AskRequest, config: ServiceConfig) -> EventSourceResponse:
+
+class _Answer(EventSourceResponse):
+    """However it ends, the language model is let go."""
+
+    gone: threading.Event
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            await super().__call__(scope, receive, send)
+        finally:
+            self.gone.set()
+
+
+async def stream_answer(
+    index: PageIndex, body: AskRequest, config: ServiceConfig, request: Request
+) -> EventSourceResponse:
     """Waits for the search, so that a bad question is an HTTP error and not an event."""
-    events: queue.SimpleQueue[bytes | Exception | None] = queue.SimpleQueue()  # None ends the answer.
+    loop = asyncio.get_running_loop()
+    events: asyncio.Queue[_Event] = asyncio.Queue()
     gone = threading.Event()
 
-    def on_hits(hits: Sequence[Hit]) -> None:
-        events.put(_event("pages", [FoundPage.of(hit).model_dump() for hit in hits]))
+    def put(event: _Event) -> None:
+        with suppress(RuntimeError):  # The service has stopped.
+            loop.call_soon_threadsafe(events.put_nowait, event)
 
-    def on_token(text: str) -> None:
-        if gone.is_set():
-            raise ConnectionAbortedError("The client has gone.")
-        events.put(_event("token", text))
+    def on_hits(hits: Sequence[Hit]) -> None:
+        put(_event("pages", [FoundPage.of(hit).model_dump() for hit in hits]))
 
     def run() -> None:
         try:
@@ -37,30 +56,38 @@ def stream_answer(index: PageIndex, body: AskRequest, config: ServiceConfig) -> 
                 model=config.llm or "",
                 api_key=config.llm_api_key,
                 on_hits=on_hits,
-                on_token=on_token,
+                on_token=lambda text: put(_event("token", text)),
+                cancel=gone,
             )
-            events.put(None)
+            put(None)
         except Exception as error:
-            events.put(error)
+            put(error)
 
-    def stream(event: bytes | Exception | None) -> Iterator[bytes]:
-        try:
-            while isinstance(event, bytes):
-                yield event
-                event = events.get()
-            if event is None:
-                yield _event("done", None)
-            else:
-                yield _event("error", str(event) if isinstance(event, ColPaliRagError) else "An internal error.")
-        finally:
-            gone.set()
+    async def watch_client() -> None:
+        await request.receive()  # The body has been read, so this can only be its leaving.
+        gone.set()
+
+    async def stream(event: _Event) -> AsyncIterator[bytes]:
+        while isinstance(event, bytes):
+            yield event
+            event = await events.get()
+        if event is None:
+            yield _event("done", None)
+        else:
+            yield _event("error", str(event) if isinstance(event, ColPaliRagError) else "An internal error.")
 
     threading.Thread(target=run, name="colpali-rag-ask", daemon=True).start()
-    first = events.get()
+    watching = asyncio.create_task(watch_client())
+    try:
+        first = await events.get()
+    finally:
+        watching.cancel()  # The response watches from here on.
     if isinstance(first, Exception):
         raise first
     # A route that yields would add keep-alive comments, which clients that expect only events cannot parse.
-    return EventSourceResponse(stream(first))
+    response = _Answer(stream(first))
+    response.gone = gone
+    return response
 
 
 def _event(name: str, data: object) -> bytes:

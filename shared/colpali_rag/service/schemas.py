@@ -34,6 +34,10 @@ class AskRequest(Retrieval):
     k: int = Field(default=3, ge=1, le=16)
 
 
+class RepairRequest(Body):
+    password: str | None = Field(default=None, description="For locked PDFs that must be read again.")
+
+
 class WordsRequest(Body):
     query: str
 

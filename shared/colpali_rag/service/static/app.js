@@ -49,13 +49,14 @@ function reporting(action) {
 
 async function refresh() {
   const [info, documents] = await Promise.all([get("info"), get("documents")]);
-  const name = (source) => source.split(/[/\\]/).pop();
+  // A relative path is shown whole, since it may be all that tells two documents apart.
+  const name = (source) => (/^(\/|\\\\|\w+:[/\\])/.test(source) ? source.split(/[/\\]/).pop() : source);
   $("summary").textContent = `${count(info.pages, "page")} in ${count(info.documents, "document")}`;
   $("ask").hidden = !info.can_answer;
-  const chosen = $("filter").value;
+  const selected = $("filter").value;
   $("filter").replaceChildren(
     new Option("all documents", ""),
-    ...documents.map(({ source }) => new Option(name(source), source, false, source === chosen)),
+    ...documents.map(({ source }) => new Option(name(source), source, false, source === selected)),
   );
   const rows = documents.map(({ source, pages }) => {
     const onclick = reporting(async () => {
@@ -74,30 +75,48 @@ async function refresh() {
   }
 }
 
+const chosen = (files) => [...files].map((file) => [file.webkitRelativePath || file.name, file]);
+
+// Each file in a dropped file or folder, with its path.
+async function filesIn(entry) {
+  if (entry.isFile) return [[entry.fullPath.slice(1), await new Promise((...ends) => entry.file(...ends))]];
+  const reader = entry.createReader();
+  const found = [];
+  for (let batch; (batch = await new Promise((...ends) => reader.readEntries(...ends))).length; ) {
+    for (const child of batch) if (!child.name.startsWith(".")) found.push(...(await filesIn(child)));
+  }
+  return found;
+}
+
+async function dropped({ items, files }) {
+  const entries = [...items].map((item) => item.webkitGetAsEntry?.()).filter(Boolean);
+  await upload(entries.length ? (await Promise.all(entries.map(filesIn))).flat() : chosen(files));
+}
+
 async function upload(files) {
-  for (const file of files) {
-    const label = element("span", {}, `${file.name}: uploading`);
-    const bar = element("progress", { ariaLabel: file.name });
+  for (const [path, file] of files) {
+    const label = element("span", {}, `${path}: uploading`);
+    const bar = element("progress", { ariaLabel: path });
     const row = element("li", {}, label, bar);
     $("jobs").append(row);
     try {
       const body = new FormData();
-      body.append("files", file);
+      body.append("files", file, path);
       let job = await get("documents", { method: "POST", body });
       while (job.state === "queued" || job.state === "running") {
-        label.textContent = `${file.name}: ${count(job.pages_done, "page")} read`;
+        label.textContent = `${path}: ${count(job.pages_done, "page")} read`;
         bar.value = job.fraction;
         await new Promise((resolve) => setTimeout(resolve, 400));
         job = await get(`jobs/${job.id}`);
       }
       if (job.state === "failed") throw new Error(job.error ?? job.report.failed[0].reason);
       await refresh();
-      const warnings = job.report.warnings.map(({ reason }) => reason);
-      if (warnings.length) row.replaceChildren(`${file.name}: ${warnings.join("\n")}`);
+      const notes = [...job.report.added, ...job.report.warnings].map(({ reason }) => reason).filter(Boolean);
+      if (notes.length) row.replaceChildren(`${path}: ${notes.join("\n")}`);
       else row.remove();
     } catch (error) {
       row.className = "failed";
-      row.replaceChildren(`${file.name}: ${error.message}`);
+      row.replaceChildren(`${path}: ${error.message}`);
     }
   }
 }
@@ -207,7 +226,7 @@ $("search").onsubmit = reporting(async (event) => {
 $("filter").onchange = $("mode").onchange = () => $("query").value && $("search").requestSubmit();
 $("viewer").onclose = () => viewing?.abort();
 $("files").onchange = ({ target }) => {
-  upload([...target.files]);
+  upload(chosen(target.files));
   target.value = "";
 };
 $("login").onclose = reporting(() => {
@@ -218,7 +237,7 @@ for (const name of ["dragover", "dragleave", "drop"]) {
   document.addEventListener(name, (event) => {
     event.preventDefault();
     document.body.classList.toggle("dragging", name === "dragover");
-    if (name === "drop") upload([...event.dataTransfer.files]);
+    if (name === "drop") reporting(dropped)(event.dataTransfer);
   });
 }
 reporting(refresh)();

@@ -1,0 +1,69 @@
+"""Routes that take uploads, and tell how they are going."""
+
+import errno
+import json
+import logging
+import uuid
+from typing import Any
+
+from fastapi import APIRouter, HTTPException, Request
+from fastapi.concurrency import run_in_threadpool
+from starlette.requests import ClientDisconnect
+
+from colpali_rag import InputError
+from colpali_rag.service.body_limit import MB
+from colpali_rag.service.config import ServiceConfig
+from colpali_rag.service.form import OPENAPI, UploadForm
+from colpali_rag.service.jobs import Jobs
+from colpali_rag.service.spool import Job
+from colpali_rag.util.metadata import check_metadata
+
+logger = logging.getLogger(__name__)
+
+
+def upload_routes(jobs: Jobs, config: ServiceConfig) -> APIRouter:
+    router = APIRouter()
+
+    @router.post(
+        "/documents",
+        status_code=202,
+        max_body_size=config.max_upload_mb * MB,
+        openapi_extra=OPENAPI,
+        responses={422: {"description": "The form has no files."}},
+    )
+    async def upload(request: Request) -> Job:
+        """Each file's relative path becomes its source, and replaces an earlier document of that name."""
+        job_id = uuid.uuid4().hex
+        try:
+            await run_in_threadpool(jobs.resume)
+            form = UploadForm(await run_in_threadpool(jobs.spool.begin, job_id))
+            await form.read(request)
+            metadata = _metadata(form.text("metadata"))
+            return await run_in_threadpool(jobs.submit, job_id, form.names, metadata, form.text("password"))
+        except ClientDisconnect:
+            raise HTTPException(400, "The upload broke off. Send it again.") from None
+        except OSError as error:
+            logger.error("An upload cannot be stored in %s: %s", jobs.spool.folder, error)
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise HTTPException(507, "The service's disk is full. Free some space, and upload again.") from None
+            raise HTTPException(503, f"The upload cannot be stored: {error.strerror}. See the service's log.") from None
+        finally:
+            await run_in_threadpool(jobs.discard, job_id)
+
+    @router.get("/jobs/{job_id}")
+    def job(job_id: str) -> Job:
+        return jobs.get(job_id)
+
+    return router
+
+
+def _metadata(text: str | None) -> dict[str, Any] | None:
+    if text is None:
+        return None
+    try:
+        value = json.loads(text)
+    except json.JSONDecodeError:
+        raise InputError("metadata must be a JSON object.") from None
+    except (RecursionError, ValueError):
+        raise InputError("metadata is nested too deep, or holds too long a number. Simplify it.") from None
+    return check_metadata(value)
