@@ -3,6 +3,7 @@ import typer
 
 import colpali_rag
 from colpali_rag.cli import app
+from colpali_rag.types import Entry
 
 
 def test_version(cli):
@@ -25,7 +26,7 @@ def test_every_argument_and_flag_has_help():
     ],
 )
 def test_a_flag_with_no_effect_warns_and_the_command_still_runs(cli, tmp_path, mocker, flags, warning):
-    mocker.patch.object(colpali_rag.PageIndex, "add", return_value=colpali_rag.Report())
+    mocker.patch.object(colpali_rag.PageIndex, "add", return_value=colpali_rag.Report(unchanged=[Entry("a.pdf")]))
     assert cli("index", "a.pdf", "--json", *flags)["failed"] == []
     assert warning in cli.stderr
 

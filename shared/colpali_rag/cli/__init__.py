@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from colpali_rag import ColPaliRagError, __version__
-from colpali_rag.cli import indexing, models, searching, tools
+from colpali_rag.cli import indexing, models, searching, tools, upkeep
 from colpali_rag.cli.output import printable
 
 app = typer.Typer(
@@ -18,7 +18,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # They print local variables, passwords among them.
     rich_markup_mode=None,
 )
-for module in (indexing, searching, models, tools):
+for module in (indexing, upkeep, searching, models, tools):
     app.add_typer(module.app)
 
 

@@ -6,9 +6,19 @@ from typing import Annotated
 
 import typer
 
-from colpali_rag import Limits
-from colpali_rag.cli.options import Compression, IndexOptions, Json, Writing, env, json_object, warn_unused, with_index
-from colpali_rag.cli.output import finish, print_json, print_table, printable
+from colpali_rag import InputError, Limits, NotFoundError, Report
+from colpali_rag.cli.options import (
+    Compression,
+    IndexOptions,
+    Json,
+    Password,
+    Writing,
+    json_object,
+    warn_unused,
+    with_index,
+)
+from colpali_rag.cli.output import exit_on_failure, finish, print_json, print_table, printable
+from colpali_rag.util.urls import is_url, without_credentials
 
 app = typer.Typer()
 _LIMITS = Limits()
@@ -23,7 +33,7 @@ def index_files(
     context: typer.Context,
     paths: Annotated[list[str], typer.Argument(help="Files, folders or URLs.")],
     metadata: Annotated[str | None, typer.Option(help="A JSON object to store with each file.")] = None,
-    password: Annotated[str | None, env("PASSWORD", "For locked PDFs.")] = None,
+    password: Password = None,
     root: Annotated[str | None, typer.Option(help="Name sources relative to this folder.")] = None,
     sync: Annotated[bool, typer.Option("--sync", help="Also remove what has left the folder.")] = False,
     allow_empty: Annotated[bool, typer.Option("--allow-empty", help="Let --sync take an empty folder.")] = False,
@@ -84,6 +94,16 @@ def index_files(
             else:
                 report = index.add(paths, metadata=fields, password=password, root=root, progress=True)
     finish(report, as_json)
+    _require_documents(report, paths, may_be_empty=sync and allow_empty)
+
+
+def _require_documents(report: Report, paths: list[str], may_be_empty: bool) -> None:
+    if report.added or report.unchanged or report.removed or may_be_empty:
+        return
+    if report.skipped:  # The reasons have been logged.
+        raise InputError("Every file was skipped. Name PDFs or images, or a folder that holds some.")
+    places = ", ".join(without_credentials(path) if is_url(path) else path for path in paths)
+    raise InputError(f"There are no files in {places}. Check the path, and that its drive is mounted.")
 
 
 @app.command()
@@ -96,9 +116,14 @@ def info(options: IndexOptions, as_json: Json = False) -> None:
     if as_json:
         print_json({**settings, "sources": [asdict(document) for document in documents]})
     else:
+        unfinished = settings.pop("unfinished")
         print_table(["", ""], settings.items())
         print()
         print_table(["Source", "Pages", "Metadata"], ((d.source, d.pages, d.metadata or "") for d in documents))
+        if unfinished:
+            print()
+            print_table(["Unfinished"], ([source] for source in unfinished))
+            print("\nWriting these was interrupted. Index them again to finish, or run `repair` to free their space.")
 
 
 @app.command()
@@ -110,14 +135,22 @@ def delete(
 ) -> None:
     """Remove documents and their images."""
     removed = []
+    failed = []
     with options.open() as index:
-        for source in sources:
-            document = index.delete(source)
+        for source in dict.fromkeys(sources):
+            try:
+                document = index.delete(source)
+            except (InputError, NotFoundError) as error:
+                failed.append({"source": source, "reason": str(error)})
+                typer.echo(printable(f"Error: {source} was not removed. {error}"), err=True)
+                continue
             removed.append(document)
             if not as_json:
                 print(printable(f"Removed {document.source} ({document.pages} pages)"))
     if as_json:
-        print_json({"removed": [asdict(document) for document in removed]})
+        print_json({"removed": [asdict(document) for document in removed], "failed": failed})
+    if failed:
+        raise typer.Exit(1)
 
 
 @app.command()
@@ -127,12 +160,16 @@ def export(
 ) -> None:
     """Back an index up to one file."""
     with options.open() as index:
-        index.export(file)
-        pages = index.count()
+        report = index.export(file)
+    pages = sum(entry.pages for entry in report.added)
     if as_json:
-        print_json({"file": str(file), "pages": pages})
+        print_json({"file": str(file), "pages": pages, **asdict(report)})
     else:
         print(printable(f"Wrote {pages} pages to {file}"))
+        if report.failed:
+            print(printable("Not exported whole: " + ", ".join(entry.source for entry in report.failed)))
+            print("Run `repair`, then export again.")
+    exit_on_failure(report)
 
 
 @app.command("import")

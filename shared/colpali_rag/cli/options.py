@@ -44,6 +44,7 @@ Resolution = Annotated[int | None, env("RESOLUTION", "The longest edge that the 
 Device = Annotated[str | None, env("DEVICE", "cpu, mps, cuda or cuda:N.")]
 Dtype = Annotated[str | None, env("DTYPE", "float32, bfloat16 or float16.")]
 Trust = Annotated[bool, typer.Option("--trust-remote-code", help="Let the model's repository run code.")]
+Password = Annotated[str | None, env("PASSWORD", "For locked PDFs.")]
 LlmKey = Annotated[str | None, env("LLM_API_KEY", "The answer server's key.")]
 BASE_URL = env("BASE_URL", "An OpenAI-compatible server, such as http://localhost:8000/v1.")
 LLM = env("LLM", "The multimodal model's name on that server.", "--llm", "--llm-model")
@@ -147,8 +148,12 @@ def json_object(text: str | None, flag: str) -> dict[str, Any] | None:
         return None
     try:
         value = json.loads(text)
-    except ValueError:
+    except json.JSONDecodeError:
         value = None
+    except (RecursionError, ValueError):
+        raise typer.BadParameter(
+            "It is nested too deep, or holds too long a number. Simplify it.", param_hint=flag
+        ) from None
     if not isinstance(value, dict):
         raise typer.BadParameter("Give a JSON object, such as '{\"year\": 2025}'.", param_hint=flag)
     return value

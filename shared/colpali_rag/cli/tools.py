@@ -1,5 +1,7 @@
 """Commands that serve, measure and plan."""
 
+import hashlib
+import os
 import re
 import sys
 from dataclasses import asdict, replace
@@ -26,6 +28,7 @@ from colpali_rag.cli.options import (
 )
 from colpali_rag.cli.output import print_json, print_table, printable
 from colpali_rag.evaluation import capacity
+from colpali_rag.util.urls import is_url, without_credentials
 
 app = typer.Typer()
 
@@ -44,6 +47,9 @@ def serve(
     max_upload_mb: Annotated[int, typer.Option(min=1, help="The largest upload request, in MiB.")] = 256,
     max_jobs: Annotated[int, typer.Option(min=1, help="Uploads waiting or running.")] = 16,
     max_requests: Annotated[int, typer.Option(min=1, help="Requests under way at once.")] = 128,
+    upload_folder: Annotated[
+        Path | None, env("UPLOAD_FOLDER", "Where uploads wait. By default in the index, or under ~/.local/state.")
+    ] = None,
 ) -> None:
     """Serve a web page and an HTTP API over an index."""
     from colpali_rag import service
@@ -58,9 +64,22 @@ def serve(
         max_upload_mb=max_upload_mb,
         max_jobs=max_jobs,
         max_requests=max_requests,
+        upload_folder=_upload_folder(options, upload_folder),
     )
     with options.open(create=True) as index:
         service.serve(index, config, host, port)
+
+
+def _upload_folder(options: IndexOptions, parent: Path | None) -> Path | None:
+    """A folder for this index alone, so that no restart puts an upload into another."""
+    if is_url(options.index):
+        place = without_credentials(options.index).rstrip("/")
+        parent = parent or Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state", "colpali-rag", "uploads")
+    else:
+        place = os.path.realpath(os.path.expanduser(options.index))
+    if parent is None:
+        return None
+    return parent / hashlib.sha256(os.fsencode(f"{place}\n{options.collection}")).hexdigest()[:16]
 
 
 @app.command("eval")
