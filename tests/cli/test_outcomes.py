@@ -60,7 +60,7 @@ def test_index_counts_what_it_replaced(cli, docs):
 
 def test_indexing_nothing_is_a_failure(cli, tmp_path):
     (tmp_path / "docs").mkdir()
-    assert "no files in docs" in cli("index", "docs", code=1)
+    assert cli("index", "docs", code=1).count("no files") == 1
     cli("index", "docs", "--sync", "--allow-empty")
     (tmp_path / "docs" / ".hidden.pdf").touch()
     assert cli("index", "docs", code=1).lower().count("hidden or system file") == 1

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from colpali_rag import InputError, Limits, NotFoundError, Report
+from colpali_rag import InputError, Limits, NotFoundError
 from colpali_rag.cli.options import (
     Compression,
     IndexOptions,
@@ -18,7 +18,6 @@ from colpali_rag.cli.options import (
     with_index,
 )
 from colpali_rag.cli.output import exit_on_failure, finish, print_json, print_table, printable
-from colpali_rag.util.urls import is_url, without_credentials
 
 app = typer.Typer()
 _LIMITS = Limits()
@@ -94,16 +93,8 @@ def index_files(
             else:
                 report = index.add(paths, metadata=fields, password=password, root=root, progress=True)
     finish(report, as_json)
-    _require_documents(report, paths, may_be_empty=sync and allow_empty)
-
-
-def _require_documents(report: Report, paths: list[str], may_be_empty: bool) -> None:
-    if report.added or report.unchanged or report.removed or may_be_empty:
-        return
-    if report.skipped:  # The reasons have been logged.
-        raise InputError("Every file was skipped. Name PDFs or images, or a folder that holds some.")
-    places = ", ".join(without_credentials(path) if is_url(path) else path for path in paths)
-    raise InputError(f"There are no files in {places}. Check the path, and that its drive is mounted.")
+    if not (report.added or report.unchanged or report.removed or (sync and allow_empty)):
+        raise typer.Exit(1)  # The library has logged why.
 
 
 @app.command()
@@ -166,9 +157,9 @@ def export(
         print_json({"file": str(file), "pages": pages, **asdict(report)})
     else:
         print(printable(f"Wrote {pages} pages to {file}"))
-        if report.failed:
-            print(printable("Not exported whole: " + ", ".join(entry.source for entry in report.failed)))
-            print("Run `repair`, then export again.")
+        if report.failed:  # The reasons have been logged.
+            damaged = ", ".join(entry.source for entry in report.failed)
+            print(printable(f"Not counted, and left out in part or whole: {damaged}"))
     exit_on_failure(report)
 
 

@@ -39,7 +39,7 @@ def finish(report: Report, as_json: bool) -> None:
     if as_json:
         print_json(asdict(report))
     else:
-        replaced = sum("replaced" in (entry.reason or "").lower() for entry in report.added)
+        replaced = sum((entry.reason or "").startswith("Replaced") for entry in report.added)
         pages = f"{sum(entry.pages for entry in report.added)} new pages"
         print(f"{report} ({pages}; {replaced} replaced an earlier document)" if replaced else f"{report} ({pages})")
     exit_on_failure(report)
