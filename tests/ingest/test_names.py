@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from colpali_rag import InputError, NotFoundError, PageIndex
+from colpali_rag import InputError, NotFoundError, PageIndex, read_pages
 from colpali_rag.store.documents import Documents
 from tests.store.golden import DECOMPOSED, SIGNED, unpack
 from tests.support.colours import ColourEncoder, contents, pdf, vectors, write
@@ -119,6 +119,13 @@ def test_the_report_says_what_was_replaced(index):
     assert index.add(pdf(1, 2, 3), name="a.pdf", metadata={"n": 1}).added[0].reason is None
     report = index.add(pdf(4), name="a.pdf")
     assert report.added[0].reason == "Replaced an earlier version of 3 pages." and str(report) == "1 added"
+
+
+def test_pages_that_add_up_replace_nothing(index):
+    pages = list(read_pages(pdf(1, 2, 3), name="a.pdf", image_size=64))
+    assert [index.add_pages(part).added[0].reason for part in (pages[:1], pages[1:2], pages[1:])] == [None] * 3
+    report = index.add_pages(read_pages(pdf(4), name="a.pdf", image_size=64))
+    assert report.added[0].reason == "Replaced an earlier version of 3 pages."
 
 
 @pytest.mark.parametrize(("stored", "typed"), [(DECOMPOSED, COMPOSED), (COMPOSED, DECOMPOSED)])

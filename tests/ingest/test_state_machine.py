@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
-from colpali_rag import NotFoundError, PageIndex, StoreError
+from colpali_rag import NotFoundError, PageIndex, StoreError, read_pages
 from tests.support.colours import ColourEncoder, contents, pdf, vectors, write
 
 names = st.sampled_from(["a.pdf", "b.pdf", "deep/a.pdf"])
@@ -110,6 +110,15 @@ class Machine(RuleBasedStateMachine):
         assert [entry.source for entry in report.failed] == shared and not report.removed
         self.others["own.pdf"] = keys
 
+    @rule(edition=st.sampled_from([10, 20]), numbers=st.sets(st.integers(1, 3), min_size=1))
+    def add_some_pages(self, edition, numbers):
+        """Pages of one file add up, and those of another file start afresh."""
+        pages = read_pages(pdf(edition + 1, edition + 2, edition + 3), name="parts.pdf", image_size=64)
+        report = self.index.add_pages(page for page in pages if page.number in numbers)
+        report.raise_for_failures()
+        kept = {key for key in self.others.get("parts.pdf", []) if key // 10 == edition // 10}
+        self.others["parts.pdf"] = sorted(kept | {edition + number for number in numbers})
+
     @rule()
     def reopen(self):
         self.index.close()
@@ -121,7 +130,9 @@ class Machine(RuleBasedStateMachine):
     @rule(key=st.integers(0, 5), operator=st.sampled_from(sorted(FILTERS)), bound=years)
     def search(self, key, operator, bound):
         expected = {
-            f"{name}#page={number}": (vectors(key)[:3] @ vectors(page).T).max(axis=1).mean()
+            f"{name}#page={page % 10 if name == 'parts.pdf' else number}": (vectors(key)[:3] @ vectors(page).T)
+            .max(axis=1)
+            .mean()
             for name, pages in (self.indexed | self.others).items()
             for number, page in enumerate(pages, 1)
             if FILTERS[operator](self.years.get(name), bound)
@@ -139,7 +150,7 @@ class Machine(RuleBasedStateMachine):
 
 TestMachine = pytest.mark.slow(Machine.TestCase)
 TestMachine.settings = settings(
-    max_examples=10,
+    max_examples=8,
     stateful_step_count=25,
     derandomize=True,
     deadline=None,

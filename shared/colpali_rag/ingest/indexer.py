@@ -13,8 +13,9 @@ from PIL import Image
 from colpali_rag.errors import InputError
 from colpali_rag.ingest.archive import Archive
 from colpali_rag.ingest.folders import FileOptions, departed, file_inputs, in_doubt
-from colpali_rag.ingest.inputs import DocumentInput, spool_pages, vectors_input
+from colpali_rag.ingest.inputs import DocumentInput, vectors_input
 from colpali_rag.ingest.moves import Moves
+from colpali_rag.ingest.page_inputs import spool_pages
 from colpali_rag.ingest.pipeline import ModelAndSettings, Pipeline
 from colpali_rag.ingest.progress import Tracker, progress_callback, warn_if_idle
 from colpali_rag.ingest.succession import Succession

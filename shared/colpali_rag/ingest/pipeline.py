@@ -200,6 +200,8 @@ class Pipeline:
             self._load_model()
         document.record = replace(record, pages=len(numbers))
         document.total = len(numbers)
+        if document.claim.reason and self._succession.only_adds(document.input, document.claim, numbers):
+            document.claim.reason = None
         moved = self._succession.left_behind(document.input, document.claim, stored)
         document.warnings = dict.fromkeys([*warnings, *document.claim.warnings, *moved])
         self._documents.begin(record)

@@ -7,8 +7,10 @@ from typing import Literal
 from colpali_rag.errors import ReadError
 from colpali_rag.ingest.inputs import DocumentInput, FileInput
 from colpali_rag.ingest.moves import has_left, is_another_file
+from colpali_rag.ingest.page_inputs import PagesInput
 from colpali_rag.reading.sources import GIVE_A_NAME, token_may_name
 from colpali_rag.store.records import DocumentRecord, PageKey
+from colpali_rag.store.selection import ALL_PAGES
 from colpali_rag.store.store import Store
 from colpali_rag.types import Entry, Report
 from colpali_rag.util.names import lookup_name, spelling
@@ -50,6 +52,8 @@ class Succession:
         claim = Claim(previous, given.root, twins)
         if not previous.content:
             return claim
+        if previous is not old and isinstance(given, PagesInput) and not (given.metadata or given.page_metadata):
+            given.metadata = None
         foreign = previous.root and given.root and previous.root != given.root
         if previous.content == content:
             if foreign:
@@ -57,8 +61,7 @@ class Succession:
             if previous is not old:
                 claim.reason = "Replaced the same document under another spelling of its name."
             return claim
-        if not (given.file_digest and given.file_digest == previous.file):  # Pages of one file add up.
-            claim.reason = f"Replaced an earlier version of {previous.pages} page{'s' * (previous.pages != 1)}."
+        claim.reason = f"Replaced an earlier version of {previous.pages} page{'s' * (previous.pages != 1)}."
         other = f"a different document of that name, from root={without_secrets(str(previous.root))}"
         if foreign and self.mode == "sync":
             raise ReadError(
@@ -70,6 +73,16 @@ class Succession:
         if isinstance(given, FileInput) and token_may_name(given.file.address or ""):
             claim.warnings.append(f"It replaced what a link with another token gave. {GIVE_A_NAME}")
         return claim
+
+    def only_adds(self, given: DocumentInput, claim: Claim, numbers: list[int]) -> bool:
+        """Pages that join those of the stored document replace nothing."""
+        previous = claim.previous
+        if not isinstance(given, PagesInput) or not previous.version or previous.source != given.source:
+            return False
+        stored = {page.number: page.key for page in self._store.pages.keys(ALL_PAGES.of_versions([previous.version]))}
+        again = [self._store.pages.load(stored[number]) for number in stored.keys() & given.pages.keys()]
+        same = all(page and page.pixels == given.pixels_of(page.number) for page in again)
+        return same and stored.keys() <= set(numbers)
 
     def left_behind(self, given: DocumentInput, claim: Claim, copies: list[PageKey]) -> list[str]:
         """A warning, if a new file is indexed already at a place that it has left."""
