@@ -2,7 +2,7 @@ import zipfile
 
 import pytest
 
-from colpali_rag import InputError, ModelError, PageIndex, ReadError
+from colpali_rag import InputError, ModelError, NotFoundError, PageIndex, ReadError, StoreError
 from tests.support.colours import ColourEncoder, contents, pdf, vectors
 
 
@@ -41,3 +41,34 @@ def test_it_does_not_mix_with_another_models_index(archive, tmp_path):
         with pytest.raises(ModelError, match="archive was built with"):
             new.import_archive(archive)
         assert new.count() == 1
+
+
+@pytest.mark.parametrize("content", [None, b"", b"[]", b'{"source": 1}', b'{"pages": [{"number": "x"}]}', b"[" * 9999])
+def test_a_bad_description_fails_its_document_alone(archive, tmp_path, content):
+    with zipfile.ZipFile(archive) as good, zipfile.ZipFile(tmp_path / "bad.zip", "w") as bad:
+        for name in good.namelist():
+            data = content if name == "documents/0/document.json" else good.read(name)
+            if data is not None:
+                bad.writestr(name, data)
+    with PageIndex(tmp_path / "new") as new:
+        assert [entry.source for entry in new.import_archive(tmp_path / "bad.zip").failed] == ["a.pdf"]
+        assert contents(new) == {"b.pdf": [3]}
+
+
+def test_a_folder_or_a_path_through_a_file(index, archive, tmp_path):
+    with pytest.raises(InputError, match="is a folder"):
+        index.export(tmp_path)
+    with pytest.raises(ReadError, match="is a folder"):
+        index.import_archive(tmp_path)
+    with pytest.raises(StoreError, match="Cannot write"):
+        index.export(archive / "out.zip")
+
+
+def test_a_removed_name_stays_removed(index, tmp_path):
+    index.add([("a.pdf", pdf(1)), ("deep/a.pdf", pdf(2))])
+    index.delete("a.pdf")
+    index.export(tmp_path / "out.zip")
+    with PageIndex(tmp_path / "new") as new:
+        new.import_archive(tmp_path / "out.zip")
+        with pytest.raises(NotFoundError):
+            new.get("a.pdf#page=1")

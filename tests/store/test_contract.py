@@ -1,6 +1,7 @@
 """What every store does. Without a real Qdrant server, only qdrant-client's local mode stands in for one."""
 
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from datetime import date
 
 import numpy as np
@@ -8,6 +9,9 @@ import pytest
 from qdrant_client import QdrantClient
 
 from colpali_rag import InputError, NotFoundError, PageIndex
+from colpali_rag.store.backends.base import Point
+from colpali_rag.store.payloads import document_key
+from colpali_rag.store.records import Sparse
 from tests.support.colours import ColourEncoder, contents, key_of, pdf, picture, vectors, write
 
 METADATA = {
@@ -188,3 +192,49 @@ def test_export_and_import_there_and_back(opener, tmp_path, compression):
         for index in (there, back):
             assert snapshot(index) == (expected, pytest.approx(scores, abs=1e-3 if compression == "none" else 0.01))
     assert str(there.add(pdf(3), name="Ü #1.pdf")) == "1 unchanged"
+
+
+@pytest.mark.parametrize("compression", ["none", "compact"])
+def test_pages_of_real_size(opener, tmp_path, compression):
+    """1,030 vectors of 128, which a server built with debug assertions refuses."""
+    pages = np.random.default_rng(0).standard_normal((3, 1030, 128))
+    index = opener(compression=compression, model=None)
+    index.add_vectors("real", pages, texts=["one", "two", "three"], metadata={"ratio": 0.1 + 0.2, "none": None})
+    assert ids(index.search(pages[1][:20], 1)) == ["real#page=2"]
+    assert str(index.verify()) == "1 unchanged" and str(index.export(tmp_path / "out.zip")) == "1 added"
+
+
+def test_damage_is_named_and_mended(opener, tmp_path, encoder):
+    index = opener()
+    for key, name in enumerate(["image", "record", "sound", "text", "vectors", "words"], 1):
+        index.add(write(tmp_path / "docs" / name, key, key + 10), root=tmp_path / "docs", metadata={"year": 2025})
+    before = index.documents(), contents(index)
+    backend, documents = index._store._backend, index._store.documents
+    first = {name: documents.find_page(f"{name}#page=1") for name in ("image", "text", "vectors", "words")}
+    backend.put_images([(first["image"].version, 1, b"not a JPEG")])
+    backend.upsert("records", [Point(document_key("record"), {"kind": "document", "value": "{}", "checksum": 0})])
+    backend.amend([Point(first["text"].key, {"text": "altered"})])
+    backend.amend([Point(first["words"].key, {"label": "1"}, sparse={"words": Sparse([1], [1.0])})])
+    (point,) = backend.retrieve("pages", [first["vectors"].key], True, ["visual", "words"])
+    backend.upsert("pages", [replace(point, vectors=vectors(99))])
+
+    assert sorted(entry.source for entry in index.verify().failed) == ["image", "record", "text", "vectors", "words"]
+    encoder.embedded.clear()
+    assert str(index.repair()) == "5 added, 1 unchanged" and sorted(encoder.embedded) == [4, 5]
+    assert not index.verify().failed and (index.documents(), contents(index)) == before
+    assert ids(index.search("w6", mode="text", where={"year": 2025})) == ["words#page=1"]
+
+
+def test_keys_that_hold_numbers_are_limited_and_freed(opener, monkeypatch):
+    if opener.kind == "local mode":
+        pytest.skip("local mode keeps no indexes")
+    monkeypatch.setattr("colpali_rag.store.ranges.MAX_RANGE_KEYS", 3)  # page_number is one.
+    index = opener()
+    index.add_vectors("a", [vectors(1)], metadata={"a": 1, "b": "2025-01-01"})
+    with pytest.raises(InputError, match="the limit is 3"):
+        index.add_vectors("c", [vectors(2)], metadata={"c": 1})
+    assert "the limit is 3" in index.add(pdf(3), name="c", metadata={"c": 1}).failed[0].reason
+    index.delete("a")
+    index.add_vectors("c", [vectors(2)], metadata={"c": 1})
+    assert ids(index.search("2", where={"c": {"$gt": 0}})) == ["c#page=1"]
+    assert sum(name.startswith(("number_", "time_")) for name in index._store._backend.indexed_fields()) == 2

@@ -28,7 +28,7 @@ def results(index):
         "pages": [(page, page.has_image and page.jpeg()) for page in pages],
         "exact": [ranking(str(key), 1000, exact=True) for key in (1, 150)],
         "fast": [ranking(str(key), 1) for key in (1, 5, *range(100, 370, 30))],
-        "text": [ranking(f"w{key}", 1, mode="text")[0][0] for key in (2, 5, 120, 360)],
+        "text": [[name for name, _ in ranking(f"w{key}", 1, mode="text")] for key in (2, 5, 120, 360)],
         "filtered": [ranking("1", 10, where=where) for where in ({"year": {"$gte": 2025}}, {"team": "ops"})],
     }
 
@@ -66,9 +66,11 @@ def cases(tmp_path_factory):
     return chosen
 
 
-def treasures(folder):
-    """The files that cannot be made again: vectors and images."""
-    return {digest(path) for pattern in ("*vectors/*.mmap", "*.jpg") for path in folder.rglob(pattern)}
+def files(folder):
+    """Each segment's files by name, wherever the segment is now, and the images by content."""
+    names = {str(path).partition("/segments/")[2] for path in folder.rglob("*") if path.is_file()}
+    names = {name for name in names if not name.endswith("journal.dat")}  # The engine folds these in as it loads.
+    return names | {digest(path) for path in folder.rglob("*.jpg")}
 
 
 @pytest.mark.slow
@@ -78,7 +80,7 @@ def test_damage_is_harmless_named_or_refused(cases, case, tmp_path):
     print(how, name)
     folder = copy(original, tmp_path / "index")
     harm(folder / name, how, random.Random(SEED * CASES + case))
-    before = treasures(folder)
+    before = files(folder)
     try:
         index = PageIndex(folder, model=ColourEncoder())
     except StoreError as error:
@@ -89,7 +91,8 @@ def test_damage_is_harmless_named_or_refused(cases, case, tmp_path):
             right = results(index) == expected
         except ColPaliRagError:
             right = False
-        assert before <= treasures(folder)
+        assert before <= files(folder)
+        print("right" if right else "wrong")
         if not right:
             assert index.verify().failed
             mended = index.repair()

@@ -89,6 +89,7 @@ def salvage(case: Path, table: str, folder: Path) -> Iterator[Point]:
         _patch(copy, seal, f"{table}/segments/{segment.name}/")
         if not seal:  # Any sound segment has the same one.
             shutil.copyfile(next((folder / "records").glob(f"segments/*/{_VERSION}")), copy / _VERSION)
+        _do_without_indexes(copy / "segment.json")
         yield from _read(scratch, ALL_VECTORS if table == "pages" else ())
     shutil.rmtree(scratch, ignore_errors=True)
 
@@ -111,6 +112,17 @@ def _patch(copy: Path, seal: Seal, prefix: str) -> None:
         inner = name.removeprefix(prefix)
         if name.startswith(prefix) and not is_derived(inner):
             restore(copy / inner, sealed)
+
+
+def _do_without_indexes(path: Path) -> None:
+    """A compacted segment insists on its search indexes, which may be what is damaged."""
+    with suppress(FileNotFoundError, ValueError, KeyError):  # The segment then fails to load, and stays set aside.
+        state = json.loads(path.read_bytes())
+        for vector in state["config"].get("vector_data", {}).values():
+            vector["index"] = {"type": "plain", "options": {}}
+        for vector in state["config"].get("sparse_vector_data", {}).values():
+            vector["index"]["index_type"] = "MutableRam"
+        path.write_text(json.dumps(state))
 
 
 def _read(scratch: Path, vectors: tuple[str, ...]) -> Iterator[Point]:

@@ -71,7 +71,7 @@ def restore(path: Path, sealed: Sealed) -> None:
 
 
 def is_derived(name: str) -> bool:
-    """Whether this is the name of a segment's folder that the engine makes again by itself."""
+    """Whether this is the name of a segment's folder that holds only an index of the rest."""
     return name.startswith(("payload_index", "vector_index"))
 
 
