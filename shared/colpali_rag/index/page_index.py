@@ -214,7 +214,10 @@ class PageIndex:
         return self._indexer.sync(folder, self._file_options(metadata, password, root), allow_empty, progress)
 
     def add_pages(self, pages: Iterable[Page | Node]) -> Report:
-        """Index pages that have been read already. Those of one source replace that document.
+        """Index pages that have been read already.
+
+        Pages of one file add up over several calls. Those of another file replace the document of that source,
+        and the report warns of any pages that this removes.
 
         Args:
             pages: From `read_pages`, or the nodes or documents of an adapter's reader.

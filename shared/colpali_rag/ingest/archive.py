@@ -87,17 +87,17 @@ class Archive:
                 return self._page(folder, number, pages[number])
 
             own = {number: page["metadata"] for number, page in pages.items() if page["metadata"]}
-            given = _Archived(
+            return _Archived(
                 document["source"],
-                metadata=check_metadata(document["metadata"]),
-                page_metadata={number: check_metadata(metadata) for number, metadata in own.items()},
+                metadata=check_metadata(document["metadata"], limited=False),
+                page_metadata={number: check_metadata(metadata, limited=False) for number, metadata in own.items()},
                 root=document["root"],
+                file_digest=document.get("file"),
                 content=str(document["content"]),
                 numbers=sorted(pages),
                 load=load,
                 damage=document.get("damage"),
             )
-            return given
 
     def _page(self, folder: str, number: int, described: dict[str, Any]) -> StoredPage:
         with self._reading(f"Page {number}"):
