@@ -1,0 +1,128 @@
+"""Release 1's folder, export and server collection come through whole, also when the first try is killed."""
+
+import json
+import signal
+import subprocess
+import sys
+from contextlib import closing
+
+import pytest
+from qdrant_client import QdrantClient, models
+
+from colpali_rag import PageIndex
+from tests.store.golden import unpack
+from tests.store.test_golden import check_documents, check_first_stage, check_it_takes_more
+from tests.support import ROOT
+from tests.support.colours import ColourEncoder
+
+# Dies in the nth write: half way through the pages, or among the records, which go last.
+KILLED = """
+import itertools, json, os, sys
+from colpali_rag import PageIndex
+from colpali_rag.store.backends.embedded import EmbeddedBackend
+from colpali_rag.store.backends.server import ServerBackend
+
+options, method, fatal, archive = json.loads(sys.argv[1])
+calls = itertools.count(1)
+for backend in (EmbeddedBackend, ServerBackend):
+    def dying(*arguments, call=getattr(backend, method)):
+        if next(calls) == fatal:
+            os.kill(os.getpid(), 9)
+        return call(*arguments)
+    setattr(backend, method, dying)
+index = PageIndex(**options)
+if archive:
+    index.import_archive(archive)
+"""
+KILLS = [pytest.param(kill, marks=pytest.mark.slow, id=kill[0]) for kill in (("amend", 19), ("upsert", 3))]
+INDEXES = {
+    "": {"version": "keyword", "content": "keyword", "tags": "keyword", "generation": "integer"},
+    "__records": {"kind": "keyword", "state": "keyword", "file_name": "keyword"},
+    "__images": {"version": "keyword"},
+}
+
+
+@pytest.fixture
+def golden(tmp_path):
+    return unpack("golden-1-full", tmp_path / "golden")
+
+
+def kill_while_opening(options, method, fatal, archive=None):
+    arguments = json.dumps([options, method, fatal, archive], default=str)
+    assert subprocess.run([sys.executable, "-c", KILLED, arguments], cwd=ROOT).returncode == -signal.SIGKILL
+
+
+def check(index, golden, compression, mocker):
+    assert index.info()["format"] == 2 and str(index.verify()) == "5 unchanged"
+    check_first_stage(index, mocker)
+    check_documents(index, json.loads((golden / "answers.json").read_text())[compression])
+    assert [hit.page.number for hit in index.search("3", where={"file_name": "Fährplan.pdf"})] == [1]
+    check_it_takes_more(index)
+
+
+def restore(client, name, golden, indexes=True):
+    """Put release 1's three collections on a server, as it made them."""
+    for suffix, fields in INDEXES.items():
+        dump = json.loads((golden / "server.json").read_text())[f"pages{suffix}"]
+        config = models.CollectionConfig.model_validate(dump["config"])
+        client.create_collection(
+            name + suffix,
+            vectors_config=config.params.vectors,
+            sparse_vectors_config=config.params.sparse_vectors,
+            metadata=config.metadata,
+        )
+        points = [models.PointStruct.model_validate(point) for point in dump["points"]]
+        ranges = {key: "float" for point in points for key in point.payload if key.startswith(("number_", "time_"))}
+        for field, kind in (fields | ranges).items() if indexes else ():
+            client.create_payload_index(name + suffix, field, kind)
+        client.upsert(name + suffix, points)
+
+
+@pytest.mark.parametrize("kill", KILLS)
+@pytest.mark.parametrize("compression", ["none", "compact"])
+def test_a_folder(golden, compression, kill, mocker):
+    options = {"location": golden / "index", "collection": compression}
+    kill_while_opening(options, *kill)
+    assert json.loads((golden / "index" / "colpali-rag.json").read_text()) == {"format": 2}
+    with PageIndex(**options, model=ColourEncoder()) as index:
+        check(index, golden, compression, mocker)
+
+
+@pytest.mark.slow
+def test_an_export(golden, tmp_path, mocker):
+    kill_while_opening({"location": tmp_path / "new"}, "upsert", 25, golden / "compact.zip")
+    with PageIndex(tmp_path / "new", model=ColourEncoder()) as index:
+        assert index.info()["unfinished"] == ["bulk"]
+        assert not index.import_archive(golden / "compact.zip").failed
+        check(index, golden, "compact", mocker)
+
+
+@pytest.mark.parametrize("kill", [None, *KILLS])
+def test_a_server(golden, on_server, kill, mocker):
+    with closing(
+        QdrantClient(on_server["location"], api_key=on_server["api_key"], check_compatibility=False)
+    ) as client:
+        restore(client, on_server["collection"], golden)
+        if kill:
+            kill_while_opening(on_server, *kill)
+        with PageIndex(**on_server, model=ColourEncoder(), create=False) as index:
+            check(index, golden, "none", mocker)
+        assert client.get_collection(on_server["collection"]).config.metadata == {"colpali_rag_format": 2}
+
+
+@pytest.mark.slow
+def test_local_mode(golden, mocker):
+    client = QdrantClient(":memory:")
+    restore(client, "pages", golden, indexes=False)
+    with PageIndex(client, model=ColourEncoder()) as index:
+        check(index, golden, "none", mocker)
+
+
+@pytest.mark.slow
+def test_damage_from_before_does_not_stop_it(golden):
+    next(golden.glob("index/none/images/*/2.jpg")).unlink()
+    next(golden.glob("index/none/pages/segments/*/version.info")).unlink()
+    with PageIndex(golden / "index", collection="none") as index:
+        assert index.count() == 305
+        (entry,) = index.verify().failed
+        assert entry.source == "a.pdf" and "image of page 2" in entry.reason
