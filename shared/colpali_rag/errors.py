@@ -1,5 +1,6 @@
 """Every error that the package raises on purpose."""
 
+import reprlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -53,4 +54,9 @@ def needs_extra(extra: str) -> Iterator[None]:
 
 def require_positive(name: str, value: object) -> None:
     if isinstance(value, bool) or not isinstance(value, int) or value < 1:
-        raise InputError(f"{name} must be a whole number of 1 or more, not {value!r}.")
+        raise InputError(f"{name} must be a whole number of 1 or more, not {_brief(value)}.")
+
+
+def _brief(value: object) -> str:
+    # Python refuses to print an integer of thousands of digits.
+    return "a huge negative number" if isinstance(value, int) and value < -(2**63) else reprlib.repr(value)

@@ -11,6 +11,7 @@ from colpali_rag.errors import InputError, require_positive
 from colpali_rag.types import Hit, Page
 from colpali_rag.util.images import JPEG
 from colpali_rag.util.text import one_line
+from colpali_rag.util.urls import without_secrets
 
 logger = logging.getLogger(__name__)
 
@@ -148,7 +149,7 @@ def _names(pages: list[Page]) -> dict[str, str]:
         namesakes[page.file_name].add(page.source)
     names: dict[str, str] = {}
     for name, sources in namesakes.items():
-        paths = {source: tuple(source.replace("\\", "/").split("/")) for source in sources}
+        paths = {source: tuple(without_secrets(source).replace("\\", "/").split("/")) for source in sources}
         distinct = set(paths.values())
         depth = 1
         while len({path[-depth:] for path in distinct}) < len(distinct):

@@ -19,5 +19,5 @@ def summary(store: Store, model: IndexModel) -> dict[str, Any]:
         "image_size": settings.image_size,
         "documents": len(documents),
         "pages": sum(document.pages for document in documents),
-        "unfinished": store.audit.unfinished(),
+        "unfinished": store.documents.unfinished(),
     }

@@ -105,6 +105,7 @@ class Indexer:
                 self._model.restore(archive.settings)
             tracker = Tracker(callback, archive.documents, archive.documents)
             self._pipeline(report, tracker, Succession(self._store, "import")).run(archive.inputs())
+            self._store.documents.removed.add_hashes(archive.removed)
         return self._finish(report)
 
     def delete(self, name: str) -> Document:

@@ -15,13 +15,11 @@ from PIL import Image
 from colpali_rag.errors import InputError, ReadError
 from colpali_rag.quantization.pooling import COMPRESSIONS, pool
 from colpali_rag.reading.limits import Limits
-from colpali_rag.reading.nodes import Node
 from colpali_rag.reading.reader import digest_of_file
 from colpali_rag.reading.render import Job, Recipe, Rendered, Renderer, finish
 from colpali_rag.reading.sources import File, fingerprint
 from colpali_rag.store.records import Settings, StoredPage
 from colpali_rag.store.store import Store
-from colpali_rag.types import Page
 from colpali_rag.util.images import as_seen, check_image, opening
 from colpali_rag.util.metadata import Metadata
 from colpali_rag.util.text import check_source, shown, storable_text
@@ -106,12 +104,6 @@ class FileInput(DocumentInput):
             return fingerprint(os.stat(self._job.path))
         except OSError:
             return None
-
-
-def spool_pages(pages: Iterable[Page | Node], cleanup: ExitStack) -> Sequence[DocumentInput]:
-    from colpali_rag.ingest import page_inputs  # It imports this module.
-
-    return page_inputs.spool_pages(pages, cleanup)
 
 
 @dataclass(kw_only=True)

@@ -21,10 +21,10 @@ def note(entries: list[Entry], source: str, reason: str) -> None:
 
 def warn_if_idle(report: Report) -> None:
     """A run that found nothing to index would otherwise look like a success."""
-    if report.added or report.unchanged or report.failed:
+    if report.added or report.unchanged or report.removed or report.failed:
         return
     reasons = Counter(entry.reason for entry in report.skipped).most_common()
-    lines = [f"{count} file{'s' * (count > 1)}: {reason}" for reason, count in reasons[:_REASONS_LISTED]]
+    lines = [f"{count} {'file' if count == 1 else 'files'}: {reason}" for reason, count in reasons[:_REASONS_LISTED]]
     if len(reasons) > _REASONS_LISTED:
         lines.append("The report's `skipped` has the rest.")
     if lines:

@@ -69,7 +69,7 @@ class Repair:
 
     def _free_unfinished(self) -> None:
         documents = self._store.documents
-        for source in self._store.audit.unfinished():
+        for source in documents.unfinished():
             if not self._store.exclusive:
                 note(self._report.warnings, source, "Its writing has not finished, and may go on in another process.")
             elif documents.writers.acquire(source, wait=False):

@@ -97,7 +97,7 @@ def verify(store: Store, progress: bool | OnProgress | None) -> Report:
         note(report.failed, WHOLE_INDEX, f"It holds pages that belong to no document. {MEND}")
     if store.audit.damaged_records() or not store.codebooks.are_whole():
         note(report.warnings, WHOLE_INDEX, f"Some of its own records are damaged or lost. {MEND}")
-    for source in store.audit.unfinished():
+    for source in store.documents.unfinished():
         note(report.warnings, source, "Its writing has not finished. Add it again to go on, or `repair` to free it.")
     for place in store.audit.set_aside():
         note(report.warnings, WHOLE_INDEX, f"Damaged files were set aside in {place}. Delete that once all is well.")

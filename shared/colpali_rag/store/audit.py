@@ -68,15 +68,14 @@ class Audit:
             if record and version in record.versions:
                 continue
             taken = any(each.source == owner.source for each in strays.lost)
-            if record or taken or owner.source in self._documents.removed:
+            # Removed names are kept in one Unicode form, so they prove nothing of a name that has two.
+            removed = owner.source.isascii() and owner.source in self._documents.removed
+            if record or taken or removed:
                 strays.stale.append(version)
             else:
                 pages = max(owner.pages, len(metadatas[version]))
                 strays.lost.append(replace(owner, pages=pages, metadata=_in_common(metadatas[version])))
         return strays
-
-    def unfinished(self) -> list[str]:
-        return sorted(record.source for record in self._documents.unsettled() if record.state == "writing")
 
     def damaged_records(self) -> list[str]:
         damaged = []
