@@ -21,6 +21,7 @@ def printed():
     return boxes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("model", "compression"), [("tiny", "none"), ("tiled", "none"), ("tiny", "compact")])
 def test_a_words_heat_peaks_where_it_is_printed(model, compression, printed, sample, request, tmp_path, mocker):
     encoder, page = request.getfixturevalue(model), sample.pages(SAMPLE)[2]

@@ -34,6 +34,7 @@ class Compression(enum.StrEnum):
     none = "none"
     balanced = "balanced"
     compact = "compact"
+    tiny = "tiny"
 
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON alone on stdout.")]

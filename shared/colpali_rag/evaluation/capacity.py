@@ -35,7 +35,7 @@ def plan(pages: int, page: PageProfile, price_per_hour: float | None = None) -> 
     """Sizes are in bytes. `memory` is what search needs; `cached` also keeps every vector off the disk."""
     sizes = {}
     for name, compression in COMPRESSIONS.items():
-        per_vector = page.dim + 4 if compression.eight_bit else 2 * page.dim
+        per_vector = 2 * page.dim if compression.bits == 16 else page.dim * compression.bits / 8 + 4
         stored = pages * pooled_count(page.vectors, compression.pooling)
         vectors = stored * per_vector
         codes = 0.0

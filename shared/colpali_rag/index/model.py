@@ -166,7 +166,7 @@ class IndexModel:
 
     def _create_pages(self, settings: Settings) -> None:
         assert settings.dim
-        self._store.pages.create(settings.dim, COMPRESSIONS[settings.compression].eight_bit)
+        self._store.pages.create(settings.dim, COMPRESSIONS[settings.compression].bits)
 
     def _checked(self, settings: Settings) -> Settings:
         """Refuse settings that conflict with the caller's. They come back changed if the model has moved."""

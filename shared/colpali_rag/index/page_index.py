@@ -48,7 +48,7 @@ class PageIndex:
             own, or for a new index the best that fits the device. It is loaded at first use.
         resolution: The longest edge that the model sees, in pixels.
         device: "cpu", "mps", "cuda" or "cuda:N". By default the best there is.
-        compression: "none" (the default), "balanced" or "compact".
+        compression: "none" (the default), "balanced", "compact" or "tiny".
         image_size: The longest edge of the stored images, 1536 by default. `None` stores no images.
         create: Make the index if it is not there. With `False`, a missing index is an error.
         dtype: The model's precision: "float32", "bfloat16" or "float16". By default it suits the device.

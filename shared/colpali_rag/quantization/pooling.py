@@ -10,15 +10,16 @@ from colpali_rag.util.vectors import Vectors, unit
 @dataclass(frozen=True)
 class Compression:
     pooling: int  # One vector is kept for this many.
-    eight_bit: bool
+    bits: int  # For each number: 16 is float16, and the engine rounds to fewer in its own way.
     codes: int  # Entries in a page's sparse vector.
     candidates: int  # The most pages rescored for a query. Smaller pages are cheaper to score, so they get more.
 
 
 COMPRESSIONS = {
-    "none": Compression(pooling=1, eight_bit=False, codes=768, candidates=80),
-    "balanced": Compression(pooling=3, eight_bit=True, codes=768, candidates=160),
-    "compact": Compression(pooling=7, eight_bit=True, codes=256, candidates=320),
+    "none": Compression(pooling=1, bits=16, codes=768, candidates=80),
+    "balanced": Compression(pooling=3, bits=8, codes=768, candidates=160),
+    "compact": Compression(pooling=7, bits=8, codes=256, candidates=320),
+    "tiny": Compression(pooling=7, bits=4, codes=224, candidates=320),
 }
 _FEWEST = 64  # Ranking quality falls quickly below this.
 

@@ -37,10 +37,10 @@ class Pages:
 
     # Writing
 
-    def create(self, dim: int, eight_bit: bool) -> None:
+    def create(self, dim: int, bits: int) -> None:
         """Called before each write."""
-        self._backend.create_pages(dim, eight_bit)
-        self._rounded = eight_bit
+        self._backend.create_pages(dim, bits)
+        self._rounded = bits < 16
 
     def write(self, pages: list[tuple[DocumentRecord, StoredPage]]) -> None:
         """Store pages of versions that have begun. Images go first and fingerprints last: with one, a page is whole."""

@@ -30,7 +30,7 @@ class EdgeEngine:
         self._shards: dict[str, edge.EdgeShard] = {}
         self._load(quarantine.damaged_parts(folder))
 
-    def create_pages(self, dim: int, eight_bit: bool) -> None:
+    def create_pages(self, dim: int, bits: int) -> None:
         if "pages" in self._shards:
             return
         types = edge.VectorStorageDatatype
@@ -39,7 +39,7 @@ class EdgeEngine:
             edge.Distance.Dot,
             on_disk=True,
             multivector_config=edge.MultiVectorConfig(edge.MultiVectorComparator.MaxSim),
-            datatype=types.Turbo8 if eight_bit else types.Float16,
+            datatype={16: types.Float16, 8: types.Turbo8, 4: types.Turbo4}[bits],
             hnsw_config=edge.HnswIndexConfig(m=0, ef_construct=100, full_scan_threshold=10_000),
         )
         sparse = {
@@ -133,6 +133,8 @@ class EdgeEngine:
         for table in TABLES:
             if (folder / table).exists():
                 self._shards[table] = edge.EdgeShard.load(str(folder / table))
+                if not INDEXED[table].keys() <= self._shards[table].info().payload_schema.keys():
+                    _index(self._shards[table], table)  # An older format had fewer.
         if "records" not in self._shards:
             # Edge refuses a shard with no vectors at all.
             self._create("records", None, {"unused": edge.EdgeSparseVectorParams()})

@@ -73,9 +73,9 @@ class EmbeddedBackend:
             return False
         return same and self._engine.owner == os.getpid()
 
-    def create_pages(self, dim: int, eight_bit: bool) -> None:
+    def create_pages(self, dim: int, bits: int) -> None:
         self._need_room()
-        self._call("create_pages", dim, eight_bit)
+        self._call("create_pages", dim, bits)
 
     def indexed_fields(self) -> set[str]:
         return set(self._call("indexed_fields"))

@@ -64,7 +64,7 @@ class ServerBackend:
             self.close()
             raise
 
-    def create_pages(self, dim: int, eight_bit: bool) -> None:
+    def create_pages(self, dim: int, bits: int) -> None:
         def create(datatype: models.Datatype) -> None:
             int8 = models.ScalarQuantizationConfig(type=models.ScalarType.INT8, always_ram=True)
             visual = models.VectorParams(
@@ -83,12 +83,12 @@ class ServerBackend:
             self._create("pages", vectors_config={VISUAL: visual}, sparse_vectors_config=sparse)
 
         try:
-            create(models.Datatype.TURBO8 if eight_bit else models.Datatype.FLOAT16)
+            create({16: models.Datatype.FLOAT16, 8: models.Datatype.TURBO8, 4: models.Datatype.TURBO4}[bits])
         except RefusedError:
-            if not eight_bit:
+            if bits == 16:
                 raise
             create(models.Datatype.FLOAT16)
-            logger.warning("This Qdrant has no 8-bit storage, so pooled vectors are kept in float16.")
+            logger.warning("This Qdrant has no %d-bit storage, so pooled vectors are kept in float16.", bits)
 
     def indexed_fields(self) -> set[str]:
         if not self._has("pages"):
