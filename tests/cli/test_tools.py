@@ -1,11 +1,13 @@
 import io
 import math
+import sys
 
 import pyarrow
 import pytest
 from pyarrow import parquet
 
 from colpali_rag.evaluation import scoring, vidore
+from tests.evaluation.test_dense import minilm_folder
 from tests.support import DOOR, MODEL
 from tests.support.checkpoints import save_merged
 from tests.support.colours import picture
@@ -24,6 +26,7 @@ def test_eval_scores_each_kind_of_search_and_reports_bad_labels(cli, sample_arch
         "hybrid": 1,
     }
     assert (result["questions"], result["share_of_exact"]) == (2, 1)
+    assert "dense_text" not in result
     assert "absent.pdf is not in the index" in cli.stderr and "has no page 9" in cli.stderr
     assert "2 labels point to no indexed page" in cli("eval", "q.csv")
 
@@ -35,6 +38,30 @@ def test_eval_of_a_second_place(cli, sample, sample_archive, tmp_path):
     (tmp_path / "q.jsonl").write_text(f'{{"question": "{DOOR}", "file": "sample-report.pdf", "page": {second}}}')
     row = cli("eval", "q.jsonl", "--json")["results"]["visual"]
     assert (row["ndcg"], row["mrr"], row["recall"]) == pytest.approx((1 / math.log2(3), 0.5, 1))
+
+
+@pytest.mark.slow
+def test_eval_adds_a_dense_text_row(cli, sample, sample_archive, tmp_path):
+    model = minilm_folder()
+    cli("import", sample_archive)
+    (tmp_path / "q.csv").write_text(f"question,file,page\n{DOOR},sample-report.pdf,4\nhydrogen vessel,sample-report,3")
+    result = cli("eval", "q.csv", "--text-model", model, "--json")
+    assert result["results"]["dense text"]["ndcg"] == 0.5  # The scan has no text.
+    assert (result["dense_text"]["pages"], result["dense_text"]["pages_without_text"]) == (sample.count(), 1)
+    assert "Embedding the text" in cli.stderr
+    assert f"cannot find: 1 of {sample.count()}" in cli("eval", "q.csv", "--text-model", model)
+
+
+@pytest.mark.slow
+def test_eval_refuses_a_text_model_before_other_work(cli, monkeypatch, tmp_path):
+    (tmp_path / "data").mkdir()
+    assert "with --text-model" in cli("eval", "data", "--text-model", "./absent", code=1)
+    assert "name is empty" in cli("eval", "data", "--text-model", "", code=1)
+    assert "device must be" in cli("eval", "data", "--text-model", "./absent", "--device", "abacus", code=1)
+    monkeypatch.delitem(sys.modules, "colpali_rag.encoders.local.text_model")
+    monkeypatch.setitem(sys.modules, "sentence_transformers", None)
+    assert "colpali-rag[st]" in cli("eval", "data", "--text-model", "./absent", code=1)
+    assert not (tmp_path / "colpali-index").exists()
 
 
 def save_table(path, rows):

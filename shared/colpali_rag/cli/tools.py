@@ -88,27 +88,33 @@ def evaluate(
     options: IndexOptions,
     data: Annotated[str, typer.Argument(help="A CSV or JSON Lines file, or a ViDoRe data set's name or folder.")],
     k: K = 5,
+    text_model: Annotated[
+        str | None, typer.Option(help="Add a text RAG baseline with this sentence-transformers model or folder.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Compare visual, text and hybrid search on labelled questions."""
-    from colpali_rag.evaluation import questions, scoring, vidore
+    from colpali_rag.evaluation import dense, questions, scoring, vidore
 
     path = Path(data)
     is_questions = path.suffix != ".parquet" and (path.is_file() or path.suffix.lower() in (".csv", ".jsonl"))
     if is_questions:
         labels = questions.read_questions(path)
-    else:
+    baseline = None
+    if text_model is not None:  # Now, so that a wrong name does not wait for a download or the searches.
+        baseline = dense.load_text_model(text_model, options.device, options.trust_remote_code)
+    if not is_questions:
         folder = vidore.fetch(data)
         if options.collection == IndexOptions.collection:  # Keeps its pages apart from the user's own.
             options.collection = "eval-" + re.sub(r"[^A-Za-z0-9]+", "-", path.resolve().name)[:90]
     with options.open(create=not is_questions) as index:
         if not is_questions:
             labels = vidore.load_vidore(folder, index)
-        result = scoring.evaluate(index, labels, k)
+        result = scoring.evaluate(index, labels, k, baseline)
     for problem in result.unmatched:
         print(printable(f"Not scored: {problem}"), file=sys.stderr)
     if as_json:
-        print_json(asdict(result))
+        print_json({key: value for key, value in asdict(result).items() if value is not None})
         return
     rows = (
         [name, *(f"{row[key]:.3f}" for key in ("ndcg", "recall", "mrr")), f"{row['median_ms']:.1f}"]
@@ -119,6 +125,13 @@ def evaluate(
     print(f"\n{result.questions} questions; {len(result.unmatched)} labels point to no indexed page.")
     print(f"The default search returns {result.share_of_exact:.1%} of the exact top {k}, and loses {lost:.3f} nDCG.")
     print(f"Encoding a query adds {result.query_encoding_ms:.0f} ms to visual and hybrid search.")
+    if report := result.dense_text:
+        print(f"Dense text is {printable(report.model)} on chunks of up to {report.chunk_tokens} tokens.")
+        print(
+            f"Its time is only a scan of {report.chunks:,} chunks in memory, with no store. Encoding a query adds "
+            f"{report.query_encoding_ms:.0f} ms, and embedding the pages took {report.embedding_s:,.1f} s."
+        )
+        print(f"Pages with no text layer, which it cannot find: {report.pages_without_text:,} of {report.pages:,}.")
 
 
 @app.command()

@@ -5,11 +5,15 @@ import time
 import unicodedata
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from colpali_rag import InputError, PageIndex
 from colpali_rag.errors import needs_extra
+from colpali_rag.evaluation import dense
 from colpali_rag.evaluation.questions import Label
+
+if TYPE_CHECKING:
+    from colpali_rag.encoders.local.text_model import TextModel
 
 with needs_extra("eval"):
     import ir_measures
@@ -37,9 +41,10 @@ class Evaluation:
     share_of_exact: float  # Of the exact top k, how much the default search returned.
     query_encoding_ms: float
     unmatched: list[str]  # Labels that point to no indexed page. They are not scored.
+    dense_text: dense.DenseReport | None = None
 
 
-def evaluate(index: PageIndex, labels: list[Label], k: int = 5) -> Evaluation:
+def evaluate(index: PageIndex, labels: list[Label], k: int = 5, text_model: "TextModel | None" = None) -> Evaluation:
     relevant, unmatched = _resolve(index, labels)
     if not relevant:
         raise InputError(f"No label points to an indexed page. {' '.join(unmatched[:3])}")
@@ -56,8 +61,12 @@ def evaluate(index: PageIndex, labels: list[Label], k: int = 5) -> Evaluation:
             start = time.perf_counter()
             hits = index.search(question, k, mode=search.mode, exact=search.exact)
             seconds[name].append(time.perf_counter() - start)
-            # By rank, since the library would break ties in scores its own way.
-            runs[name][str(number)] = {hit.page.id: float(k - rank) for rank, hit in enumerate(hits)}
+            runs[name][str(number)] = _by_rank([hit.page.id for hit in hits])
+    report = None
+    if text_model:
+        rankings, report = dense.search(index, text_model, list(relevant), k)
+        runs["dense text"] = {str(number): _by_rank(ranking.ids) for number, ranking in enumerate(rankings)}
+        seconds["dense text"] = [ranking.seconds for ranking in rankings]
     qrels = {str(number): pages for number, pages in enumerate(relevant.values())}
     results = {}
     for name, run in runs.items():
@@ -65,7 +74,13 @@ def evaluate(index: PageIndex, labels: list[Label], k: int = 5) -> Evaluation:
         results[name] = {key: scores[measure] for key, measure in measures.items()}
         results[name]["median_ms"] = 1000 * statistics.median(seconds[name])
     shared = [len(best.keys() & runs["visual"][key].keys()) / len(best) for key, best in runs["visual, exact"].items()]
-    return Evaluation(len(relevant), k, results, statistics.mean(shared), 1000 * statistics.median(encoding), unmatched)
+    encoding_ms = 1000 * statistics.median(encoding)
+    return Evaluation(len(relevant), k, results, statistics.mean(shared), encoding_ms, unmatched, report)
+
+
+def _by_rank(ids: list[str]) -> dict[str, float]:
+    """Ranks stand for the scores, since the library would break ties in those its own way."""
+    return {page_id: float(len(ids) - rank) for rank, page_id in enumerate(ids)}
 
 
 def _resolve(index: PageIndex, labels: list[Label]) -> tuple[dict[str, dict[str, int]], list[str]]:
