@@ -9,7 +9,7 @@ from colpali_rag.store.store import Store
 
 def summary(store: Store, model: IndexModel) -> dict[str, Any]:
     settings = model.settings()
-    documents = store.documents.visible()
+    documents, pages = store.documents.totals()
     return {
         "format": FORMAT_VERSION,
         "model": model.name(),
@@ -17,7 +17,7 @@ def summary(store: Store, model: IndexModel) -> dict[str, Any]:
         "resolution": settings.resolution,
         "compression": settings.compression,
         "image_size": settings.image_size,
-        "documents": len(documents),
-        "pages": sum(document.pages for document in documents),
+        "documents": documents,
+        "pages": pages,
         "unfinished": store.documents.unfinished(),
     }

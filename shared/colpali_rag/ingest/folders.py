@@ -60,17 +60,16 @@ def departed(
     folder: str,
     root: str | None,
     found: list[File | Passed],
-    records: list[DocumentRecord],
+    ours: list[DocumentRecord],
     allow_empty: bool,
 ) -> list[DocumentRecord]:
-    """The documents that came from this folder and are no longer in it."""
+    """Of the documents that came from this folder, those that are no longer in it."""
     top = source_name(folder, root)
     for item in found:
         if item.source == top and (isinstance(item, File) or item.failed):
             reason = item.reason if isinstance(item, Passed) else "It is a file, not a folder."
             raise NotFoundError(f"Cannot sync {folder}: {reason} Nothing was removed.")
     present = {item.source for item in found if isinstance(item, File)}
-    ours = [record for record in records if record.root == (root or "") and top in folders_above(record.source)]
     if not present and not allow_empty and any(record.version for record in ours):
         raise NotFoundError(
             f"{folder} holds no files, but {len(ours)} indexed documents came from it. Is its drive mounted? "

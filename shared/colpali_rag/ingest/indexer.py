@@ -53,10 +53,11 @@ class Indexer:
         report = Report()
         documents = self._store.documents
         location = locate(folder)
-        records = {record.source: record for record in documents.all()}
+        top = source_name(location, options.root)
+        records = {record.source: record for record in documents.in_folder(options.root or "", top)}
         found = list(discover(folder, None, options.root))
         inputs = file_inputs(found, options, report)
-        moves = Moves(source_name(location, options.root), options.root, inputs, list(records.values()))
+        moves = Moves(documents, top, options.root, inputs, records)
         for record in moves.from_other_roots():
             documents.set_root(record.source, options.root)
             records[record.source] = replace(record, root=options.root)

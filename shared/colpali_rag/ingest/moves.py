@@ -2,63 +2,80 @@
 
 import os
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 
 from colpali_rag.errors import ReadError
 from colpali_rag.ingest.inputs import FileInput
+from colpali_rag.store.documents import Documents
 from colpali_rag.store.records import DocumentRecord
 from colpali_rag.util.names import folders_above, spelling
 from colpali_rag.util.urls import is_url
 
 
 class Moves:
-    """`files` are what the folder holds now, and `top` is its own source."""
+    """`files` are what the folder holds now, `top` is its own source, and `ours` are its records.
 
-    def __init__(self, top: str, root: str | None, files: list[FileInput], records: list[DocumentRecord]) -> None:
+    Another folder's records are read only once its copies of these files show that it is the one that moved.
+    """
+
+    def __init__(
+        self,
+        documents: Documents,
+        top: str,
+        root: str | None,
+        files: list[FileInput],
+        ours: Mapping[str, DocumentRecord],
+    ) -> None:
+        self._documents = documents
         self._top = top
         self._root = root
+        self._outside = None if root else top  # Without a root, its own records are among the rootless.
         self._files = {spelling(_below(top, file.source)): file for file in files}
-        self._records = {record.source: record for record in records}
+        self._records = {**ours, **documents.get_many(file.source for file in files if file.source not in ours)}
         self._contents: dict[str, str | None] = {}
 
     def from_other_roots(self) -> list[DocumentRecord]:
         """The documents that now belong to this root. The evidence comes last, so that a kill leaves it standing."""
-        by_root = defaultdict(list)
-        for record in self._records.values():
-            foreign = self._root and record.root and record.root != self._root
-            if foreign and self._top in folders_above(record.source):
-                by_root[record.root].append(record)
+        if not self._root:
+            return []
+        by_root: dict[str, dict[str, DocumentRecord]] = defaultdict(dict)
+        for record in self._documents.under_other_roots(self._root, (file.source for file in self._files.values())):
+            if self._top in folders_above(record.source) and self._is_here(record, _below(self._top, record.source)):
+                by_root[str(record.root)][record.source] = record
         followers = []
-        for records in by_root.values():
-            matches = {each.source: each for each in records if self._is_here(each, _below(self._top, each.source))}
-            if self._is_enough(len(matches), sum(bool(record.version) for record in records)):
+        for root, matches in by_root.items():
+            if self._is_enough(len(matches), self._documents.count_in_folder(root, self._top)):
+                records = self._documents.in_folder(root, self._top)
                 followers += [each for each in records if each.source not in matches and self._has_no_other_file(each)]
                 followers += matches.values()
         return followers
 
     def from_other_paths(self) -> list[tuple[DocumentRecord, str]]:
         """The documents that were indexed without a root at this folder's former place, with their sources here."""
-        records = [
-            record
-            for record in self._records.values()
-            if record.root == "" and (self._root or self._top not in folders_above(record.source))
-        ]
-        totals: Counter[str] = Counter()
         matches: Counter[str] = Counter()
-        for record in records:
+        for record in filter(has_left, self._rootless_copies()):
             for folder in folders_above(record.source) - {""}:
-                name = _below(folder, record.source)
-                totals[folder] += bool(record.version)
-                if spelling(name) in self._files and has_left(record) and self._is_here(record, name):
+                if self._is_here(record, _below(folder, record.source)):
                     matches[folder] += 1
-        former = {folder for folder, count in matches.items() if self._is_enough(count, totals[folder])}
-        moved = []
-        for record in records:
-            folders = former & folders_above(record.source)
-            if folders and has_left(record):
-                moved.append((record, self._hand_over(record, _below(min(folders, key=len), record.source))))
-        return moved
+        moved: dict[str, tuple[DocumentRecord, str]] = {}
+        for folder in sorted(matches, key=len):  # Where former places nest, the outermost names the file.
+            if self._is_enough(matches[folder], self._documents.count_in_folder("", folder, self._outside)):
+                for record in self._documents.in_folder("", folder, self._outside):
+                    if record.source not in moved and has_left(record):
+                        moved[record.source] = (record, self._hand_over(record, _below(folder, record.source)))
+        return list(moved.values())
+
+    def _rootless_copies(self) -> list[DocumentRecord]:
+        contents = {}
+        for name, file in self._files.items():
+            # A file is not read for this unless its name is known elsewhere.
+            if self._recorded_content(file) or self._documents.has_rootless(name, self._outside):
+                content = self._content_of(file)
+                if content:
+                    contents[name] = content
+        return self._documents.rootless_copies(contents, self._outside)
 
     def _hand_over(self, record: DocumentRecord, name: str) -> str:
         """Give the document's metadata to the file of that name, unless it has its own. Returns its source."""
@@ -82,17 +99,22 @@ class Moves:
         file = self._files.get(spelling(name))
         if file is None or not record.version:
             return False
-        if file.source not in self._contents:
-            self._contents[file.source] = self._content_of(file)
-        return self._contents[file.source] == record.content
+        return self._content_of(file) == record.content
 
     def _content_of(self, file: FileInput) -> str | None:
+        if file.source not in self._contents:
+            self._contents[file.source] = self._recorded_content(file) or _read_content(file)
+        return self._contents[file.source]
+
+    def _recorded_content(self, file: FileInput) -> str | None:
         own = self._records.get(file.source)
-        if own and file.stamp and own.stamp == file.stamp:
-            return own.content
-        with suppress(ReadError), ExitStack() as cleanup:  # Indexing it reports the error.
-            return file.open(cleanup)
-        return None
+        return own.content if own and file.stamp and own.stamp == file.stamp else None
+
+
+def _read_content(file: FileInput) -> str | None:
+    with suppress(ReadError), ExitStack() as cleanup:  # Indexing it reports the error.
+        return file.open(cleanup)
+    return None
 
 
 def has_left(record: DocumentRecord) -> bool:

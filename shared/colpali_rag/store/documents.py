@@ -4,15 +4,23 @@ A document's pages carry its version, and are written while its record hides tha
 the record then shows the new version and hides the old, whose pages are removed last.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from colpali_rag.errors import NotFoundError, StoreError
-from colpali_rag.store.backends.base import Backend, Filter, all_of, among, scan, with_ids
+from colpali_rag.store.backends.base import Backend, Filter, all_of, among, none_of, scan, with_ids
 from colpali_rag.store.locks import WriterLocks
 from colpali_rag.store.names import resolve
 from colpali_rag.store.pages import Pages
-from colpali_rag.store.payloads import document_key, document_point, documents_of, page_key
+from colpali_rag.store.payloads import (
+    document_key,
+    document_point,
+    documents_of,
+    file_place,
+    folder_place,
+    page_key,
+    source_place,
+)
 from colpali_rag.store.records import DocumentRecord, FoundPage
 from colpali_rag.store.removed import RemovedNames
 from colpali_rag.store.selection import ALL_PAGES
@@ -21,6 +29,9 @@ from colpali_rag.util.names import lookup_name, split_page_id
 from colpali_rag.util.urls import without_secrets
 
 _ATTEMPTS = 50
+_COUNTING_ATTEMPTS = 3
+_KEYS_AT_ONCE = 256
+_UNSETTLED = among("state", ["writing", "cleaning"])
 
 
 class Documents:
@@ -37,14 +48,14 @@ class Documents:
 
     def get_many(self, sources: Iterable[str]) -> dict[str, DocumentRecord]:
         keys = [document_key(source) for source in set(sources)]
-        points = self._backend.retrieve("records", keys, True) if keys else []
+        points = (point for batch in _batches(keys) for point in self._backend.retrieve("records", batch, True))
         return {record.source: record for record in documents_of(points)}
 
     def all(self) -> Iterator[DocumentRecord]:
         return self._matching(None)
 
     def unsettled(self) -> list[DocumentRecord]:
-        return list(self._matching(among("state", ["writing", "cleaning"])))
+        return list(self._matching(_UNSETTLED))
 
     def unfinished(self) -> list[str]:
         """The sources whose writing has begun and not ended. Their pages are hidden."""
@@ -56,6 +67,30 @@ class Documents:
 
     def put(self, record: DocumentRecord) -> None:
         self._backend.upsert("records", [document_point(record)])
+
+    # Records by place. A root of "" is none; `outside` is a folder of the same root, which is left out.
+
+    def in_folder(self, root: str, folder: str, outside: str | None = None) -> list[DocumentRecord]:
+        return list(self._matching(_within(root, folder, outside)))
+
+    def count_in_folder(self, root: str, folder: str, outside: str | None = None) -> int:
+        """How many are visible."""
+        within = _within(root, folder, outside)
+        settled = self._backend.count("records", all_of(within, among("state", ["settled"])))
+        return settled + sum(bool(record.version) for record in self._matching(all_of(within, _UNSETTLED)))
+
+    def under_other_roots(self, root: str, sources: Iterable[str]) -> list[DocumentRecord]:
+        """The records of these sources, however they are spelled, that have a root but not this one."""
+        return self._at({source_place(source) for source in sources}, none_of(_within(root, "")))
+
+    def has_rootless(self, name: str, outside: str | None) -> bool:
+        """Whether a local file without a root has this file name."""
+        condition = all_of(among("places", [file_place(name)]), _outside("", outside))
+        return bool(self._backend.count("records", condition))
+
+    def rootless_copies(self, contents: Mapping[str, str], outside: str | None) -> list[DocumentRecord]:
+        """The local files without a root that have one of these file names, and its content."""
+        return self._at({file_place(name, content) for name, content in contents.items()}, _outside("", outside))
 
     # Writing
 
@@ -131,6 +166,21 @@ class Documents:
         """Each hidden version, with its source."""
         return {version: record.source for record in self.unsettled() for version in record.hidden}
 
+    def totals(self) -> tuple[int, int]:
+        """How many documents and pages are visible. The engine counts, and only unsettled records are read."""
+        unsettled = self.unsettled()
+        for _ in range(_COUNTING_ATTEMPTS):
+            documents = self._backend.count("records", among("state", ["settled"]))
+            documents += sum(bool(record.version) for record in unsettled)
+            hidden = [version for record in unsettled for version in record.hidden]
+            pages = self._pages.count(ALL_PAGES.without_versions(hidden))
+            before = unsettled
+            unsettled = self.unsettled()
+            if unsettled == before:
+                return documents, pages
+        visible = self.visible()  # Slow, but no writer can disturb it.
+        return len(visible), sum(document.pages for document in visible)
+
     def count_pages(self) -> int:
         for _ in range(_ATTEMPTS):
             hidden = self.hidden_versions()
@@ -164,6 +214,22 @@ class Documents:
 
     def _matching(self, condition: Filter | None) -> Iterator[DocumentRecord]:
         return documents_of(scan(self._backend, "records", all_of(among("kind", ["document"]), condition), True))
+
+    def _at(self, places: set[str], condition: Filter | None) -> list[DocumentRecord]:
+        batches = _batches(sorted(places))
+        return [record for batch in batches for record in self._matching(all_of(among("places", batch), condition))]
+
+
+def _within(root: str, folder: str, outside: str | None = None) -> Filter:
+    return all_of(among("places", [folder_place(root, folder)]), _outside(root, outside))
+
+
+def _outside(root: str, folder: str | None) -> Filter | None:
+    return None if folder is None else none_of(_within(root, folder))
+
+
+def _batches(keys: list[str]) -> Iterator[list[str]]:
+    return (keys[start : start + _KEYS_AT_ONCE] for start in range(0, len(keys), _KEYS_AT_ONCE))
 
 
 def _restless(name: str) -> StoreError:

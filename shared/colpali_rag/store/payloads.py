@@ -4,6 +4,7 @@ Users' values are stored as JSON text, which comes back to the letter and so can
 stored them as objects, which are read too.
 """
 
+import hashlib
 import json
 import logging
 import time
@@ -19,7 +20,8 @@ from colpali_rag.store.filters import filter_fields
 from colpali_rag.store.records import DocumentRecord, StoredPage
 from colpali_rag.types import Page
 from colpali_rag.util.metadata import Metadata
-from colpali_rag.util.names import lookup_name
+from colpali_rag.util.names import folders_above, lookup_name, spelling
+from colpali_rag.util.urls import is_url
 
 logger = logging.getLogger(__name__)
 
@@ -88,7 +90,7 @@ def size_of(payload: Payload) -> tuple[int, int] | None:
 # Records
 
 
-def record_point(key: str, kind: str, value: Payload, **indexed: str) -> Point:
+def record_point(key: str, kind: str, value: Payload, **indexed: str | list[str]) -> Point:
     text = json.dumps(value)
     return Point(key, {"kind": kind, **indexed, "value": text, "checksum": checksum(key, text)})
 
@@ -109,8 +111,40 @@ def document_key(source: str) -> str:
 
 
 def document_point(record: DocumentRecord) -> Point:
-    indexed = {"state": record.state, "file_name": lookup_name(record.source)}
-    return record_point(document_key(record.source), "document", asdict(record), **indexed)
+    key = document_key(record.source)
+    name = lookup_name(record.source)
+    return record_point(key, "document", asdict(record), state=record.state, file_name=name, places=_places(record))
+
+
+def folder_place(root: str, folder: str) -> str:
+    """Of every document that has this root and lies anywhere below this folder."""
+    return _place("folder", root, folder)
+
+
+def source_place(source: str) -> str:
+    """Of a document that has a root, however its source is spelled."""
+    return _place("source", spelling(source))
+
+
+def file_place(name: str, content: str | None = None) -> str:
+    """Of a local file that has no root, whichever folder it is in."""
+    return _place("file", lookup_name(name), content)
+
+
+def _places(record: DocumentRecord) -> list[str]:
+    """What `sync` looks a record up by."""
+    if record.root is None:
+        return []
+    places = {folder_place(record.root, folder) for folder in folders_above(record.source)}
+    if record.root:
+        places.add(source_place(record.source))
+    elif not is_url(record.source):
+        places |= {file_place(record.source), file_place(record.source, record.content)}
+    return sorted(places)
+
+
+def _place(*parts: str | None) -> str:
+    return hashlib.blake2b(json.dumps(parts).encode(), digest_size=12).hexdigest()
 
 
 def documents_of(points: Iterable[Point]) -> Iterator[DocumentRecord]:

@@ -23,7 +23,7 @@ ALL_VECTORS = (VISUAL, CODES, WORDS)
 # Every field that is ever filtered, as a server's strict mode demands.
 INDEXED: dict[str, dict[str, str]] = {
     "pages": {"version": "keyword", "content": "keyword", "tags": "keyword", "generation": "integer"},
-    "records": {"kind": "keyword", "state": "keyword", "file_name": "keyword"},
+    "records": {"kind": "keyword", "state": "keyword", "file_name": "keyword", "places": "keyword"},
     "images": {"version": "keyword"},
 }
 

@@ -53,6 +53,10 @@ class ServerBackend:
         try:
             # All three are checked before any is made, so that a refusal leaves nothing behind.
             present = [table for table in self._names if self._is_ours(table)]
+            for table, name in self._names.items():
+                if name in self._outdated and table not in present:  # An older format had fewer indexes.
+                    self._index_all(table)
+                    present.append(table)
             if not create and "records" not in present:
                 raise NotFoundError(
                     f"There is no index named {collection!r} at {self._transport.name}. Check the name, or "
@@ -257,9 +261,12 @@ class ServerBackend:
             if not self._call(self._client.collection_exists, name):  # Or another writer was first.
                 raise
         if not self._is_ours(table):
-            for field, kind in INDEXED[table].items():
-                self._index(table, field, kind)
-            self._ready.add(table)
+            self._index_all(table)
+
+    def _index_all(self, table: str) -> None:
+        for field, kind in INDEXED[table].items():
+            self._index(table, field, kind)
+        self._ready.add(table)
 
     def _index(self, table: str, field: str, kind: str) -> None:
         self._call(self._client.create_payload_index, self._names[table], field, models.PayloadSchemaType(kind))
