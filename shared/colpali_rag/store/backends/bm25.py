@@ -1,24 +1,38 @@
 """BM25 term weights for the text layer. Qdrant supplies the IDF when it searches."""
 
 import functools
-import unicodedata
 
 import qdrant_edge as edge
 
 from colpali_rag.store.records import Sparse
+from colpali_rag.util.terms import page_terms, query_terms
+
+# A date or an amount is several terms, which together must not drown the words of a question.
+_FIGURE_WEIGHT = 0.5
+_GUESS_WEIGHT = 0.25
 
 
 @functools.cache
 def _model() -> edge.Bm25:
+    """It drops English stop words, stems the other terms and hashes them."""
     # Stored weights depend on these settings: changing them changes the index format.
-    return edge.Bm25(edge.Bm25Config(k=1.2, b=0.75, avg_len=256, tokenizer=edge.TokenizerType.Multilingual))
+    return edge.Bm25(edge.Bm25Config(k=1.5, b=0.75, avg_len=160, tokenizer=edge.TokenizerType.Whitespace))
 
 
 def page_words(text: str) -> Sparse:
-    vector = _model().embed_document(unicodedata.normalize("NFKC", text))
-    return Sparse(vector.indices, vector.values)
+    # Each kind has its own length, so that a table's numbers do not weaken its headings.
+    return _merged([(_model().embed_document(" ".join(kind)), 1.0) for kind in page_terms(text)])
 
 
 def query_words(text: str) -> Sparse:
-    vector = _model().embed_query(unicodedata.normalize("NFKC", text))
-    return Sparse(vector.indices, vector.values)
+    vectors = [_model().embed_query(" ".join(kind)) for kind in query_terms(text)]
+    return _merged(list(zip(vectors, (1.0, _FIGURE_WEIGHT, _GUESS_WEIGHT), strict=True)))
+
+
+def _merged(parts: list[tuple[edge.SparseVector, float]]) -> Sparse:
+    """A term that is in several parts keeps its weight in the first."""
+    weights: dict[int, float] = {}
+    for vector, scale in reversed(parts):
+        weights.update(zip(vector.indices, [scale * value for value in vector.values], strict=True))
+    indices = sorted(weights)
+    return Sparse(indices, [weights[index] for index in indices])
