@@ -1,13 +1,14 @@
 """Rank pages for one encoded query, as the index stood at one moment."""
 
-from collections import Counter
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from colpali_rag.errors import StoreError
 from colpali_rag.quantization.codebook import Codebook
 from colpali_rag.quantization.upkeep import Codebooks
+from colpali_rag.search.caps import Rank, capped_ranking, within_cap
 from colpali_rag.search.fusion import fuse, lacks_text
 from colpali_rag.search.visual import exact_search, fast_search
 from colpali_rag.store.records import FoundPage
@@ -17,6 +18,7 @@ from colpali_rag.util.vectors import Vectors
 
 _HYBRID_DEPTH = 30
 _ATTEMPTS = 50
+_ROOMY_DEPTH = 2**16  # An engine sets memory aside for a limit, so a larger one is cut to the number of pages.
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ class Ranker:
         hidden: dict[str, str] = {}  # Each version, with its source.
         books = self._codebooks.live or self._codebooks.refresh()
         for _ in range(_ATTEMPTS):
-            ranked = self._capped(replace(request, selection=request.selection.without_versions(hidden)), books)
+            ranked = self._rank(replace(request, selection=request.selection.without_versions(hidden)), books)
             shown = {found.version: found.page.source for found in ranked}
             records = self._documents.get_many([*shown.values(), *hidden.values()])
             visible = {record.version for record in records.values()}
@@ -63,50 +65,73 @@ class Ranker:
                 return _best_first(ranked)
         raise StoreError("The pages kept changing while they were being ranked. Try again.")
 
-    def _capped(self, request: Request, books: list[Codebook]) -> list[FoundPage]:
-        cap = request.max_per_document
-        kept: dict[str, list[str]] = {}  # For each version at its cap, the pages that stay.
-        while True:
-            ranked = self._rank(replace(request, selection=request.selection.capped(kept)), books)
-            counts = Counter(found.version for found in ranked)
-            over = [version for version, count in counts.items() if cap and count > cap]
-            if not over:
-                return ranked
-            for version in over:
-                kept[version] = [found.key for found in ranked if found.version == version][:cap]
-
     def _rank(self, request: Request, books: list[Codebook]) -> list[FoundPage]:
         if request.vectors is None:
-            ranked = self._pages.best_by_words(str(request.text), request.selection, request.k)
-        elif request.text is None:
-            ranked = self._visual(request.vectors, request, books)
+            rank: Rank = partial(self._by_words, str(request.text))
         else:
-            ranked = self._hybrid(request.vectors, request.text, request, books)
-        return _best_first(ranked)[: request.k]
+            rank = partial(self._visual, request.vectors, request.candidates, books)
+            if request.text is not None:
+                return self._hybrid(request.vectors, request.text, request, rank)
+        top = rank(request.selection, request.k, False)
+        cap = request.max_per_document
+        return capped_ranking(rank, request.selection, top, request.k, cap) if cap else top
 
-    def _visual(self, vectors: Vectors, request: Request, books: list[Codebook]) -> list[FoundPage]:
-        if not books or request.candidates is None:
-            return exact_search(self._pages, vectors, request.selection, request.k)
-        return fast_search(self._pages, vectors, request.selection, request.k, books, request.candidates)
+    def _by_words(self, text: str, selection: Selection, depth: int, exact: bool) -> list[FoundPage]:
+        return _best_first(self._pages.best_by_words(text, selection, self._limit(depth)))
 
-    def _hybrid(self, vectors: Vectors, text: str, request: Request, books: list[Codebook]) -> list[FoundPage]:
-        pages = self._pages
-        depth = max(_HYBRID_DEPTH, request.k)
-        pool = self._visual(vectors, replace(request, k=depth), books)
-        by_text_alone = {found.key for found in pages.best_by_words(text, request.selection, depth)}
-        by_text_alone -= {found.key for found in pool}
-        if by_text_alone:
-            pool += exact_search(pages, vectors, ALL_PAGES.only(by_text_alone), len(by_text_alone))
+    def _visual(
+        self,
+        vectors: Vectors,
+        candidates: int | None,
+        books: list[Codebook],
+        selection: Selection,
+        depth: int,
+        exact: bool,
+    ) -> list[FoundPage]:
+        limit = self._limit(depth)
+        if exact or not books or candidates is None:
+            return _best_first(exact_search(self._pages, vectors, selection, limit))
+        return _best_first(fast_search(self._pages, vectors, selection, limit, books, candidates))[:limit]
+
+    def _limit(self, depth: int) -> int:
+        return depth if depth <= _ROOMY_DEPTH else min(depth, self._pages.count() + _ROOMY_DEPTH)
+
+    def _hybrid(self, vectors: Vectors, text: str, request: Request, visual: Rank) -> list[FoundPage]:
+        selection = request.selection
+        k = request.k
+        cap = request.max_per_document or k
+        depth = max(_HYBRID_DEPTH, k)
+        words = partial(self._by_words, text)
+        seen = visual(selection, depth, False)
+        read = words(selection, depth, False)
+        pool = self._pool(vectors, seen, read)
+        kept = within_cap(self._fused(text, pool)[:depth], cap)
+        if len(kept) < min(k, len(pool)):
+            # Fused scores depend on the pool, so each side is capped by itself, and they are fused once more.
+            pool += capped_ranking(visual, selection, seen, k, cap)
+            pool = self._pool(vectors, pool, capped_ranking(words, selection, read, k, cap))
+            kept = within_cap(self._fused(text, pool), cap)
+        return kept[:k]
+
+    def _pool(self, vectors: Vectors, seen: list[FoundPage], read: list[FoundPage]) -> list[FoundPage]:
+        """The pages that either side found, once each, with their visual scores."""
+        pool = {found.key: found for found in seen}
+        by_text_alone = {found.key for found in read} - pool.keys()
+        if not by_text_alone:
+            return list(pool.values())
+        return [*pool.values(), *exact_search(self._pages, vectors, ALL_PAGES.only(by_text_alone), len(by_text_alone))]
+
+    def _fused(self, text: str, pool: list[FoundPage]) -> list[FoundPage]:
         if not pool:
             return []
         in_pool = ALL_PAGES.only(found.key for found in pool)
-        text_scores = {found.key: found.score for found in pages.best_by_words(text, in_pool, len(pool))}
+        text_scores = {found.key: found.score for found in self._pages.best_by_words(text, in_pool, len(pool))}
         fused = fuse(
             np.array([found.score for found in pool]),
             np.array([text_scores.get(found.key, 0.0) for found in pool]),
             np.array([lacks_text(found.page.text) for found in pool]),
         )
-        return [replace(found, score=float(score)) for found, score in zip(pool, fused, strict=True)]
+        return _best_first([replace(found, score=float(score)) for found, score in zip(pool, fused, strict=True)])
 
 
 def _best_first(ranked: list[FoundPage]) -> list[FoundPage]:
