@@ -108,6 +108,7 @@ def info(options: IndexOptions, as_json: Json = False) -> None:
         print_json({**settings, "sources": [asdict(document) for document in documents]})
     else:
         unfinished = settings.pop("unfinished")
+        settings["agreement"] = _agreement(settings["agreement"])
         print_table(["", ""], settings.items())
         print()
         print_table(["Source", "Pages", "Metadata"], ((d.source, d.pages, d.metadata or "") for d in documents))
@@ -115,6 +116,12 @@ def info(options: IndexOptions, as_json: Json = False) -> None:
             print()
             print_table(["Unfinished"], ([source] for source in unfinished))
             print("\nWriting these was interrupted. Index them again to finish, or run `repair` to free their space.")
+
+
+def _agreement(share: float | None) -> str:
+    if share is None:
+        return "every search is exact"
+    return f"the default search returns {share:.1%} of the exact top 5"
 
 
 @app.command()
