@@ -12,6 +12,8 @@ from PIL import Image
 from colpali_rag.errors import ReadError
 from colpali_rag.reading.content import PageContent
 from colpali_rag.reading.kinds import HEAD_BYTES
+from colpali_rag.reading.pdf_text import field_values, shown_text
+from colpali_rag.util.text_layer import clean, is_garbled
 
 _DOCUMENT_SUFFIXES = (".pdf", ".doc", ".docx", ".xls", ".xlsx", ".ppt", ".pptx", ".msg", ".eml", ".tif")
 _BEYOND_LATIN = 0x250
@@ -64,11 +66,17 @@ class PdfFile:
                     image = bitmap.to_pil().convert("RGB")
                     text = layer.get_text_range()
                     warnings = _missing_fonts(layer, text, image, bitmap.get_posconv(page))
+                text = shown_text(page, layer, text)
+                values = field_values(page, self._document.formenv)
         except (pdfium.PdfiumError, ValueError, ZeroDivisionError) as error:
             raise ReadError(f"Page {number} is unreadable and was left out: {error}") from None
-        # PDFium marks a hyphen that only breaks a line.
-        text = text.replace("\r\n", "\n").replace("\ufffe", "").replace("\x02", "").replace("\0", "")
-        return PageContent(image, text.strip(), self._document.get_page_label(number - 1), warnings)
+        if is_garbled(text):
+            warnings.append(
+                "Its text is garbled on some pages, since a font has no Unicode map. Those pages are searched by "
+                "image only, like scans. Run OCR on the file to search their words."
+            )
+        text = "\n".join([clean(text), *values]).strip()
+        return PageContent(image, text, self._document.get_page_label(number - 1), warnings)
 
 
 def _load(stream: _Shifted, password: str | None, stack: ExitStack) -> Any:

@@ -1,0 +1,86 @@
+import zlib
+
+import pytest
+
+from colpali_rag import PageIndex
+from colpali_rag.store.backends.bm25 import page_words
+from tests.support import DATA
+from tests.support.colours import ColourEncoder, vectors
+
+pytestmark = pytest.mark.slow
+
+FILES = {
+    "numbers": {"48213": 3, "invoice 48213": 3, "1,234.50": 3, "1234.50": 3, "1.234,50": 3, "AB-1234": 3, "ab1234": 3},
+    "form": {"Fernleigh": 2, "Marchbank": 1},
+    "japanese": {"倉庫": 2, "在庫": 2, "有効期間": 3},
+    "korean": {"매출": 2, "재고": 3},
+    "arabic-browser": {"تقرير": 2, "للشركة": 2},
+    "ocr-spaces": {"システム": 2},
+    "hyphen": {"solar": 2, "solar-powered": 2, "maintenance": 2},
+    "hyphen-browser": {"maintenance": 2, "refrigeration": 2},
+    "tex-accents": {"société": 2, "procédé": 2, "societe": 2},
+    "trademark": {"Brightvane": 2, "Torqline": 2},
+    "cropbox": {"orchard": 2, "harbour": 1},
+}
+# Text that no reader has cleaned, and the queries that must put it alone in first place.
+TEXTS = {
+    "Order 0077120 of 05.03.2024": ["77120", "2024-03-05", "5 March 2024", "March 5, 2024", "2024年3月5日"],
+    "Order 77121 of 03.05.2024": ["77121", "2024-05-03"],
+    "Valve XK-44/7, call 555-010-4477": ["XK-44/7", "xk44-7", "5550104477"],
+    "Valve XK-7/44": ["XK-7/44"],
+    "Summe 98\u202f765,40 EUR": ["98,765.40", "98765.4", "98 765,40"],
+    "Sum USD98,765.41": ["98765.41"],
+    "\uff16\uff10\uff12\uff19 ٨٨٣٤": ["6029", "8834"],
+    "本公司的年度报\n告已经发布": ["报告", "年度报告", "司"],
+    "黒い猫がいる": ["猫", "猫はどこ"],
+    "请 核 对 发 票 号 码": ["发票"],
+    "계약서를 보냈습니다": ["계약서", "계약서는"],
+    "รายงานประจำปีของบริษัท": ["บริษัท"],
+    "वार्षिक रिपोर्ट": ["रिपोर्ट"],
+    "مُحَمَّد \ufe8d\ufedf\ufeb4\ufefc\ufee1 ةروتاف": ["محمد", "السلام", "فاتورة"],
+    "שָׁלוֹם": ["שלום"],
+    "a wind-\ndriven com\xad\npressor and gear\u2010\nbox": ["wind", "wind-driven", "compressor", "gearbox"],
+    "Herr M\xa8uller is e\ufb03cient": ["Müller", "efficient"],
+    "Quillon℠ and Zephra™, as in note 5512\xb9": ["Quillon", "Zephra", "5512"],
+}
+
+
+@pytest.fixture(scope="module")
+def archive(tmp_path_factory):
+    with PageIndex(tmp_path_factory.mktemp("archive"), model=ColourEncoder(), image_size=64) as index:
+        for name in FILES:
+            index.add(DATA / "cases" / f"{name}.pdf", metadata={"case": name}).raise_for_failures()
+        index.add_vectors("texts", [vectors(1)] * len(TEXTS), texts=list(TEXTS), metadata={"case": "texts"})
+        yield index
+
+
+def best(index, case, query):
+    hits = index.search(query, mode="text", where={"case": case})
+    return [hit.page.number for hit in hits if hit.score > 0.99 * hits[0].score]
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_a_file_is_found_by_what_it_shows(archive, name):
+    assert {query: best(archive, name, query) for query in FILES[name]} == {
+        query: [number] for query, number in FILES[name].items()
+    }
+
+
+@pytest.mark.parametrize(("number", "queries"), list(enumerate(TEXTS.values(), 1)))
+def test_given_text_is_found_however_it_is_typed(archive, number, queries):
+    assert {query: best(archive, "texts", query) for query in queries} == {query: [number] for query in queries}
+
+
+def test_a_stored_garbled_layer_ranks_like_a_scan(index):
+    garbled = "%RLOHUZDUUDQW\\WHUPV\x1dSDUWVDQGODERXU\x0fILYH\\HDUV\x11"
+    texts = [garbled, "The warranty on office chairs is kept here.", "The canteen opens at noon every day."]
+    pages = [vectors(7), vectors(7)[1:], vectors(8)]
+    index.add_vectors("a", pages, texts=texts)
+    assert [hit.page.number for hit in index.search("warranty 7", mode="hybrid")] == [1, 2, 3]
+
+
+def test_word_weights_are_part_of_the_format():
+    """`verify` computes them again, in any process and on any machine."""
+    words = page_words("\n".join(TEXTS))
+    assert words.indices == sorted(set(words.indices))
+    assert zlib.crc32(repr((words.indices, [round(weight, 3) for weight in words.weights])).encode()) == 983673310
