@@ -10,14 +10,14 @@ from typing import NamedTuple
 from unicodedata import ucd_3_2_0 as unicode  # The one version that is the same in every Python.
 
 from colpali_rag.util.figures import figure_terms, phrase_terms
-from colpali_rag.util.text_layer import HAN, KANA, SOFT_HYPHEN, clean
+from colpali_rag.util.text_layer import HAN, KANA, SOFT_HYPHEN, clean, one_or_more
 
 # Thai, Lao, Myanmar and Khmer have no spaces, and Korean joins particles to its words.
 _UNSPACED = rf"[{KANA}{HAN}\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\uac00-\ud7a3]"
-_RUN = re.compile(rf"{_UNSPACED}+(?:[ \n\xad]{{1,2}}{_UNSPACED}+)*")
+_RUN = re.compile(rf"{one_or_more(_UNSPACED)}(?:[ \n\xad]{{1,2}}{_UNSPACED}+)*")
 _LONE_HAN = re.compile(rf"(?<![{HAN}])[{HAN}](?![{HAN}])")
-_RIGHT_TO_LEFT = re.compile(r"[\u05d0-\u05ea\u0620-\u06d3]{4,}")
-_FOREIGN = re.compile(r"[^\x00-\x7f]+")
+_RIGHT_TO_LEFT = re.compile(one_or_more(r"[\u05d0-\u05ea\u0620-\u06d3]"))
+_FOREIGN = re.compile(one_or_more(r"[^\x00-\x7f]"))
 _GROUPING_SPACE = re.compile(r"[\xa0\u2009\u202f](?<=[0-9].)(?=[0-9]{3}(?![0-9]))")
 # By now, all that is not ASCII is a letter or a mark.
 _LETTER = r"[^\x00-/:-`{-\x7f]"
@@ -85,14 +85,23 @@ def _cut(text: str) -> tuple[Terms, list[str]]:
     if not text.isascii():
         runs = _RUN.findall(text)
         text = _RUN.sub(" ", text) if runs else text
-        # Text from a PDF may have these words backwards, so both directions are one term.
-        text = _RIGHT_TO_LEFT.sub(lambda found: min(found[0], found[0][::-1]), text)
-    for word in _WORD.findall(text):
-        if word.isalpha():
-            terms.words.append(word)
-        else:
-            _add_compound(word, terms)
+        text = _RIGHT_TO_LEFT.sub(_either_way, text)
+    for chunk in text.split():
+        if chunk.isalpha():  # Most are, and need no pattern.
+            terms.words.append(chunk)
+            continue
+        for word in _WORD.findall(chunk):
+            if word.isalpha():
+                terms.words.append(word)
+            else:
+                _add_compound(word, terms)
     return terms, runs
+
+
+def _either_way(found: re.Match[str]) -> str:
+    """Text from a PDF may have a word backwards. Only a short one is likely to spell another that way."""
+    word = found[0]
+    return min(word, word[::-1]) if len(word) > 3 else word
 
 
 def _add_compound(word: str, terms: Terms) -> None:
@@ -110,11 +119,15 @@ def _add_compound(word: str, terms: Terms) -> None:
 
 def _folded(text: str) -> str:
     if not text.isascii():
-        text = _GROUPING_SPACE.sub("'", text)
-        text = _FOREIGN.sub(lambda found: "".join(map(_set_apart, found[0])), text)
-        text = unicode.normalize("NFKC", text)
-        text = _FOREIGN.sub(lambda found: "".join(map(_plain, found[0])), text)
+        text = "\n".join(line if line.isascii() else _folded_signs(line) for line in text.split("\n"))
     return text.encode().lower().decode()  # Bytes, to change only ASCII.
+
+
+def _folded_signs(line: str) -> str:
+    line = _GROUPING_SPACE.sub("'", line)
+    line = _FOREIGN.sub(lambda found: "".join(map(_set_apart, found[0])), line)
+    line = unicode.normalize("NFKC", line)
+    return _FOREIGN.sub(lambda found: "".join(map(_plain, found[0])), line)
 
 
 @functools.lru_cache(maxsize=16384)

@@ -12,6 +12,12 @@ SOFT_HYPHEN = "\xad"
 KANA = r"\u3041-\u3096\u30a1-\u30fa\u30fc-\u30ff"
 HAN = r"\u3005-\u3007\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
 
+
+def one_or_more(letters: str) -> str:
+    """Like `+`, but `re` skips ahead quickly only to a pattern that opens with a plain set."""
+    return f"{letters}{letters}*"
+
+
 _UNMAPPED = re.compile(r"[\x00-\x08\x0e-\x1f\x7f-\x9f\ue000-\uf8ff\ufffd\U000f0000-\U0010ffff]")
 _GLYPH_NUMBER = re.compile(r"\(cid:(\d{1,5})\)")
 _LEADER = re.compile(rf"({_UNMAPPED.pattern})\1{{3,}}")
@@ -19,7 +25,7 @@ _CHUNK = re.compile(r"[^ \t\n\r]+")
 # Common English, as it reads when a TrueType font's glyph numbers are taken for letters.
 _SHIFTED = re.compile("WKH|DQG|LQJ|WLRQ|IRU|ZLWK|WKDW|HQW|DUH|WHU")
 
-_SHAPES = re.compile(r"[\ufb00-\ufdff\ufe70-\ufefc]+")
+_SHAPES = re.compile(one_or_more(r"[\ufb00-\ufdff\ufe70-\ufefc]"))
 _TEX_LIGATURES = {"\x1b": "ff", "\x1c": "fi", "\x1d": "fl", "\x1e": "ffi", "\x1f": "ffl"}
 _TEX_LIGATURE = re.compile(r"[\x1b-\x1f](?=[a-z])|(?<=[a-z])\x1b")
 # Acute, grave, diaeresis, circumflex, tilde, cedilla, caron, breve, ring and double acute.
@@ -33,15 +39,16 @@ _ACCENTS = dict(
 # The first two also serve as apostrophes and quotes, so they count only where an accent is likely.
 _LOOSE_ACCENT = re.compile(
     r"\xb4(?:[aeiouy\u0131AEIOUcnz]|s(?=[a-z]))"
-    r"|`(?:(?<=[A-Za-z]`)[aeiou\u0131]|[aA](?= )(?![^\n]*[`']))"
+    r"|`(?:(?<=[A-Za-z]`)[aeiou\u0131]|[aA](?= )(?![^\n]{0,200}[`']))"
     r"|[\xa8\u02c6\u02dc\xb8\u02c7\u02d8\u02da\u02dd][A-Za-z\u0131]"
 )
 
 # PDFium puts U+FFFE or U+0002 for a hyphen and the line end after it.
-_BREAK = re.compile(r"[-\u2010\u2011\xad][ \t]*\n[ \t]*|[\ufffe\x02]")
+_BREAK = re.compile(r"[-\u2010\u2011\xad\ufffe\x02](?:(?<=[\ufffe\x02])|[ \t]*\n[ \t]*)")
 _HEAD = re.compile(r"(?<!\w)\w+\Z")
 _TAIL = re.compile(r"\w+")
 _LONGEST_WORD = 40
+_NEARBY = 4000  # Characters. Searching all of a huge text at each break would take minutes.
 _ENDING = re.compile(r"(?:[ts]ion(?:al)?|ment|ing|it(?:y|ie)|[nt]?[ae]nce|tive|ture|ness|ly|t?e[dr])s?")
 
 _GAP = re.compile(rf"(?<=[{KANA}{HAN}]) (?=[{KANA}{HAN}])")
@@ -73,14 +80,15 @@ def clean(text: str) -> str:
         text = text.replace("c\xb8", "ç").replace("C\xb8", "Ç")
     if _LONE_PARTICLE.search(text):  # Only OCR spaces these out. Other gaps may part a table's cells.
         text = "\n".join(_GAP.sub("", line) if _LONE_PARTICLE.search(line) else line for line in text.split("\n"))
-    text = _LOOSE_ACCENT.sub(_accented, text)
+    if any(accent in text for accent in _ACCENTS):
+        text = _LOOSE_ACCENT.sub(_accented, text)
     lower = text.lower()
     return _BREAK.sub(lambda found: _joint(found, lower), text).strip()
 
 
 def _accented(found: re.Match[str]) -> str:
-    accent, letter = found[0].replace("\u0131", "i")
-    composed = unicode.normalize("NFC", letter + _ACCENTS[accent])
+    letter = found[0][1].replace("\u0131", "i")
+    composed = unicode.normalize("NFC", letter + _ACCENTS[found[0][0]])
     return composed if len(composed) == 1 else found[0]
 
 
@@ -93,8 +101,9 @@ def _joint(found: re.Match[str], page: str) -> str:
         return found[0].replace("\ufffe", "-\n").replace("\x02", "")
     if head[0][-1].isdigit() or tail[0][0].isdigit() or (head[0][-1].islower() and tail[0][0].isupper()):
         return "-"
-    if f"{head[0]}-{tail[0]}".lower() in page:
+    nearby = page[max(found.start() - _NEARBY, 0) : found.end() + _NEARBY]
+    if f"{head[0]}-{tail[0]}".lower() in nearby:
         return "-"
-    if f"{head[0]}{tail[0]}".lower() in page or _ENDING.fullmatch(tail[0]):
+    if f"{head[0]}{tail[0]}".lower() in nearby or _ENDING.fullmatch(tail[0]):
         return ""
     return SOFT_HYPHEN
