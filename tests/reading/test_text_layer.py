@@ -3,6 +3,8 @@ from contextlib import closing
 
 import pypdfium2
 import pytest
+from reportlab.pdfbase.pdfmetrics import registerFont
+from reportlab.pdfbase.ttfonts import TTFont
 from reportlab.pdfgen.canvas import Canvas
 
 from colpali_rag.reading.direction import Glyph, in_reading_order
@@ -42,6 +44,19 @@ def test_a_garbled_layer_is_dropped_with_a_warning():
     page = read(CASES / "garbled.pdf")
     assert page.text == ""
     assert "OCR" in page.warnings[0]
+
+
+def test_a_subset_font_without_a_unicode_map_is_garbled(tmp_path):
+    registerFont(TTFont("Subset", "Vera.ttf", asciiReadable=False))
+    buffer = io.BytesIO()
+    canvas = Canvas(buffer, initialFontName="Subset")
+    canvas.drawString(20, 300, "The lease on the north store ends in June, unless it is renewed.")
+    canvas.save()
+    (tmp_path / "sound.pdf").write_bytes(buffer.getvalue())
+    (tmp_path / "garbled.pdf").write_bytes(buffer.getvalue().replace(b"/ToUnicode", b"/NoUnicode"))
+    assert read(tmp_path / "sound.pdf").text.startswith("The lease")
+    page = read(tmp_path / "garbled.pdf")
+    assert page.text == "" and "OCR" in page.warnings[0]
 
 
 def test_only_fields_that_can_be_read_on_the_page_are_text(tmp_path):

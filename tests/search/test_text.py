@@ -1,6 +1,10 @@
+import io
 import zlib
 
 import pytest
+from reportlab.pdfbase.cidfonts import UnicodeCIDFont
+from reportlab.pdfbase.pdfmetrics import registerFont
+from reportlab.pdfgen.canvas import Canvas
 
 from colpali_rag import PageIndex
 from colpali_rag.store.backends.bm25 import page_words
@@ -15,6 +19,7 @@ FILES = {
     "japanese": {"倉庫": 2, "在庫": 2, "有効期間": 3},
     "korean": {"매출": 2, "재고": 3},
     "arabic-browser": {"تقرير": 2, "للشركة": 2},
+    "mixed-directions": {"إصلاحات": 1, "الأسبوع": 1, "מכירות": 1},
     "ocr-spaces": {"システム": 2},
     "hyphen": {"solar": 2, "solar-powered": 2, "maintenance": 2},
     "hyphen-browser": {"maintenance": 2, "refrigeration": 2},
@@ -22,6 +27,26 @@ FILES = {
     "trademark": {"Brightvane": 2, "Torqline": 2},
     "cropbox": {"orchard": 2, "harbour": 1},
 }
+# A second file for each kind of trouble: a page's font, its lines, and the queries that only it may win.
+DRAWN = [
+    (
+        "Helvetica",
+        ["Receipt 90417 for QT-5580", "Paid 7,020.15 GBP"],
+        ["90417", "receipt 90417", "7,020.15", "QT-5580"],
+    ),
+    ("Helvetica", ["Receipt 90418 for QT-5581", "Paid 7,020.51 GBP"], ["90418", "7020.51", "qt5581"]),
+    ("HeiseiMin-W3", ["来月の会議で予算案を審議します。"], ["会議", "予算案"]),
+    ("HYSMyeongJo-Medium", ["새로운 공장은 부산에 있습니다."], ["공장", "부산"]),
+    ("HeiseiMin-W3", ["古い プ リ ン タ を 交 換 し た"], ["プリンタ", "交換"]),
+    (
+        "Helvetica",
+        ["The mill has a water-", "cooled bearing and a lubri-", "cant tank."],
+        ["water-cooled", "cooled", "lubricant"],
+    ),
+    ("HeiseiMin-W3", ["Yearly cali\u2010", "bration of the thermo\u2010", "meter"], ["calibration", "thermometer"]),
+    ("Helvetica", ["La r\xb4eunion de Z\xa8urich, deuxi`eme ann\xb4ee"], ["réunion", "Zürich", "deuxième"]),
+    ("Helvetica", ["Seal the Dravolux™ lid with Fennigrip® tape."], ["Dravolux", "Fennigrip"]),
+]
 # Text that no reader has cleaned, and the queries that must put it alone in first place.
 TEXTS = {
     "Order 0077120 of 05.03.2024": ["77120", "2024-03-05", "5 March 2024", "March 5, 2024", "2024年3月5日"],
@@ -45,11 +70,29 @@ TEXTS = {
 }
 
 
+def drawn():
+    buffer = io.BytesIO()
+    canvas = Canvas(buffer, (400, 400))
+    for font, lines, _ in DRAWN:
+        if font != "Helvetica":
+            registerFont(UnicodeCIDFont(font))
+        canvas.setFont(font, 12)
+        for at, line in enumerate(lines):
+            canvas.drawString(20, 300 - 14 * at, line)
+        canvas.showPage()
+    canvas.acroForm.textfield(name="tenant", value="Imogen Thistlewood", x=20, y=300)
+    canvas.drawString(420, 300, "Thistlewood Dravolux offcut")  # Beyond the page's edge.
+    canvas.showPage()
+    canvas.save()
+    return buffer.getvalue()
+
+
 @pytest.fixture(scope="module")
 def archive(tmp_path_factory):
     with PageIndex(tmp_path_factory.mktemp("archive"), model=ColourEncoder(), image_size=64) as index:
         for name in FILES:
             index.add(DATA / "cases" / f"{name}.pdf", metadata={"case": name}).raise_for_failures()
+        index.add(drawn(), name="drawn.pdf", metadata={"case": "drawn"}).raise_for_failures()
         index.add_vectors("texts", [vectors(1)] * len(TEXTS), texts=list(TEXTS), metadata={"case": "texts"})
         yield index
 
@@ -64,6 +107,16 @@ def test_a_file_is_found_by_what_it_shows(archive, name):
     assert {query: best(archive, name, query) for query in FILES[name]} == {
         query: [number] for query, number in FILES[name].items()
     }
+
+
+@pytest.mark.parametrize(("number", "queries"), [(number, page[2]) for number, page in enumerate(DRAWN, 1)])
+def test_a_drawn_page_is_found_by_what_it_shows(archive, number, queries):
+    assert {query: best(archive, "drawn", query) for query in queries} == {query: [number] for query in queries}
+
+
+def test_a_field_is_found_and_text_beyond_the_edge_is_not(archive):
+    assert best(archive, "drawn", "Imogen") == [len(DRAWN) + 1]
+    assert best(archive, "drawn", "offcut") == []
 
 
 @pytest.mark.parametrize(("number", "queries"), list(enumerate(TEXTS.values(), 1)))
