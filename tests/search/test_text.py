@@ -124,6 +124,11 @@ def test_given_text_is_found_however_it_is_typed(archive, number, queries):
     assert {query: best(archive, "texts", query) for query in queries} == {query: [number] for query in queries}
 
 
+def test_a_code_is_not_matched_by_one_letter(index):
+    index.add_vectors("a", [vectors(1)] * 2, texts=["Gate B4", "Gate B7"])
+    assert [hit.page.number for hit in index.search("B7", mode="text")] == [2]
+
+
 def test_a_stored_garbled_layer_ranks_like_a_scan(index):
     garbled = "%RLOHUZDUUDQW\\WHUPV\x1dSDUWVDQGODERXU\x0fILYH\\HDUV\x11"
     texts = [garbled, "The warranty on office chairs is kept here.", "The canteen opens at noon every day."]

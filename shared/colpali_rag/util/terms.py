@@ -69,7 +69,8 @@ def query_terms(text: str) -> Terms:
         # A single character matches too much, unless it is a word.
         terms.words.extend(word for word in run.split() if len(word) == 1)
         terms.guesses.extend(_LONE_HAN.findall(run))
-    return terms
+    # The letter of "B7" would match every "B4".
+    return terms._replace(figures=[term for term in terms.figures if len(term) > 1 or term.isdigit()])
 
 
 def _letters(run: str) -> str:
