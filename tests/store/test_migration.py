@@ -57,6 +57,7 @@ def check(index, golden, compression, mocker):
     check_first_stage(index, mocker)
     check_documents(index, json.loads((golden / "answers.json").read_text())[compression])
     assert [hit.page.number for hit in index.search("3", where={"file_name": "Fährplan.pdf"})] == [1]
+    assert [hit.page.id for hit in index.search("48213", mode="text")] == ["long#page=1"]  # Release 1 dropped digits.
     check_it_takes_more(index)
 
 
