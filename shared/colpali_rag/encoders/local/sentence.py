@@ -52,7 +52,7 @@ class SentenceEncoder(BaseEncoder):
             trust_remote_code=trust_remote_code,
             model_kwargs={"dtype": dtype, "use_safetensors": True},
         )
-        _account_for(self._model, checkpoint)
+        check_loaded_whole(self._model, checkpoint)
         self._model.to(device)
         # The same weights under a second tokenizer, since one cannot serve two threads.
         shared = {id(tensor): tensor for tensor in (*self._model.parameters(), *self._model.buffers())}
@@ -87,7 +87,7 @@ class SentenceEncoder(BaseEncoder):
         return checked(output, len(texts), self.info.name)
 
 
-def _account_for(model: Any, checkpoint: Checkpoint) -> None:
+def check_loaded_whole(model: Any, checkpoint: Checkpoint) -> None:
     """Refuse parameters that were initialised and not loaded.
 
     The library renames weights as it loads them and reports no misses, so they are matched by value.

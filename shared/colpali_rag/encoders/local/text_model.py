@@ -9,7 +9,7 @@ import torch
 
 from colpali_rag.encoders.checkpoint import Checkpoint, find_checkpoint, read_json
 from colpali_rag.encoders.local.devices import choose_device, is_out_of_memory
-from colpali_rag.encoders.local.sentence import _account_for
+from colpali_rag.encoders.local.sentence import check_loaded_whole
 from colpali_rag.errors import ColPaliRagError, ModelError, needs_extra
 from colpali_rag.util.vectors import Vectors
 
@@ -150,5 +150,5 @@ def _load(found: Checkpoint, trust_remote_code: bool) -> Any:
     network = model[0].auto_model
     if getattr(network, "pooler", None) is not None:  # Unused, so many checkpoints leave its weights out.
         network.pooler = None
-    _account_for(model, found)
+    check_loaded_whole(model, found)
     return model
