@@ -11,6 +11,7 @@ from tests.evaluation.test_dense import minilm_folder
 from tests.support import DOOR, MODEL
 from tests.support.checkpoints import save_merged
 from tests.support.colours import picture
+from tests.support.servers import serving
 
 
 @pytest.mark.slow
@@ -50,6 +51,19 @@ def test_eval_adds_a_dense_text_row(cli, sample, sample_archive, tmp_path):
     assert (result["dense_text"]["pages"], result["dense_text"]["pages_without_text"]) == (sample.count(), 1)
     assert "Embedding the text" in cli.stderr
     assert f"cannot find: 1 of {sample.count()}" in cli("eval", "q.csv", "--text-model", model)
+
+
+@pytest.mark.slow
+def test_eval_through_a_service_gives_the_device_to_the_text_model(cli, sample, sample_archive, tmp_path):
+    model = minilm_folder()
+    cli("import", sample_archive)
+    (tmp_path / "q.csv").write_text(f"question,file,page\n{DOOR},sample-report.pdf,4")
+    with serving(sample) as url:
+        command = ["eval", "q.csv", "--model", url, "--device", "cpu", "--trust-remote-code"]
+        cli(*command, "--text-model", model)
+        assert "no effect" not in cli.stderr
+        cli(*command)
+        assert "device has no effect" in cli.stderr and "trust_remote_code has no effect" in cli.stderr
 
 
 @pytest.mark.slow

@@ -103,6 +103,8 @@ def evaluate(
     baseline = None
     if text_model is not None:  # Now, so that a wrong name does not wait for a download or the searches.
         baseline = dense.load_text_model(text_model, options.device, options.trust_remote_code)
+        if options.model and is_url(options.model):  # The service would warn that these have no effect.
+            options = replace(options, device=None, trust_remote_code=False)
     if not is_questions:
         folder = vidore.fetch(data)
         if options.collection == IndexOptions.collection:  # Keeps its pages apart from the user's own.
