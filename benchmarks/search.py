@@ -14,6 +14,7 @@ import psutil
 from benchmarks.corpus import Corpus
 from colpali_rag import Hit, PageIndex
 from colpali_rag.evaluation.capacity import PageProfile, plan
+from colpali_rag.quantization.pooling import COMPRESSIONS
 from colpali_rag.util.vectors import Vectors
 
 PEER_QUERIES = 40
@@ -154,7 +155,7 @@ def main() -> None:
     work = args.work
     real = len(corpus.pages)
     scanned = frozenset(corpus.ids[::2])
-    plans = [(real, "none"), (real, "balanced"), (real, "compact"), (10 * real, "none")]
+    plans = [*((real, compression) for compression in COMPRESSIONS), (10 * real, "none")]
     if args.large:
         plans.append((args.large, "compact"))
     for total, compression in plans:

@@ -1,11 +1,12 @@
 """What a release stored must open, whole, in every later one."""
 
 import json
+import statistics
 
 import pytest
 
 from colpali_rag import PageIndex
-from colpali_rag.store.pages import Pages
+from colpali_rag.search import visual
 from tests.store.golden import BULK, COMPRESSIONS, DECOMPOSED, METADATA, SIGNED, unpack
 from tests.support.colours import ColourEncoder, key_of, pdf, vectors
 
@@ -43,12 +44,12 @@ def check_documents(index, answers):
 
 
 def check_first_stage(index, mocker):
-    """A search that gets too few candidates scores every page, which would hide broken codes."""
+    """A search with poor estimates scores more pages, or all, which would hide broken codes."""
     mocker.patch("colpali_rag.search.searcher.candidates_for", return_value=20)
-    exact = mocker.spy(Pages, "best_by_maxsim")
+    searches = mocker.spy(visual, "best_pages")
     for number, key in list(enumerate(BULK, 1))[::10]:
         assert index.search(str(key), 1)[0].page.id == f"bulk#page={number}"
-    assert not exact.called
+    assert statistics.median(best.effort for best in searches.spy_return_list) < len(BULK) / 3
 
 
 def check_it_takes_more(index):

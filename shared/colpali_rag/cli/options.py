@@ -68,7 +68,7 @@ class Opening(TypedDict):
 class Writing(TypedDict, total=False):
     """The keywords of `PageIndex` that only the commands that add pages take."""
 
-    compression: Literal["none", "balanced", "compact"] | None
+    compression: Literal["none", "balanced", "compact", "tiny"] | None
     image_size: int | EllipsisType | None
     limits: Limits
     shards: int | None

@@ -144,9 +144,8 @@ class Indexer:
             self._pipeline(report, tracker, succession or Succession(self._store, "add")).run(inputs)
 
     def _pipeline(self, report: Report, tracker: Tracker, succession: Succession) -> Pipeline:
-        books = self._codebooks.refresh()
         stop = cancellation.get() or threading.Event()
-        return Pipeline(self._store, self._model, books[0] if books else None, report, tracker, stop, succession)
+        return Pipeline(self._store, self._model, self._codebooks, report, tracker, stop, succession)
 
     def _finish(self, report: Report) -> Report:
         self._maintain_codebooks(wait=False)
@@ -155,4 +154,4 @@ class Indexer:
         return report
 
     def _maintain_codebooks(self, wait: bool) -> None:
-        self._codebooks.maintain(COMPRESSIONS[self._model.settings().compression].codes, wait, cancellation.get())
+        self._codebooks.maintain(COMPRESSIONS[self._model.settings().compression], wait, cancellation.get())

@@ -20,8 +20,8 @@ from colpali_rag.errors import InputError, ReadError
 from colpali_rag.ingest.inputs import DocumentInput
 from colpali_rag.ingest.progress import Tracker, note
 from colpali_rag.ingest.succession import Claim, Succession
-from colpali_rag.quantization.codebook import Codebook
 from colpali_rag.quantization.pooling import COMPRESSIONS, pool
+from colpali_rag.quantization.upkeep import CHECK_EVERY, Codebooks
 from colpali_rag.reading.render import Recipe, Rendered, Renderer
 from colpali_rag.store.pages import COMPACT_EVERY
 from colpali_rag.store.records import DocumentRecord, Settings, StoredPage
@@ -79,7 +79,7 @@ class Pipeline:
         self,
         store: Store,
         model: ModelAndSettings,
-        codebook: Codebook | None,
+        codebooks: Codebooks,
         report: Report,
         tracker: Tracker,
         stop: threading.Event,
@@ -88,7 +88,7 @@ class Pipeline:
         self._store = store
         self._documents = store.documents
         self._model = model
-        self._codebook = codebook
+        self._codebooks = codebooks
         self._report = report
         self._tracker = tracker
         self._stop = stop
@@ -113,6 +113,7 @@ class Pipeline:
 
     def run(self, inputs: Iterable[DocumentInput]) -> None:
         try:
+            self._codebooks.refresh()
             for each in inputs:
                 self._check_stop()
                 self._plan(each)
@@ -319,9 +320,10 @@ class Pipeline:
                 continue
             page = replace(task.page, vectors=vectors, metadata=given.page_metadata.get(task.number, {}))
             page = replace(page, pixels=given.pixels_of(task.number) or page.pixels)
-            if self._codebook:
-                codes = self._codebook.page_codes(vectors, self._compression.codes)
-                page = replace(page, codes=codes, generation=self._codebook.generation)
+            books = self._codebooks.live
+            if books:
+                codes = books[0].page_codes(vectors, self._compression.codes)
+                page = replace(page, codes=codes, generation=books[0].generation)
             pages.append((task.document, page))
         return pages
 
@@ -341,6 +343,8 @@ class Pipeline:
         for document in ending:
             if not self._stop.is_set():
                 self._commit(document)
+        if self._store.pages.unreckoned >= CHECK_EVERY and not self._stop.is_set():
+            self._codebooks.maintain(self._compression, wait=False, stop=self._stop)
         if self._uncompacted >= COMPACT_EVERY:
             self._uncompacted = 0
             self._store.compact()

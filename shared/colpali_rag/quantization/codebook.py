@@ -9,20 +9,31 @@ a constant and what was dropped, so no IDF is needed.
 import functools
 import math
 import secrets
-from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from colpali_rag.quantization.pooling import pool, refine
+from colpali_rag.quantization.pooling import move_to_means, pool
 from colpali_rag.store.records import Sparse
 from colpali_rag.util.vectors import Vectors
 
 SIZE = 8192
+_OUTLINE = 96  # About how many pooled vectors stand for a page, in training and in choosing its codes.
 _NEIGHBOURS = 3
 _TEMPERATURE = 0.05
-_SAMPLE_PER_PAGE = 96
+_CENTROIDS_A_PAGE = 8
+_SEEDING_ROUNDS = 8
+_TYPICAL_PAGES = 96
+_FEWEST_TYPICAL = 16
+_SAME_PAGE = 0.9  # The correlation of two pages' weights, above which they are copies of one form.
+_SHORTLIST = 2
+
+
+class CodedQuery(NamedTuple):
+    codes: Sparse
+    blur: float  # How far the centroids are from the query's own vectors, on the scale of a score.
 
 
 @dataclass(frozen=True)
@@ -31,24 +42,29 @@ class Codebook:
     generation: int
     centroids: Vectors
     medians: Vectors
+    caution: float = 1  # How much wider than usual a search must look to agree with exact search.
 
     @classmethod
-    def train(cls, sample: Iterable[Vectors], typical: list[Vectors]) -> "Codebook":
-        # Pooled, so that blank paper, which most vectors show, does not take most centroids.
-        vectors = np.concatenate([pool(page, max(1, len(page) // _SAMPLE_PER_PAGE)) for page in sample])
-        size = min(SIZE, max(len(vectors) // 2, 1))
-        seeds = np.random.default_rng(0).choice(len(vectors), size, replace=False)
-        centroids = _as_stored(refine(vectors, vectors[seeds], rounds=2))
-        medians = np.median([_best(page, centroids) for page in typical], axis=0)
+    def train(cls, outlines: list[Vectors], pages: int) -> "Codebook":
+        """From the outlines of a fair sample of an index that has this many pages."""
+        vectors = np.concatenate(outlines)
+        size = min(SIZE, _CENTROIDS_A_PAGE * pages, max(len(vectors) // 2, 1))
+        centroids = _as_stored(_centroids(vectors, size))
+        medians = np.median(_typical(outlines, centroids), axis=0)
         return cls(1 + secrets.randbelow(2**31 // SIZE - 1), centroids, _as_stored(medians))
 
     def page_codes(self, vectors: Vectors, keep: int) -> Sparse:
-        gain = _best(vectors, self.centroids) - self.medians
-        codes = np.sort(np.argpartition(-gain, min(keep, len(gain) - 1))[:keep])
-        codes = codes[gain[codes] > 0]
-        return self._sparse(codes, gain[codes])
+        codes = np.arange(len(self.centroids))
+        shortlist = round(_SHORTLIST * keep)
+        if len(vectors) > 3 * _OUTLINE and len(codes) > 2 * shortlist:  # The outline rules out most centroids.
+            codes = _largest(_best(outline(vectors), self.centroids) - self.medians, shortlist)
+        gain = _best(vectors, self.centroids[codes] if len(codes) < len(self.centroids) else self.centroids)
+        gain -= self.medians[codes]
+        kept = _largest(gain, keep)
+        kept = kept[gain[kept] > 0]
+        return self._sparse(codes[kept], gain[kept])
 
-    def query_codes(self, vectors: Vectors) -> Sparse:
+    def query_codes(self, vectors: Vectors) -> CodedQuery:
         # Many small products, which BLAS runs on one thread. Its other threads would go on spinning
         # afterwards, on the cores that Qdrant needs next.
         similarity = (vectors @ self._blocks).transpose(1, 0, 2).reshape(len(vectors), -1)
@@ -62,7 +78,8 @@ class Codebook:
         weights = np.exp((np.array(scores) - scores[0]) / _TEMPERATURE)
         totals = np.bincount(np.ravel(nearest), (weights / weights.sum(0)).ravel())
         codes = np.flatnonzero(totals)
-        return self._sparse(codes, totals[codes])
+        blur = math.sqrt(float(np.sum(2 - 2 * scores[0].clip(max=1))) / vectors.shape[1])
+        return CodedQuery(self._sparse(codes, totals[codes]), blur)
 
     def to_table(self) -> Vectors:
         return np.column_stack([self.centroids, self.medians])
@@ -78,6 +95,47 @@ class Codebook:
 
     def _sparse(self, codes: Any, weights: Any) -> Sparse:
         return Sparse((codes + self.generation * SIZE).tolist(), weights.tolist())
+
+
+def outline(vectors: Vectors) -> Vectors:
+    """Pooled, so that blank paper, which most vectors show, does not take most centroids."""
+    return pool(vectors, max(1, len(vectors) // _OUTLINE))
+
+
+def _centroids(vectors: Vectors, size: int) -> Vectors:
+    """Each round seeds where no centroid is near yet, so that a form filled in a thousand times takes few."""
+    random = np.random.default_rng(0)
+    closeness = np.full(len(vectors), -1, np.float32)
+    owners = np.zeros(len(vectors), np.int64)
+    seeds = np.empty((0, vectors.shape[1]), np.float32)
+    for part in np.array_split(np.arange(size), min(_SEEDING_ROUNDS, size)):
+        need = (1 - closeness.astype(np.float64)).clip(1e-6)
+        new = vectors[random.choice(len(vectors), len(part), replace=False, p=need / need.sum())]
+        for start in range(0, len(vectors), 512):
+            rows = slice(start, start + 512)
+            similarity = vectors[rows] @ new.T
+            nearest = similarity.argmax(axis=1)
+            best = similarity[np.arange(len(nearest)), nearest]
+            owners[rows] = np.where(best > closeness[rows], nearest + len(seeds), owners[rows])
+            closeness[rows] = np.maximum(best, closeness[rows])
+        seeds = np.concatenate([seeds, new])
+    return move_to_means(vectors, owners, seeds)
+
+
+def _typical(outlines: list[Vectors], centroids: Vectors) -> Vectors:
+    """What the centroids score on pages that differ from one another, or on any pages if too few do."""
+    few = centroids[:: max(len(centroids) // 256, 1)]
+    profiles = np.array([_best(page, few) for page in outlines])
+    profiles -= profiles.mean(axis=1, keepdims=True)
+    profiles /= np.linalg.norm(profiles, axis=1, keepdims=True).clip(1e-9)
+    is_copy = (np.triu(profiles @ profiles.T, 1) > _SAME_PAGE).any(axis=0)
+    varied = [outlines[at] for at in np.flatnonzero(~is_copy)]
+    chosen = varied if len(varied) >= _FEWEST_TYPICAL else outlines
+    return np.array([_best(page, centroids) for page in chosen[:_TYPICAL_PAGES]])
+
+
+def _largest(values: Vectors, count: int) -> NDArray[np.int64]:
+    return np.sort(np.argpartition(-values, min(count, len(values) - 1))[:count])
 
 
 def _as_stored(values: Any) -> Vectors:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from colpali_rag.util.vectors import Vectors, unit
 
@@ -32,24 +33,29 @@ def pool(vectors: Vectors, factor: int) -> Vectors:
     keep = pooled_count(len(vectors), factor)
     if keep == len(vectors):
         return vectors
-    # Farthest-point seeds keep the rare vectors, which are the ones that queries match.
-    similarity = vectors @ vectors.T
-    closest = similarity[0].copy()
-    seeds = [0]
-    for _ in range(keep - 1):
-        seeds.append(int(closest.argmin()))
-        np.maximum(closest, similarity[seeds[-1]], out=closest)
-    return refine(vectors, vectors[seeds], rounds=3)
+    centroids = spread_out(vectors, keep)
+    for _ in range(3):
+        centroids = move_to_means(vectors, (vectors @ centroids.T).argmax(axis=1), centroids)
+    return centroids
 
 
-def refine(vectors: Vectors, centroids: Vectors, rounds: int) -> Vectors:
-    """Rounds of spherical k-means. A centroid that attracts nothing stays where it is."""
+def spread_out(vectors: Vectors, count: int) -> Vectors:
+    """Each the farthest from those before it. That keeps the rare vectors, which are the ones that queries match."""
+    if count >= len(vectors):
+        return vectors
+    closest = vectors @ vectors[0]
+    chosen = [0]
+    for _ in range(count - 1):
+        chosen.append(int(closest.argmin()))
+        np.maximum(closest, vectors @ vectors[chosen[-1]], out=closest)
+    return vectors[chosen]
+
+
+def move_to_means(vectors: Vectors, owners: NDArray[np.int64], centroids: Vectors) -> Vectors:
+    """One step of spherical k-means. A centroid that owns nothing stays where it is."""
     from scipy.sparse import csr_array
 
     count = len(vectors)
-    for _ in range(rounds):
-        owners = np.concatenate([(vectors[at : at + 1024] @ centroids.T).argmax(1) for at in range(0, count, 1024)])
-        members = csr_array((np.ones(count, np.float32), (owners, np.arange(count))), (len(centroids), count))
-        sums = members @ vectors
-        centroids = np.where(sums.any(axis=1, keepdims=True), unit(sums), centroids)
-    return centroids
+    members = csr_array((np.ones(count, np.float32), (owners, np.arange(count))), (len(centroids), count))
+    sums = members @ vectors
+    return np.where(sums.any(axis=1, keepdims=True), unit(sums), centroids)

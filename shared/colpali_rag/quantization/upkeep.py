@@ -1,16 +1,19 @@
-"""Keep the codebook fit for the corpus, from stored vectors alone.
+"""Keep the codebook fit for the corpus, and measure that it is, from stored vectors alone.
 
 The store lists the live codebooks, newest first. A search asks each of them, and scores exactly any page
 whose codes belong to none. So it is right at every step here, after a kill and with racing writers.
 """
 
-import itertools
 import logging
 import threading
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import TypeVar
 
-from colpali_rag.quantization.codebook import Codebook
+from colpali_rag.quantization.agreement import Trial, make_queries
+from colpali_rag.quantization.codebook import Codebook, outline
+from colpali_rag.quantization.first_stage import candidates_for
+from colpali_rag.quantization.pooling import Compression
 from colpali_rag.store.pages import COMPACT_EVERY
 from colpali_rag.store.selection import ALL_PAGES
 from colpali_rag.store.store import Store
@@ -18,10 +21,13 @@ from colpali_rag.store.store import Store
 logger = logging.getLogger(__name__)
 
 TRAIN_AT = 256  # Exact search is quick below this many pages.
-GROWTH = 4
+GROWTH = 4  # Until its sample is full, a codebook is outgrown at this many times its pages.
+CHECK_EVERY = 128  # Pages written between looks at what is due.
 _SAMPLE_PAGES = 1024
-_TYPICAL_PAGES = 256
 _BATCH = 16
+_LEAST_AGREEMENT = 0.95
+_MOST_DRIFT = 1.3  # In the blur of test queries, against a fresh codebook's.
+_CAUTIONS = (1, 2, 4, 16, 1024)  # The last rules nothing out.
 
 T = TypeVar("T")
 
@@ -35,34 +41,69 @@ class Codebooks:
 
     def refresh(self) -> list[Codebook]:
         known = {book.generation: book for book in self.live}
+        state = self._store.codebooks.state()
         live = []
-        for record in self._store.codebooks.state().live:
-            if record.generation in known:
-                live.append(known[record.generation])
-                continue
-            table = self._store.codebooks.load(record)
-            if table is not None:
-                live.append(Codebook.from_table(record.generation, table))
+        for record in state.live:
+            book = known.get(record.generation)
+            if book is None:
+                table = self._store.codebooks.load(record)
+                book = None if table is None else Codebook.from_table(record.generation, table)
+            if book:
+                live.append(book if book.caution == state.caution else replace(book, caution=state.caution))
         self.live = live
         return live
 
-    def maintain(self, codes_per_page: int, wait: bool, stop: threading.Event | None = None) -> None:
-        """Train if that is due, and give every page the newest codes. After `stop`, the next call goes on."""
+    def maintain(self, compression: Compression, wait: bool, stop: threading.Event | None = None) -> None:
+        """Train, recode and measure, as each is due. After `stop`, the next call goes on."""
         store = self._store
         if not store.upkeep_lock.acquire(blocking=wait):
             return
         try:
+            written = store.codebooks.count_written(store.pages.unreckoned)
+            store.pages.unreckoned = 0
             pages = store.pages.count()
-            due = pages >= max(TRAIN_AT, GROWTH * store.codebooks.state().trained_on) or self._is_lost(wait)
-            if (due or self._is_behind()) and store.codebooks.take_lease(force=wait or store.exclusive):
+            state = store.codebooks.state()
+            outgrown = state.trained_on < _SAMPLE_PAGES and pages >= max(TRAIN_AT, GROWTH * state.trained_on)
+            train = outgrown or self._is_lost(wait)
+            # At each doubling, or when as much has been replaced. So measuring costs a fixed share of writing.
+            measure = bool(state.live) and (state.agreement is None or written >= max(state.measured_on, TRAIN_AT))
+            if (train or measure or self._is_behind()) and store.codebooks.take_lease(wait or store.exclusive):
                 try:
-                    if due:
-                        self._train(pages, stop)
-                    self._recode(codes_per_page, stop)
+                    self._work(compression, pages, train, measure, stop)
                 finally:
                     store.codebooks.release_lease()
         finally:
             store.upkeep_lock.release()
+
+    def _work(
+        self, compression: Compression, pages: int, train: bool, measure: bool, stop: threading.Event | None
+    ) -> None:
+        if not train:
+            self._recode(compression.codes, stop)
+        if not (pages and (train or measure)):
+            return
+        candidates = candidates_for(compression.candidates, pages)
+        trial = Trial(self._store.pages, _until(stop, make_queries(self._store.pages)), candidates)
+        blur = self._store.codebooks.state().blur
+        if train or self._has_drifted(trial, blur):
+            self._train(pages, stop)
+            self._recode(compression.codes, stop)
+            blur = None
+        books = self.refresh()
+        if not books:
+            return
+        for caution in _CAUTIONS:
+            agreement = trial.agreement([replace(book, caution=caution) for book in books])
+            if agreement >= _LEAST_AGREEMENT:
+                break
+        self._store.codebooks.note_fitness(pages, agreement, caution, blur or trial.blur(books[0]))
+        self.refresh()
+
+    def _has_drifted(self, trial: Trial, fresh_blur: float | None) -> bool:
+        books = self.refresh()
+        if not books or (fresh_blur and trial.blur(books[0]) > _MOST_DRIFT * fresh_blur):
+            return True
+        return trial.agreement(books) < _LEAST_AGREEMENT
 
     def _is_lost(self, thorough: bool) -> bool:
         """The newest codebook is damaged. Only a `thorough` look finds that out once this handle has loaded it."""
@@ -82,10 +123,9 @@ class Codebooks:
     def _train(self, pages: int, stop: threading.Event | None) -> None:
         logger.info("Training the search codebook for %d pages.", pages)
         keys = self._store.pages.sample(_SAMPLE_PAGES)
-        sample = (vectors for _, vectors in _until(stop, self._store.pages.vectors(keys)))
-        typical = list(itertools.islice(sample, _TYPICAL_PAGES))
-        if typical:
-            book = Codebook.train(itertools.chain(typical, sample), typical)
+        outlines = [outline(vectors) for _, vectors in _until(stop, self._store.pages.vectors(keys))]
+        if outlines:
+            book = Codebook.train(outlines, pages)
             self._store.codebooks.add(book.generation, book.to_table(), trained_on=pages)
 
     def _recode(self, codes_per_page: int, stop: threading.Event | None) -> None:

@@ -3,7 +3,7 @@
 import base64
 import time
 import uuid
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import numpy as np
 
@@ -23,7 +23,19 @@ class StoredCodebooks:
         data = self._values.get("codebooks")
         if data is None:
             return CodebookState()
-        return CodebookState([CodebookRecord(**entry) for entry in data["live"]], data["trained_on"])
+        return CodebookState(**{**data, "live": [CodebookRecord(**entry) for entry in data["live"]]})
+
+    def note_fitness(self, measured_on: int, agreement: float, caution: float, blur: float) -> None:
+        state = replace(self.state(), measured_on=measured_on, agreement=agreement, caution=caution, blur=blur)
+        self._values.put("codebooks", asdict(state))
+        self._values.drop(["written"])
+
+    def count_written(self, more: int) -> int:
+        """Pages written since agreement was last measured. Racing writers may lose a few from the count."""
+        total: int = (self._values.get("written") or {"pages": 0})["pages"] + more
+        if more:
+            self._values.put("written", {"pages": total})
+        return total
 
     def add(self, generation: int, table: Vectors, trained_on: int) -> None:
         """Store a codebook, and make it the newest live one."""
@@ -52,7 +64,7 @@ class StoredCodebooks:
         """Does nothing if a newer one has been added meanwhile."""
         state = self.state()
         if len(state.live) > 1 and state.live[0].generation == generation:
-            self._values.put("codebooks", asdict(CodebookState(state.live[:1], state.trained_on)))
+            self._values.put("codebooks", asdict(replace(state, live=state.live[:1])))
             self._values.drop([part for record in state.live[1:] for part in record.parts])
 
     def take_lease(self, force: bool) -> bool:

@@ -33,6 +33,7 @@ class Pages:
         self._counted_at = 0.0
         self._rough_count = 0
         self._rounded = False
+        self.unreckoned = 0  # Pages written since upkeep last looked.
         self.ranges = RangeIndexes(backend)
 
     # Writing
@@ -57,6 +58,7 @@ class Pages:
                 point.payload["fingerprint"] = exact_fingerprint(page.vectors)
             self._backend.upsert("pages", points)
         self._rough_count += len(points)
+        self.unreckoned += len(points)
 
     def set_codes(self, codes: dict[str, Sparse], generation: int) -> None:
         points = [Point(key, {"generation": generation}, sparse={CODES: signed(each)}) for key, each in codes.items()]

@@ -133,3 +133,7 @@ class CodebookRecord:
 class CodebookState:
     live: list[CodebookRecord] = field(default_factory=list)  # Newest first.
     trained_on: int = 0
+    measured_on: int = 0
+    agreement: float | None = None  # The share of the exact top 5 that the default search returned.
+    caution: float = 1  # What it took to reach that.
+    blur: float | None = None  # Of test queries, when the newest codebook was fresh.

@@ -1,5 +1,7 @@
 """Qdrant Edge. It never releases the GIL, so this class runs in a child process."""
 
+import gc
+import json
 import shutil
 import uuid
 from collections.abc import Iterable, Sequence
@@ -12,17 +14,21 @@ from filelock import FileLock
 
 from colpali_rag.store.backends import quarantine
 from colpali_rag.store.backends.base import CODES, INDEXED, VISUAL, WORDS, Fields, Filter, Point, Table, is_range_field
+from colpali_rag.store.backends.folder import write_json
 from colpali_rag.store.backends.seal import SEAL, TABLES, write_seal
 from colpali_rag.store.records import Sparse
 from colpali_rag.util.vectors import Vectors
 
 # Searches wait while Edge rewrites a segment, so segments are kept small.
 SEGMENT_KB = 128 * 1024
+# Edge rewrites a segment to index it. At its default of 10 MB, it then merges the pieces over and over.
+_INDEX_AT_KB = 96 * 1024
 _Update = edge.UpdateOperation
 
 
 class EdgeEngine:
     def __init__(self, folder: Path) -> None:
+        gc.freeze()  # Reading vectors makes many lists, and each collection would visit every imported object.
         self._folder = folder
         # Where no parent-death signal exists, a killed parent's engine may still be finishing its call.
         self._lock = FileLock(folder / "engine.lock")
@@ -34,12 +40,13 @@ class EdgeEngine:
         if "pages" in self._shards:
             return
         types = edge.VectorStorageDatatype
+        datatype = getattr(types, {16: "Float16", 8: "Turbo8", 4: "Turbo4"}[bits])  # Its stubs lack Turbo4.
         visual = edge.EdgeVectorParams(
             dim,
             edge.Distance.Dot,
             on_disk=True,
             multivector_config=edge.MultiVectorConfig(edge.MultiVectorComparator.MaxSim),
-            datatype={16: types.Float16, 8: types.Turbo8, 4: types.Turbo4}[bits],
+            datatype=datatype,
             hnsw_config=edge.HnswIndexConfig(m=0, ef_construct=100, full_scan_threshold=10_000),
         )
         sparse = {
@@ -132,7 +139,7 @@ class EdgeEngine:
         (folder / SEAL).unlink(missing_ok=True)  # Loading changes the files.
         for table in TABLES:
             if (folder / table).exists():
-                self._shards[table] = edge.EdgeShard.load(str(folder / table))
+                self._shards[table] = _load_shard(folder / table)
                 if not INDEXED[table].keys() <= self._shards[table].info().payload_schema.keys():
                     _index(self._shards[table], table)  # An older format had fewer.
         if "records" not in self._shards:
@@ -162,10 +169,7 @@ class EdgeEngine:
 
     def _create(self, table: Table, dense: Any, sparse: dict[str, edge.EdgeSparseVectorParams]) -> None:
         draft = self._draft(table)
-        optimizers = edge.EdgeOptimizersConfig(
-            deleted_threshold=0.05, vacuum_min_vector_number=1, max_segment_size=SEGMENT_KB
-        )
-        config = edge.EdgeConfig(dense, sparse, on_disk_payload=True, optimizers=optimizers)
+        config = edge.EdgeConfig(dense, sparse, on_disk_payload=True, optimizers=_optimizers())
         self._install(table, edge.EdgeShard.create(str(draft), config), draft)
 
     def _draft(self, table: Table) -> Path:
@@ -182,6 +186,24 @@ class EdgeEngine:
         self._shards[table] = edge.EdgeShard.load(str(draft.rename(self._folder / table)))
 
 
+def _optimizers() -> edge.EdgeOptimizersConfig:
+    return edge.EdgeOptimizersConfig(
+        deleted_threshold=0.05,
+        vacuum_min_vector_number=1,
+        max_segment_size=SEGMENT_KB,
+        indexing_threshold=_INDEX_AT_KB,
+    )
+
+
+def _load_shard(path: Path) -> edge.EdgeShard:
+    saved = path / "edge_config.json"
+    config = json.loads(saved.read_bytes())
+    if config["optimizers"]["indexing_threshold"] is None:  # Format 1 left it at the default.
+        config["optimizers"]["indexing_threshold"] = _INDEX_AT_KB
+        write_json(saved, config)
+    return edge.EdgeShard.load(str(path))
+
+
 def _index(shard: edge.EdgeShard, table: Table) -> None:
     for name, kind in INDEXED[table].items():
         shard.update(_Update.create_field_index(name, getattr(edge.PayloadSchemaType, kind.title())))
@@ -194,7 +216,7 @@ def _point(point: Point) -> edge.Point:
 def _vectors(point: Point) -> dict[str, Any]:
     vectors: dict[str, Any] = {name: edge.SparseVector(*vector) for name, vector in point.sparse.items()}
     if point.vectors is not None:
-        vectors[VISUAL] = point.vectors.tolist()  # Edge reads lists faster than arrays.
+        vectors[VISUAL] = [row.data for row in point.vectors]  # Edge reads memory views fastest, and arrays slowest.
     return vectors
 
 

@@ -46,7 +46,7 @@ def damaged_parts(folder: Path) -> set[str]:
             parts.add(part)
     # After a kill there is no seal, and only what the engine would destroy or refuse is looked for.
     for table in TABLES:
-        if (folder / table).exists() and not any((folder / table).glob("wal/open-*")):
+        if (folder / table).exists() and not _has_log_and_config(folder / table):
             parts.add(table)
         for segment in _segments(folder / table):
             if not _looks_whole(segment):
@@ -97,6 +97,10 @@ def salvage(case: Path, table: str, folder: Path) -> Iterator[Point]:
 def _segments(table: Path) -> list[Path]:
     # The engine marks a segment that it has replaced with a suffix, and may be killed before it removes it.
     return sorted(path for path in table.glob("segments/[!.]*") if path.is_dir() and not path.suffix)
+
+
+def _has_log_and_config(table: Path) -> bool:
+    return any(table.glob("wal/open-*")) and (table / "edge_config.json").exists()
 
 
 def _looks_whole(segment: Path) -> bool:

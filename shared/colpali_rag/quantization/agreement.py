@@ -1,0 +1,50 @@
+"""How well the default search agrees with exact search, on test queries made from the stored pages."""
+
+import statistics
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from colpali_rag.quantization.codebook import Codebook
+from colpali_rag.quantization.first_stage import best_pages
+from colpali_rag.quantization.pooling import spread_out
+from colpali_rag.store.pages import Pages
+from colpali_rag.store.selection import ALL_PAGES
+from colpali_rag.util.vectors import Vectors, unit
+
+_QUERIES = 16
+_WORDS = 12
+_TOP = 5
+_RARE_VECTORS = 64
+_STRANGENESS = 0.6
+_TIE = 1e-4
+
+
+def make_queries(pages: Pages) -> Iterator[Vectors]:
+    """A few of a page's rare vectors, blended with another page's, since no real word matches a patch exactly."""
+    random = np.random.default_rng(0)
+    sample = [vectors for _, vectors in pages.vectors(pages.sample(_QUERIES))]
+    for at, vectors in enumerate(sample):
+        words = random.choice(spread_out(vectors, _RARE_VECTORS), _WORDS)
+        yield unit(words + _STRANGENESS * random.choice(sample[at - 1], _WORDS))
+
+
+class Trial:
+    """Searches every page once for each query, and can then judge any codebook."""
+
+    def __init__(self, pages: Pages, queries: Iterable[Vectors], candidates: int) -> None:
+        self._pages = pages
+        self._candidates = candidates
+        self._cases = [(query, list(pages.maxsim_scores(query, ALL_PAGES, _TOP).values())) for query in queries]
+
+    def agreement(self, books: list[Codebook]) -> float:
+        """The share of the exact top 5 that is returned. By score, since of identical pages any will do."""
+        shares = []
+        for query, exact in self._cases:
+            found = best_pages(self._pages, query, ALL_PAGES, _TOP, books, self._candidates).scores.values()
+            if exact:
+                shares.append(min(sum(score >= exact[-1] - _TIE for score in found) / len(exact), 1))
+        return statistics.fmean(shares or [1])
+
+    def blur(self, book: Codebook) -> float:
+        return statistics.fmean([book.query_codes(query).blur for query, _ in self._cases] or [0])

@@ -1,0 +1,89 @@
+"""Find the best pages by MaxSim while scoring few of them: the codebook's estimates rule the rest out.
+
+Pages are scored in the order of their estimates. Those scored so far show how far estimates err for this
+query, and scoring goes on until no error of that size could lift another page into the top. Where the
+estimates do not tell pages apart, that ends in scoring them all.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from colpali_rag.quantization.codebook import Codebook
+from colpali_rag.store.pages import Pages
+from colpali_rag.store.selection import ALL_PAGES, Selection
+from colpali_rag.util.vectors import Vectors
+
+_FIRST_SHARE = 0.25
+_WIDENING = 3
+_DEVIATIONS = 3
+# These two are in units of the query's blur.
+_BEYOND_WORST = 1.5
+_LEAST_SPREAD = 0.5
+
+
+class Best(NamedTuple):
+    scores: dict[str, float]  # MaxSim by key, best first.
+    effort: int  # About how many pages were scored.
+
+
+def candidates_for(base: int, pages: int) -> int:
+    """A larger corpus has more near misses, so start with half as many again for each tenfold growth."""
+    return round(base * (1 + 0.5 * math.log10(max(pages, 1000) / 1000)))
+
+
+def best_pages(
+    pages: Pages, query: Vectors, selection: Selection, k: int, books: list[Codebook], candidates: int
+) -> Best:
+    # In the order in which upkeep moves pages (uncoded, old codes, new codes), so that none slips by.
+    scores = pages.maxsim_scores(query, selection.not_coded_by(book.generation for book in books), k)
+    effort = 0
+    for book in reversed(books):
+        scored = _rescore(pages, query, selection, k, book, candidates)
+        if scored is None:
+            return Best(pages.maxsim_scores(query, selection, k), pages.rough_count())
+        scores |= scored
+        effort += len(scored)
+    return Best(dict(sorted(scores.items(), key=lambda item: -item[1])[:k]), effort)
+
+
+def _rescore(
+    pages: Pages, query: Vectors, selection: Selection, k: int, book: Codebook, candidates: int
+) -> dict[str, float] | None:
+    """The scores of each page of this codebook that could win. None if it is quicker to score every page."""
+    codes, blur = book.query_codes(query)
+    wanted = max(round(_FIRST_SHARE * candidates), 4 * k)
+    limit = max(candidates, wanted + 1)
+    estimates: dict[str, float] = {}
+    exact: dict[str, float] = {}
+    errors: list[float] = []
+    while wanted > len(exact):
+        if wanted >= len(estimates):
+            estimates = pages.code_scores(codes, selection, limit)
+            if len(estimates) < limit:  # A narrow filter, or pages that share no code with the query.
+                return None
+        batch = [key for key in estimates if key not in exact][: wanted - len(exact)]
+        scored = pages.maxsim_scores(query, ALL_PAGES.only(batch), len(batch))
+        if len(scored) < len(batch):  # Some have been deleted meanwhile.
+            return None
+        exact |= scored
+        errors += [score - estimates[key] for key, score in scored.items()]
+        needed = sorted(exact.values())[-k] - _largest_error(errors, blur, book.caution)
+        in_reach = sum(estimate >= needed for key, estimate in estimates.items() if key not in exact)
+        wanted = len(exact) + in_reach
+        if wanted >= len(estimates):  # The list ends too soon to say how many are.
+            wanted = max(wanted, _WIDENING * len(exact))
+            limit = 2 * wanted
+        wanted = min(wanted, _WIDENING * len(exact))
+    return exact
+
+
+def _largest_error(errors: list[float], blur: float, caution: float) -> float:
+    """How far the estimate of a page that has not been scored may fall short."""
+    mean = float(np.mean(errors))
+    spread = float(np.std(errors))
+    if spread < _LEAST_SPREAD * blur:  # Copies of one page err alike, and say nothing of any other.
+        return math.inf
+    # The worst error counts too, since many copies among the pages would drown it in the mean.
+    return mean + caution * max(_DEVIATIONS * spread, max(errors) - mean + _BEYOND_WORST * blur)
