@@ -1,6 +1,7 @@
 """The candidate stage, and the codebook that it needs."""
 
 import signal
+import statistics
 import subprocess
 import sys
 
@@ -8,8 +9,9 @@ import numpy as np
 import pytest
 
 from colpali_rag import PageIndex
+from colpali_rag.quantization.codebook import Codebook
 from colpali_rag.quantization.pooling import pool
-from colpali_rag.store.backends.embedded import EmbeddedBackend
+from colpali_rag.search import visual
 from colpali_rag.store.pages import Pages
 from colpali_rag.store.selection import ALL_PAGES
 from colpali_rag.util.vectors import unit
@@ -32,16 +34,17 @@ def finds_its_pages(index, keys=range(3, 1100, 90)):
     return all(index.search(page(key)[:5], 1)[0].score > 0.995 for key in keys)
 
 
+@pytest.mark.slow
 def test_few_pages_are_rescored_and_the_exact_top_is_found(index, mocker):
     grow(index, 0, 1100)
     grow(index, 1100, 1107, metadata={"rare": True})
-    nearest, shared = mocker.spy(EmbeddedBackend, "nearest"), 0
+    searches = mocker.spy(visual, "best_pages")
+    shared = 0
     for key in range(40):
         query = page(key)[:5]
-        nearest.reset_mock()
         fast = {hit.page.id for hit in index.search(query, 5)}
-        assert 20 < sum(len((call.args[3] or {}).get("has_id", ())) for call in nearest.call_args_list) < 100
         shared += len(fast & {hit.page.id for hit in index.search(query, 5, exact=True)})
+    assert statistics.median(best.effort for best in searches.spy_return_list) < 200
     assert shared >= 0.95 * 5 * 40
     assert len(index.search(page(0), 7, where={"rare": True})) == 7
     assert len(index.search(page(0), 500)) == 500
@@ -87,6 +90,19 @@ def test_a_kill_in_the_middle_of_a_retraining(tmp_path, batches):
         index.optimize()
         (book,) = index._codebooks.refresh()
         assert finds_its_pages(index) and not index._store.pages.count(ALL_PAGES.not_coded_by([book.generation]))
+
+
+def test_a_first_long_add_trains_before_it_ends(index, mocker):
+    train = mocker.spy(Codebook, "train")
+    grow(index, 0, 500)
+    assert train.call_args.args[-1] < 300
+    assert index.info()["agreement"] >= 0.95
+
+
+def test_training_reads_the_store_when_the_temporary_folder_is_full(index, mocker):
+    mocker.patch("colpali_rag.quantization.recent.np.save", side_effect=OSError("No space left on device"))
+    grow(index, 0, 260)
+    assert index.info()["agreement"] >= 0.95 and finds_its_pages(index, [3, 200])
 
 
 def test_pooling_keeps_the_rare_vectors():

@@ -539,6 +539,7 @@ class PageIndex:
 
     def close(self) -> None:
         """Flush the index and let go of its folder or connection. A `with` block does this at its end."""
+        self._codebooks.close()
         self._release()
 
     def __enter__(self) -> Self:

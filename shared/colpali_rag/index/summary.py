@@ -19,6 +19,6 @@ def summary(store: Store, model: IndexModel) -> dict[str, Any]:
         "image_size": settings.image_size,
         "documents": documents,
         "pages": pages,
-        "agreement": getattr(store.codebooks.state(), "agreement", None),
+        "agreement": store.codebooks.state().agreement,
         "unfinished": store.documents.unfinished(),
     }

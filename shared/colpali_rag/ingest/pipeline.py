@@ -335,7 +335,8 @@ class Pipeline:
         if pages:
             _, first = pages[0]
             self._model.record(first.vectors.shape[1], self._settings)
-            self._store.pages.write([(document.record, page) for document, page in pages])
+            keys = self._store.pages.write([(document.record, page) for document, page in pages])
+            self._codebooks.note_written(zip(keys, [page.vectors for _, page in pages], strict=True))
         for document, page in pages:
             document.done += 1
             self._uncompacted += len(page.vectors)

@@ -29,6 +29,10 @@ def make_queries(pages: Pages) -> Iterator[Vectors]:
         yield unit(words + _STRANGENESS * random.choice(sample[at - 1], _WORDS))
 
 
+def mean_blur(queries: Iterable[Vectors], book: Codebook) -> float:
+    return statistics.fmean([book.query_codes(query).blur for query in queries] or [0])
+
+
 class Trial:
     """Searches every page once for each query, and can then judge any codebook."""
 
@@ -45,6 +49,3 @@ class Trial:
             if exact:
                 shares.append(min(sum(score >= exact[-1] - _TIE for score in found) / len(exact), 1))
         return statistics.fmean(shares or [1])
-
-    def blur(self, book: Codebook) -> float:
-        return statistics.fmean([book.query_codes(query).blur for query, _ in self._cases] or [0])

@@ -53,11 +53,12 @@ class Codebook:
         medians = np.median(_typical(outlines, centroids), axis=0)
         return cls(1 + secrets.randbelow(2**31 // SIZE - 1), centroids, _as_stored(medians))
 
-    def page_codes(self, vectors: Vectors, keep: int) -> Sparse:
+    def page_codes(self, vectors: Vectors, keep: int, its_outline: Vectors | None = None) -> Sparse:
         codes = np.arange(len(self.centroids))
         shortlist = round(_SHORTLIST * keep)
         if len(vectors) > 3 * _OUTLINE and len(codes) > 2 * shortlist:  # The outline rules out most centroids.
-            codes = _largest(_best(outline(vectors), self.centroids) - self.medians, shortlist)
+            rough = outline(vectors) if its_outline is None else its_outline
+            codes = _largest(_best(rough, self.centroids) - self.medians, shortlist)
         gain = _best(vectors, self.centroids[codes] if len(codes) < len(self.centroids) else self.centroids)
         gain -= self.medians[codes]
         kept = _largest(gain, keep)

@@ -13,7 +13,7 @@ class Compression:
     pooling: int  # One vector is kept for this many.
     bits: int  # For each number: 16 is float16, and the engine rounds to fewer in its own way.
     codes: int  # Entries in a page's sparse vector.
-    candidates: int  # The most pages rescored for a query. Smaller pages are cheaper to score, so they get more.
+    candidates: int  # Estimates that a query starts with. Smaller pages are cheaper to score, so they get more.
 
 
 COMPRESSIONS = {

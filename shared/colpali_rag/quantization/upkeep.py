@@ -10,13 +10,15 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import TypeVar
 
-from colpali_rag.quantization.agreement import Trial, make_queries
+from colpali_rag.quantization.agreement import Trial, make_queries, mean_blur
 from colpali_rag.quantization.codebook import Codebook, outline
 from colpali_rag.quantization.first_stage import candidates_for
 from colpali_rag.quantization.pooling import Compression
+from colpali_rag.quantization.recent import RecentVectors
 from colpali_rag.store.pages import COMPACT_EVERY
 from colpali_rag.store.selection import ALL_PAGES
 from colpali_rag.store.store import Store
+from colpali_rag.util.vectors import Vectors
 
 logger = logging.getLogger(__name__)
 
@@ -37,7 +39,16 @@ class Codebooks:
 
     def __init__(self, store: Store) -> None:
         self._store = store
+        self._recent = RecentVectors()
+        self._is_young = True
         self.live: list[Codebook] = []
+
+    def note_written(self, pages: Iterable[tuple[str, Vectors]]) -> None:
+        if self._is_young:
+            self._recent.keep(pages)
+
+    def close(self) -> None:
+        self._recent.clear()
 
     def refresh(self) -> list[Codebook]:
         known = {book.generation: book for book in self.live}
@@ -50,6 +61,7 @@ class Codebooks:
                 book = None if table is None else Codebook.from_table(record.generation, table)
             if book:
                 live.append(book if book.caution == state.caution else replace(book, caution=state.caution))
+        self._is_young = state.trained_on < _SAMPLE_PAGES
         self.live = live
         return live
 
@@ -59,19 +71,26 @@ class Codebooks:
         if not store.upkeep_lock.acquire(blocking=wait):
             return
         try:
-            written = store.codebooks.count_written(store.pages.unreckoned)
+            fresh = store.pages.unreckoned
             store.pages.unreckoned = 0
+            written = store.codebooks.count_written(fresh)
             pages = store.pages.count()
             state = store.codebooks.state()
             outgrown = state.trained_on < _SAMPLE_PAGES and pages >= max(TRAIN_AT, GROWTH * state.trained_on)
             train = outgrown or self._is_lost(wait)
-            # At each doubling, or when as much has been replaced. So measuring costs a fixed share of writing.
-            measure = bool(state.live) and (state.agreement is None or written >= max(state.measured_on, TRAIN_AT))
+            # A round is as many pages as were last measured, so measuring costs a fixed share of writing.
+            length = max(state.measured_on, TRAIN_AT)
+            rounds = written // length
+            if state.live and not train and rounds > (written - fresh) // length:
+                train = self._has_drifted(state.blur)
+            measure = bool(state.live) and (state.agreement is None or rounds >= GROWTH - 1)
             if (train or measure or self._is_behind()) and store.codebooks.take_lease(wait or store.exclusive):
                 try:
                     self._work(compression, pages, train, measure, stop)
                 finally:
                     store.codebooks.release_lease()
+            if not self._is_young:
+                self._recent.clear()
         finally:
             store.upkeep_lock.release()
 
@@ -79,15 +98,15 @@ class Codebooks:
         self, compression: Compression, pages: int, train: bool, measure: bool, stop: threading.Event | None
     ) -> None:
         if not train:
-            self._recode(compression.codes, stop)
+            self._recode(compression.codes, {}, stop)
         if not (pages and (train or measure)):
             return
         candidates = candidates_for(compression.candidates, pages)
-        trial = Trial(self._store.pages, _until(stop, make_queries(self._store.pages)), candidates)
+        queries = list(make_queries(self._store.pages))
+        trial = Trial(self._store.pages, _until(stop, queries), candidates)
         blur = self._store.codebooks.state().blur
-        if train or self._has_drifted(trial, blur):
-            self._train(pages, stop)
-            self._recode(compression.codes, stop)
+        if train or trial.agreement(self.refresh()) < _LEAST_AGREEMENT:
+            self._recode(compression.codes, self._train(pages, stop), stop)
             blur = None
         books = self.refresh()
         if not books:
@@ -96,14 +115,15 @@ class Codebooks:
             agreement = trial.agreement([replace(book, caution=caution) for book in books])
             if agreement >= _LEAST_AGREEMENT:
                 break
-        self._store.codebooks.note_fitness(pages, agreement, caution, blur or trial.blur(books[0]))
+        self._store.codebooks.note_fitness(pages, agreement, caution, blur or mean_blur(queries, books[0]))
         self.refresh()
 
-    def _has_drifted(self, trial: Trial, fresh_blur: float | None) -> bool:
+    def _has_drifted(self, fresh_blur: float | None) -> bool:
+        """Queries made from today's pages lie far from every centroid. This needs no exact search."""
         books = self.refresh()
-        if not books or (fresh_blur and trial.blur(books[0]) > _MOST_DRIFT * fresh_blur):
-            return True
-        return trial.agreement(books) < _LEAST_AGREEMENT
+        if not books or not fresh_blur:
+            return False
+        return mean_blur(make_queries(self._store.pages), books[0]) > _MOST_DRIFT * fresh_blur
 
     def _is_lost(self, thorough: bool) -> bool:
         """The newest codebook is damaged. Only a `thorough` look finds that out once this handle has loaded it."""
@@ -120,15 +140,17 @@ class Codebooks:
             return bool(books)
         return self._store.pages.count(ALL_PAGES.not_coded_by([books[0].generation])) > 0
 
-    def _train(self, pages: int, stop: threading.Event | None) -> None:
+    def _train(self, pages: int, stop: threading.Event | None) -> dict[str, Vectors]:
+        """Returns the outlines of the sample, which recoding needs too."""
         logger.info("Training the search codebook for %d pages.", pages)
         keys = self._store.pages.sample(_SAMPLE_PAGES)
-        outlines = [outline(vectors) for _, vectors in _until(stop, self._store.pages.vectors(keys))]
+        outlines = {key: outline(vectors) for key, vectors in _until(stop, self._vectors(keys))}
         if outlines:
-            book = Codebook.train(outlines, pages)
+            book = Codebook.train(list(outlines.values()), pages)
             self._store.codebooks.add(book.generation, book.to_table(), trained_on=pages)
+        return outlines
 
-    def _recode(self, codes_per_page: int, stop: threading.Event | None) -> None:
+    def _recode(self, codes_per_page: int, outlines: dict[str, Vectors], stop: threading.Event | None) -> None:
         store = self._store
         books = self.refresh()
         if not books:
@@ -138,8 +160,8 @@ class Codebooks:
         keys = store.pages.keys_as_written(ALL_PAGES.not_coded_by([book.generation]))
         moved = 0
         for start in _until(stop, range(0, len(keys), _BATCH)):
-            pages = dict(store.pages.vectors(keys[start : start + _BATCH]))
-            codes = {key: book.page_codes(vectors, codes_per_page) for key, vectors in pages.items()}
+            pages = dict(self._vectors(keys[start : start + _BATCH]))
+            codes = {key: book.page_codes(vectors, codes_per_page, outlines.get(key)) for key, vectors in pages.items()}
             store.pages.set_codes(codes, book.generation)
             moved += sum(map(len, pages.values()))
             if moved >= COMPACT_EVERY:
@@ -147,6 +169,16 @@ class Codebooks:
                 store.codebooks.take_lease(force=True)
                 store.compact()
         store.codebooks.retire_all_but(book.generation)
+
+    def _vectors(self, keys: list[str]) -> Iterator[tuple[str, Vectors]]:
+        others = []
+        for key in keys:
+            vectors = self._recent.get(key)
+            if vectors is None:
+                others.append(key)
+            else:
+                yield key, vectors
+        yield from self._store.pages.vectors(others)
 
 
 def _until(stop: threading.Event | None, items: Iterable[T]) -> Iterator[T]:

@@ -43,8 +43,11 @@ class Pages:
         self._backend.create_pages(dim, bits)
         self._rounded = bits < 16
 
-    def write(self, pages: list[tuple[DocumentRecord, StoredPage]]) -> None:
-        """Store pages of versions that have begun. Images go first and fingerprints last: with one, a page is whole."""
+    def write(self, pages: list[tuple[DocumentRecord, StoredPage]]) -> list[str]:
+        """Store pages of versions that have begun, and return their keys.
+
+        Images go first and fingerprints last: with one, a page is whole.
+        """
         points = [page_point(record, page) for record, page in pages]
         self.ranges.cover(points)
         images = [(str(record.version), page.number, page.jpeg) for record, page in pages if page.jpeg]
@@ -59,6 +62,7 @@ class Pages:
             self._backend.upsert("pages", points)
         self._rough_count += len(points)
         self.unreckoned += len(points)
+        return [point.id for point in points]
 
     def set_codes(self, codes: dict[str, Sparse], generation: int) -> None:
         points = [Point(key, {"generation": generation}, sparse={CODES: signed(each)}) for key, each in codes.items()]
