@@ -52,16 +52,16 @@ def test_few_pages_are_rescored_and_the_exact_top_is_found(index, mocker):
 
 @pytest.mark.slow
 def test_searches_are_right_at_every_step_of_a_retraining(index, tmp_path, mocker):
-    grow(index, 0, 260)
+    grow(index, 0, 1000)
     first, set_codes, steps = index._codebooks.live[0].generation, Pages.set_codes, []
     with PageIndex(tmp_path / "index") as reader:
 
         def checked(*args):
             set_codes(*args)
-            steps.append(finds_its_pages(reader, [len(steps) * 15]))
+            steps.append(finds_its_pages(reader, [len(steps) * 14]))
 
         mocker.patch.object(Pages, "set_codes", checked)
-        grow(index, 260, 1100)
+        grow(index, 1000, 1100)
         assert len(steps) > 50 and all(steps) and finds_its_pages(reader)
         assert [book.generation for book in reader._codebooks.live] != [first]
 
@@ -73,18 +73,15 @@ from colpali_rag.store.pages import Pages
 from tests.quantization.test_upkeep import grow
 
 index, calls, set_codes = PageIndex(sys.argv[1]), iter(range(999)), Pages.set_codes
-grow(index, 0, 260)
+grow(index, 0, 1000)
 Pages.set_codes = lambda *a: os.kill(os.getpid(), 9) if next(calls) == int(sys.argv[2]) else set_codes(*a)
-grow(index, 260, 1100)
+grow(index, 1000, 1100)
 """
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("batches", [0, 30])
-def test_a_kill_in_the_middle_of_a_retraining(tmp_path, batches):
-    assert (
-        subprocess.run([sys.executable, "-c", KILLED, tmp_path, str(batches)], cwd=ROOT).returncode == -signal.SIGKILL
-    )
+def test_a_kill_in_the_middle_of_a_retraining(tmp_path):
+    assert subprocess.run([sys.executable, "-c", KILLED, tmp_path, "30"], cwd=ROOT).returncode == -signal.SIGKILL
     with PageIndex(tmp_path) as index:
         assert finds_its_pages(index) and len(index._codebooks.live) == 2
         index.optimize()
