@@ -16,15 +16,19 @@ def main() -> None:
     model, documents, queries = pickle.loads(Path(job).read_bytes())
     figures = {}
     with tempfile.TemporaryDirectory() as folder, PageIndex(folder, model=model, compression=compression) as index:
-        # The second round meets a trained index, as all but the first pages of a large one do.
-        for stage, sign in (("first", 1), ("further", -1)):
-            start = time.perf_counter()
-            for name, pages, texts in documents:
-                index.add_vectors(f"{stage}/{name}", [page[::sign] for page in pages], texts=texts)
-            figures[stage] = time.perf_counter() - start
-            if stage == "first":
-                figures["search"] = search_seconds(index, queries)
+        figures["first"] = pages_a_second(index, documents)
+        figures["search"] = search_seconds(index, queries)
+        # These meet a trained index, as all but the first pages of a large one do.
+        further = [(f"more/{name}", [page[::-1] for page in pages], texts) for name, pages, texts in documents[::5]]
+        figures["further"] = pages_a_second(index, further)
     print(json.dumps(figures))
+
+
+def pages_a_second(index: PageIndex, documents: list) -> float:
+    start = time.perf_counter()
+    for name, pages, texts in documents:
+        index.add_vectors(name, pages, texts=texts)
+    return sum(len(pages) for _, pages, _ in documents) / (time.perf_counter() - start)
 
 
 def search_seconds(index: PageIndex, queries: list) -> float:

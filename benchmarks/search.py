@@ -59,7 +59,7 @@ def engine_heap() -> int:
     return int(sum(each.rss - each.shared for each in memory))
 
 
-def measure(corpus: Corpus, folder: Path, truth: list[set[str]] | None) -> dict[str, float]:
+def measure(corpus: Corpus, folder: Path, truth: list[set[str]]) -> dict[str, float]:
     start = time.perf_counter()
     before = psutil.Process().memory_info().rss
     with PageIndex(folder, create=False) as index:
@@ -70,9 +70,7 @@ def measure(corpus: Corpus, folder: Path, truth: list[set[str]] | None) -> dict[
         heap = engine_heap() + max(psutil.Process().memory_info().rss - before, 0)
     found = ids_of(results)
     figures = {"ms": median, "ndcg": ndcg(found, corpus.answers), "open_s": opening, "heap_mb": heap / 1e6}
-    if truth:
-        figures["top5"] = share(found, truth)
-    return figures
+    return {**figures, "top5": share(found, truth)}
 
 
 def peer_queries(corpus: Corpus) -> list[Vectors]:
@@ -137,6 +135,15 @@ def profile(corpus: Corpus, total: int) -> PageProfile:
     return PageProfile(sum(map(len, corpus.pages)) // len(corpus.pages), corpus.pages[0].shape[1], 0, text_bytes)
 
 
+def report_size(corpus: Corpus, folder: Path, total: int, compression: str) -> None:
+    float32 = sum(page.nbytes for page in corpus.pages) / len(corpus.pages)
+    vectors = disk_bytes(folder / "pages" / "pages" / "segments", "*/vector_*-visual", "*/vector_*-codes") / total
+    print(f"  vectors and codes {vectors / 1e3:.1f} kB a page ({float32 / vectors:.1f}x smaller than float32)")
+    predicted = plan(total, profile(corpus, total))["sizes"][compression]
+    actual = disk_bytes(folder, "pages")
+    print(f"  {actual / 1e6:.0f} MB on disk; `plan` is off by {predicted['disk'] / actual - 1:+.1%}")
+
+
 def truth_for(corpus: Corpus, work: Path, total: int) -> list[set[str]]:
     path = work / f"truth-{total}.json"
     if not path.exists():
@@ -148,21 +155,19 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", type=Path)
     parser.add_argument("work", type=Path, help="indexes are built here, and reused by later runs")
-    parser.add_argument("--large", type=int, default=100_000, help="pages in the largest index; 0 skips it")
+    parser.add_argument("--sizes-only", action="store_true", help="leave out the tenfold index, peers and fusion")
     parser.add_argument("--plaid-python", help="the interpreter of an environment that has fast-plaid")
     args = parser.parse_args()
     corpus = Corpus.load(args.corpus)
     work = args.work
     real = len(corpus.pages)
-    scanned = frozenset(corpus.ids[::2])
-    plans = [*((real, compression) for compression in COMPRESSIONS), (10 * real, "none")]
-    if args.large:
-        plans.append((args.large, "compact"))
+    plans = [(real, compression) for compression in COMPRESSIONS]
+    if not args.sizes_only:
+        plans.append((10 * real, "none"))
     for total, compression in plans:
         corpus.build(work / f"{compression}-{total}", total, compression)
-    corpus.build(work / "scanned", real, "none", scanned)
     corpus.write_questions(work / "questions.csv")
-    truth = {total: truth_for(corpus, work, total) for total in (real, 10 * real)}
+    truth = {total: truth_for(corpus, work, total) for total in dict(plans)}
 
     with PageIndex(work / f"none-{real}") as index:
         median, results = timed(lambda query: index.search(query, k=5, exact=True), corpus.queries)
@@ -170,26 +175,23 @@ def main() -> None:
     print(f"exact, {real} pages: {median:.1f} ms, nDCG@5 {exact:.4f}")
     figures = {(total, kind): measure(corpus, work / f"{kind}-{total}", truth.get(total)) for total, kind in plans}
     ours = figures[real, "none"]["ms"]
-    float32 = sum(page.nbytes for page in corpus.pages) / real
     for (total, compression), row in figures.items():
-        folder = work / f"{compression}-{total}" / "pages" / "pages" / "segments"
-        vectors = disk_bytes(folder, "*/vector_*-visual", "*/vector_*-codes") / total
         parts = [f"{compression}, {total} pages: {row['ms']:.1f} ms ({row['ms'] / ours:.2f}x)"]
-        if "top5" in row:
-            parts.append(f"exact top 5 {row['top5']:.1%}")
+        parts.append(f"exact top 5 {row['top5']:.1%}")
         if total == real:
             parts.append(f"nDCG@5 {row['ndcg']:.4f} ({row['ndcg'] / exact:.1%} of exact)")
-        parts.append(f"vectors and codes {vectors / 1e3:.1f} kB a page ({float32 / vectors:.1f}x smaller than float32)")
         parts.append(f"opens in {row['open_s']:.1f} s, heap {row['heap_mb']:.0f} MB")
         print(", ".join(parts))
-        predicted = plan(total, profile(corpus, total))["sizes"][compression]
-        actual = disk_bytes(work, f"{compression}-{total}")
-        print(f"  {actual / 1e6:.0f} MB on disk; `plan` is off by {predicted['disk'] / actual - 1:+.1%}")
+        report_size(corpus, work / f"{compression}-{total}", total, compression)
+    if args.sizes_only:
+        return
     for name, median in peers(corpus, work, args.plaid_python, truth[real]).items():
         print(f"{name}: {median:.1f} ms, {median / ours:.1f}x ours")
     print(f"bm25s: nDCG@5 {ndcg(rival_bm25(corpus), corpus.answers):.4f}")
     for mode, found in fusion(corpus, work / f"none-{real}").items():
         print(f"{mode}: nDCG@5 {ndcg(found, corpus.answers):.4f}")
+    scanned = frozenset(corpus.ids[::2])
+    corpus.build(work / "scanned", real, "none", scanned)
     on_scans = [at for at, answer in enumerate(corpus.answers) if answer in scanned]
     for mode, found in fusion(corpus, work / "scanned").items():
         only = ndcg([found[at] for at in on_scans], [corpus.answers[at] for at in on_scans])

@@ -35,9 +35,9 @@ def main() -> None:
         job.write_bytes(pickle.dumps((MODEL, [tuple(each) for each in corpus.documents(pages)], corpus.queries)))
         theirs = run(args.baseline, job, args.compression)
         ours = run(HERE.parent, job, args.compression)
-    for stage in ("first", "further"):
-        rates = f"{pages / ours[stage]:.0f} pages a second against {pages / theirs[stage]:.0f}"
-        print(f"The {stage} {pages:,} pages: {rates}, {theirs[stage] / ours[stage]:.2f} times as fast")
+    for stage, title in (("first", f"The first {pages:,} pages, with training"), ("further", "Further pages")):
+        rates = f"{ours[stage]:.1f} pages a second against {theirs[stage]:.1f}"
+        print(f"{title}: {rates}, {ours[stage] / theirs[stage]:.2f} times as fast")
     times = f"{1000 * ours['search']:.1f} ms against {1000 * theirs['search']:.1f}"
     print(f"A search: {times}, {theirs['search'] / ours['search']:.2f} times as fast")
 

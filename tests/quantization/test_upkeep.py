@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from colpali_rag import PageIndex
+from colpali_rag.quantization import agreement
 from colpali_rag.quantization.codebook import Codebook
 from colpali_rag.quantization.pooling import pool
 from colpali_rag.search import visual
@@ -93,6 +94,14 @@ def test_a_first_long_add_trains_before_it_ends(index, mocker):
     train = mocker.spy(Codebook, "train")
     grow(index, 0, 500)
     assert train.call_args.args[-1] < 300
+    assert index.info()["agreement"] >= 0.95
+
+
+def test_a_large_index_is_judged_on_a_sample(index, mocker):
+    mocker.patch("colpali_rag.quantization.agreement._MOST_PAGES", 150)
+    searches = mocker.spy(agreement, "best_pages")
+    grow(index, 0, 260)
+    assert index._store.pages.count(searches.call_args.args[2]) == 150
     assert index.info()["agreement"] >= 0.95
 
 

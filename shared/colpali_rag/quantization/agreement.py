@@ -6,13 +6,14 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from colpali_rag.quantization.codebook import Codebook
-from colpali_rag.quantization.first_stage import best_pages
+from colpali_rag.quantization.first_stage import best_pages, candidates_for
 from colpali_rag.quantization.pooling import spread_out
 from colpali_rag.store.pages import Pages
 from colpali_rag.store.selection import ALL_PAGES
 from colpali_rag.util.vectors import Vectors, unit
 
 _QUERIES = 16
+_MOST_PAGES = 16_384  # A larger index is judged on a sample, or exact search would stall writing for hours.
 _WORDS = 12
 _TOP = 5
 _RARE_VECTORS = 64
@@ -34,18 +35,19 @@ def mean_blur(queries: Iterable[Vectors], book: Codebook) -> float:
 
 
 class Trial:
-    """Searches every page once for each query, and can then judge any codebook."""
+    """Searches exactly once for each query, and can then judge any codebook."""
 
-    def __init__(self, pages: Pages, queries: Iterable[Vectors], candidates: int) -> None:
+    def __init__(self, pages: Pages, count: int, queries: Iterable[Vectors], candidates: int) -> None:
         self._pages = pages
-        self._candidates = candidates
-        self._cases = [(query, list(pages.maxsim_scores(query, ALL_PAGES, _TOP).values())) for query in queries]
+        self._among = ALL_PAGES.only(pages.sample(_MOST_PAGES)) if count > _MOST_PAGES else ALL_PAGES
+        self._candidates = candidates_for(candidates, min(count, _MOST_PAGES))
+        self._cases = [(query, list(pages.maxsim_scores(query, self._among, _TOP).values())) for query in queries]
 
     def agreement(self, books: list[Codebook]) -> float:
         """The share of the exact top 5 that is returned. By score, since of identical pages any will do."""
         shares = []
         for query, exact in self._cases:
-            found = best_pages(self._pages, query, ALL_PAGES, _TOP, books, self._candidates).scores.values()
+            found = best_pages(self._pages, query, self._among, _TOP, books, self._candidates).scores.values()
             if exact:
                 shares.append(min(sum(score >= exact[-1] - _TIE for score in found) / len(exact), 1))
         return statistics.fmean(shares or [1])

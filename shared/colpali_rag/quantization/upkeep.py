@@ -12,7 +12,6 @@ from typing import TypeVar
 
 from colpali_rag.quantization.agreement import Trial, make_queries, mean_blur
 from colpali_rag.quantization.codebook import Codebook, outline
-from colpali_rag.quantization.first_stage import candidates_for
 from colpali_rag.quantization.pooling import Compression
 from colpali_rag.quantization.recent import RecentVectors
 from colpali_rag.store.pages import COMPACT_EVERY
@@ -101,9 +100,8 @@ class Codebooks:
             self._recode(compression.codes, {}, stop)
         if not (pages and (train or measure)):
             return
-        candidates = candidates_for(compression.candidates, pages)
         queries = list(make_queries(self._store.pages))
-        trial = Trial(self._store.pages, _until(stop, queries), candidates)
+        trial = Trial(self._store.pages, pages, _until(stop, queries), compression.candidates)
         blur = self._store.codebooks.state().blur
         if train or trial.agreement(self.refresh()) < _LEAST_AGREEMENT:
             self._recode(compression.codes, self._train(pages, stop), stop)
