@@ -12,12 +12,15 @@ from tests.support.servers import Qdrant
 for name in [name for name in os.environ if name.startswith("COLPALI_RAG_")]:
     del os.environ[name]  # A developer's own settings must not aim a test at their index.
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-if "PYTEST_XDIST_WORKER" in os.environ:  # The other workers have the other cores.
-    os.environ["OMP_NUM_THREADS"] = "1"
 
 
 def pytest_addoption(parser):
     parser.addoption("--vidore", action="store_true", help="download and run the four vidore checkpoints")
+
+
+def pytest_configure(config):
+    if getattr(config.option, "numprocesses", None):  # Workers inherit this before they import numpy.
+        os.environ["OMP_NUM_THREADS"] = "1"
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,6 @@
 """Each kind of file in an index is truncated, deleted or altered. `DAMAGE_SEED` varies the cases."""
 
+import json
 import os
 import random
 from collections import defaultdict
@@ -7,6 +8,7 @@ from collections import defaultdict
 import pytest
 
 from colpali_rag import ColPaliRagError, PageIndex, StoreError
+from colpali_rag.store.backends.seal import SEAL
 from tests.support.colours import ColourEncoder, pdf, vectors, write
 from tests.support.damage import copy, digest, harm, kind_of
 
@@ -39,10 +41,14 @@ def build(folder, compression):
         index.add(write(folder / "a.pdf", 1, 2, 3), metadata={"year": 2025})
         keys = range(100, 370)
         index.add_vectors("bulk", [vectors(key) for key in keys], texts=[f"w{key}" for key in keys])
-        index.add_vectors(
-            "large", [vectors(key, 30_000) for key in range(500, 512)] if compression == "none" else [vectors(500)]
-        )
-        index.delete("large")
+    config = folder / "index" / "pages" / "pages" / "edge_config.json"
+    settings = json.loads(config.read_text())
+    settings["optimizers"]["indexing_threshold"] = 1  # In kB. Only a large segment gets its indexes otherwise.
+    config.write_text(json.dumps(settings))
+    (folder / "index" / "pages" / SEAL).unlink()
+    with PageIndex(folder / "index", model=ColourEncoder()) as index:
+        index.add_vectors("deleted", [vectors(500)])
+        index.delete("deleted")
         index.add(pdf(4, 5), name="b.pdf", metadata={"team": "ops"})
         expected = results(index)
     kinds = defaultdict(list)
@@ -58,7 +64,7 @@ def cases(tmp_path_factory):
     indexes = [build(tmp_path_factory.mktemp(name), name) for name in ("none", "compact")]
     choices = random.Random(SEED)
     kinds = sorted({kind for _, _, found in indexes for kind in found})
-    assert 80 < len(kinds) <= CASES
+    assert 80 < len(kinds) <= CASES and any("vector_index" in kind for kind in kinds)
     chosen = []
     for kind in (kinds + choices.choices(kinds, k=CASES))[:CASES]:
         folder, expected, found = choices.choice([index for index in indexes if kind in index[2]])
