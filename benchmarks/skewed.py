@@ -94,10 +94,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", type=Path)
     parser.add_argument("--compression", nargs="+", default=list(COMPRESSIONS))
+    parser.add_argument("--only", nargs="+", choices=[make.__name__ for make in SKEWED])
     parser.add_argument("--every", type=int, default=1, help="ask only every n-th question")
     args = parser.parse_args()
     corpus = Corpus.load(args.corpus)
     for make in SKEWED:
+        if args.only and make.__name__ not in args.only:
+            continue
         documents = make(corpus.pages, 1)
         for compression in args.compression:
             with (

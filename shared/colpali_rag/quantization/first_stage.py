@@ -18,8 +18,9 @@ from colpali_rag.util.vectors import Vectors
 _FIRST_SHARE = 0.25
 _WIDENING = 3
 _DEVIATIONS = 3
-# These two are in units of the query's blur.
+# These three are in units of the query's blur.
 _BEYOND_WORST = 1.5
+_USUAL_SPREAD = 2
 _LEAST_SPREAD = 0.5
 
 
@@ -83,7 +84,9 @@ def _largest_error(errors: list[float], blur: float, caution: float) -> float:
     """How far the estimate of a page that has not been scored may fall short."""
     mean = float(np.mean(errors))
     spread = float(np.std(errors))
-    if spread < _LEAST_SPREAD * blur:  # Copies of one page err alike, and say nothing of any other.
+    if spread <= _LEAST_SPREAD * blur:  # Copies of one page err alike, and say nothing of any other.
         return math.inf
+    # Errors that are unusually alike come from copies of a few pages, and say little of any other.
+    beyond_worst = _BEYOND_WORST * blur * max(1, _USUAL_SPREAD * blur / spread) ** 2
     # The worst error counts too, since many copies among the pages would drown it in the mean.
-    return mean + caution * max(_DEVIATIONS * spread, max(errors) - mean + _BEYOND_WORST * blur)
+    return mean + caution * max(_DEVIATIONS * spread, max(errors) - mean + beyond_worst)
