@@ -41,7 +41,7 @@ class EmbeddedBackend:
         self._turn = threading.RLock()  # Without it, a call that overlapped `close` would start the engine again.
         with disk_errors(folder):
             try:
-                self._lock.acquire(timeout=0)
+                self._lock.acquire(timeout=2)  # A killed owner's child holds it for a moment, until its exec.
             except Timeout:
                 raise StoreError(
                     f"The index at {folder.parent} is open in another process, and an embedded index has "
