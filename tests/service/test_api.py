@@ -180,6 +180,7 @@ def test_schemathesis_finds_no_server_error(tmp_path, llm):
         index.add(pdf(1, 2), name="a.pdf")
         with serving(index, base_url=llm.url, llm="vlm") as url:
             options = ["--checks", "not_a_server_error", "--max-examples", "40", "--seed", "1", "--no-color"]
+            options += ["--request-timeout", "300"]  # It uploads 10,000 files, and each is synced to disk.
             command = [sys.executable, "-m", "schemathesis.cli", "run", f"{url}/openapi.json", *options]
             result = subprocess.run(
                 [*command, "--phases", "coverage,fuzzing"], cwd=tmp_path, capture_output=True, text=True
