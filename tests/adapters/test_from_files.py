@@ -19,6 +19,7 @@ def file(tmp_path):
     return write(tmp_path / "docs" / "a.pdf", 4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "option", [{"compression": "compact"}, {"image_size": None}, {"model": "other/model"}, {"device": "cpu"}]
 )
@@ -31,6 +32,7 @@ def test_an_option_that_an_open_index_cannot_honour_is_refused(from_files, file,
     assert index.count() == 0
 
 
+@pytest.mark.slow
 def test_options_that_an_open_index_already_has_are_accepted(from_files, file, index):
     same = {"compression": "none", "image_size": 64, "model": "colours", "device": None, "create": False}
     assert from_files(file, index=index, metadata={"year": 2025}, **same).index is index
@@ -43,6 +45,7 @@ def test_two_places_are_refused(from_files, file, index, tmp_path):
     assert index.count() == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keyword", ["location", "index"])
 def test_either_keyword_names_a_folder(from_files, file, encoder, tmp_path, keyword):
     places = {"location": None, "index": None, keyword: tmp_path / "kept"}
@@ -58,6 +61,7 @@ def test_a_misspelt_option_is_refused(from_files, file, index, tmp_path):
     assert not (tmp_path / "new").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("package", "option", "message"),
     [

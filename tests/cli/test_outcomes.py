@@ -35,6 +35,7 @@ def test_verify_export_and_repair(cli, docs, tmp_path):
     assert cli("verify", "--json")["failed"] == []
 
 
+@pytest.mark.slow
 def test_import_fails_if_a_document_does(cli, docs):
     cli("export", "good.zip")
     with zipfile.ZipFile("good.zip") as good, zipfile.ZipFile("bad.zip", "w") as bad:
@@ -44,6 +45,7 @@ def test_import_fails_if_a_document_does(cli, docs):
     assert "1 added, 1 failed" in cli("import", "bad.zip", "--index", "other", code=1)
 
 
+@pytest.mark.slow
 def test_info_shows_unfinished_documents(cli, docs, encoder, mocker):
     assert "Unfinished" not in cli("info")
     mocker.patch("colpali_rag.ingest.pipeline.Pipeline._commit", side_effect=KeyboardInterrupt)
@@ -51,6 +53,7 @@ def test_info_shows_unfinished_documents(cli, docs, encoder, mocker):
     assert "c.pdf" in cli("info").partition("Unfinished")[2]
 
 
+@pytest.mark.slow
 def test_index_counts_what_it_replaced(cli, docs):
     write(docs / "a.pdf", 3)
     write(docs / "c.pdf", 4)
@@ -74,6 +77,7 @@ def test_delete_says_what_it_did_not_remove(cli, docs):
     assert (len(result["removed"]), result["failed"][0]["source"]) == (1, "absent.pdf")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("value", "code"),
     [("[" * 3000 + "]" * 3000, 2), ("9" * 5000, 2), ("9" * 400, 1), ("1e999", 1)],

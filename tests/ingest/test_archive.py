@@ -19,6 +19,7 @@ def test_it_holds_only_plain_formats_and_is_never_overwritten(index, archive):
         index.export(archive)
 
 
+@pytest.mark.slow
 def test_a_damaged_page_fails_its_document_alone(archive, tmp_path):
     data = bytearray(archive.read_bytes())
     data[data.index(b"\x93NUMPY") + 200] ^= 0xFF
@@ -31,6 +32,7 @@ def test_a_damaged_page_fails_its_document_alone(archive, tmp_path):
             new.import_archive(archive)
 
 
+@pytest.mark.slow
 def test_it_does_not_mix_with_another_models_index(archive, tmp_path):
     class Other(ColourEncoder):
         def encode_queries(self, texts):
@@ -43,6 +45,7 @@ def test_it_does_not_mix_with_another_models_index(archive, tmp_path):
         assert new.count() == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("content", [None, b"", b"[]", b'{"source": 1}', b'{"pages": [{"number": "x"}]}', b"[" * 9999])
 def test_a_bad_description_fails_its_document_alone(archive, tmp_path, content):
     with zipfile.ZipFile(archive) as good, zipfile.ZipFile(tmp_path / "bad.zip", "w") as bad:
@@ -64,6 +67,7 @@ def test_a_folder_or_a_path_through_a_file(index, archive, tmp_path):
         index.export(archive / "out.zip")
 
 
+@pytest.mark.slow
 def test_a_removed_name_stays_removed(index, tmp_path):
     index.add([("a.pdf", pdf(1)), ("deep/a.pdf", pdf(2))])
     index.delete("a.pdf")

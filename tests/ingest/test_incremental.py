@@ -21,6 +21,7 @@ def docs(tmp_path):
     return tmp_path / "docs"
 
 
+@pytest.mark.slow
 def test_an_unchanged_file_costs_no_rendering_and_no_model(index, docs, tmp_path, mocker):
     index.add(docs)
     index.close()
@@ -30,6 +31,7 @@ def test_an_unchanged_file_costs_no_rendering_and_no_model(index, docs, tmp_path
     assert not rendering.called
 
 
+@pytest.mark.slow
 def test_renames_copies_and_new_metadata_cost_no_embedding(index, docs, encoder):
     index.add(docs, root=docs, metadata={"year": 2024})
     shutil.copy(docs / "a.pdf", docs / "copy.pdf")
@@ -42,6 +44,7 @@ def test_renames_copies_and_new_metadata_cost_no_embedding(index, docs, encoder)
     assert sorted(encoder.embedded) == [1, 2, 3]
 
 
+@pytest.mark.slow
 def test_two_files_that_swap_names_cost_no_embedding(index, docs, encoder):
     index.add(docs, root=docs)
     write(docs / "a.pdf", 3)
@@ -50,6 +53,7 @@ def test_two_files_that_swap_names_cost_no_embedding(index, docs, encoder):
     assert contents(index) == {"a.pdf": [3], "deep/a.pdf": [1, 2]} and len(encoder.embedded) == 3
 
 
+@pytest.mark.slow
 def test_an_edit_that_keeps_the_size_and_time_is_seen(index, tmp_path, monkeypatch):
     monkeypatch.setattr("colpali_rag.reading.sources._SETTLE_SECONDS", -1)
     path = write(tmp_path / "a.pdf", 1)
@@ -62,6 +66,7 @@ def test_an_edit_that_keeps_the_size_and_time_is_seen(index, tmp_path, monkeypat
     assert contents(index) == {str(path): [2]}
 
 
+@pytest.mark.slow
 def test_namesakes_stay_distinct(index, docs):
     index.add(docs)
     with pytest.raises(InputError, match="ambiguous"):
@@ -70,6 +75,7 @@ def test_namesakes_stay_distinct(index, docs):
     assert contents(index) == {str(docs / "a.pdf"): [1, 2]}
 
 
+@pytest.mark.slow
 def test_sync_removes_what_left_and_nothing_else(index, docs, tmp_path):
     index.add([docs, write(tmp_path / "docs-2" / "b.pdf", 4), write(docs / "broken.pdf", 5)])
     index.add(b"%PDF", name="ignored")
@@ -81,6 +87,7 @@ def test_sync_removes_what_left_and_nothing_else(index, docs, tmp_path):
     assert len(index.documents()) == 4
 
 
+@pytest.mark.slow
 def test_a_missing_or_unmounted_folder_removes_nothing(index, docs):
     index.sync(docs)
     shutil.rmtree(docs)
@@ -93,6 +100,7 @@ def test_a_missing_or_unmounted_folder_removes_nothing(index, docs):
     assert str(index.sync(docs, allow_empty=True)) == "2 removed"
 
 
+@pytest.mark.slow
 def test_with_root_the_folder_can_move(index, docs, encoder):
     index.sync(docs, root=docs)
     moved = docs.rename(docs.with_name("moved"))
@@ -100,6 +108,7 @@ def test_with_root_the_folder_can_move(index, docs, encoder):
     assert str(index.sync(moved, root=moved)) == "1 unchanged, 1 removed"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "metadata", [{"source": "x"}, {"score": 1}, {"n": float("nan")}, {"n": 2**70}, {"b": b""}, {1: 2}, {"s": "\ud800"}]
 )
@@ -109,6 +118,7 @@ def test_metadata_that_cannot_be_stored_is_refused_up_front(index, docs, encoder
     assert not encoder.embedded and not index.documents()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("bad", [np.full((2, 16), np.nan), np.zeros((2, 16)), np.ones((2, 8)), np.ones(16)])
 def test_one_bad_page_of_vectors_writes_nothing(index, bad):
     with pytest.raises(InputError):
@@ -116,12 +126,14 @@ def test_one_bad_page_of_vectors_writes_nothing(index, bad):
     assert index.count() == 0
 
 
+@pytest.mark.slow
 def test_pages_that_were_read_can_be_added(index, docs):
     assert str(index.add_pages(read_pages(docs, root=docs))) == "2 added"
     assert str(index.add_pages(read_pages(docs, root=docs))) == "2 unchanged"
     assert contents(index) == {"a.pdf": [1, 2], "deep/a.pdf": [3]}
 
 
+@pytest.mark.slow
 async def test_cancelling_aadd_stops_it_and_keeps_finished_pages(index, tmp_path, encoder):
     path, started, cancelled = write(tmp_path / "a.pdf", *range(100)), threading.Event(), threading.Event()
     task = asyncio.create_task(index.aadd(path, progress=lambda _: (started.set(), cancelled.wait(60))))
@@ -178,6 +190,7 @@ def test_metadata_past_the_limit_of_keys_fails_its_file_alone(index, encoder, tm
     assert str(index.import_archive(tmp_path / "old.zip")) == "3 added"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["abandon", "delete", "sync"])
 def test_an_interrupted_write_is_listed_and_can_be_freed(index, docs, way):
     index.sync(docs, root=docs)

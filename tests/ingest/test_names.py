@@ -22,6 +22,7 @@ def sources(entries):
     return [entry.source for entry in entries]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rooted", [True, False], ids=["a source", "a path from here"])
 def test_a_removed_name_does_not_fall_to_a_namesake(index, tmp_path, monkeypatch, rooted):
     docs = fill(tmp_path / "docs", **{"a": 1, "deep/a": 2, "deep/b": 3})
@@ -39,6 +40,7 @@ def test_a_removed_name_does_not_fall_to_a_namesake(index, tmp_path, monkeypatch
     assert index.get("a.pdf#page=1").text == "sheet w1" and not index._store.documents.removed.hashes()
 
 
+@pytest.mark.slow
 def test_an_unfinished_name_does_not_fall_to_a_namesake(index):
     index.add(pdf(1), name="deep/a.pdf")
     with pytest.raises(ZeroDivisionError):
@@ -51,6 +53,7 @@ def test_an_unfinished_name_does_not_fall_to_a_namesake(index):
     assert contents(index) == {"deep/a.pdf": [1]} and index._store.pages.count() == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shared", [1, 9], ids=["the same file", "another file"])
 def test_a_shared_name_does_not_make_a_move(index, tmp_path, shared):
     one = fill(tmp_path / "one", a=1, b=2, c=3)
@@ -73,6 +76,7 @@ def test_add_replaces_another_roots_document_and_says_so(index, tmp_path):
     assert contents(index) == {"a.pdf": [2]}
 
 
+@pytest.mark.slow
 def test_a_moved_root_takes_its_edits_and_losses_along(index, tmp_path):
     old = fill(tmp_path / "old", a=1, b=2, c=3, d=4, e=5)
     index.sync(old, root=old)
@@ -88,6 +92,7 @@ def test_a_copy_of_a_root_takes_nothing_that_is_still_there(index, tmp_path):
     assert str(index.sync(two, root=two)) == "3 unchanged, 1 failed"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("added_first", [False, True])
 def test_sync_follows_a_folder_that_had_no_root(index, tmp_path, encoder, mocker, added_first):
     old = fill(tmp_path / "old", **{"a": 1, "deep/b": 2, "c": 3})
@@ -114,6 +119,7 @@ def test_weak_evidence_only_warns_and_a_copy_is_no_move(index, tmp_path):
     assert not report.removed and str(old / "a.pdf") in report.warnings[0].reason
 
 
+@pytest.mark.slow
 def test_the_report_says_what_was_replaced(index):
     assert index.add(pdf(1, 2, 3), name="a.pdf").added[0].reason is None
     assert index.add(pdf(1, 2, 3), name="a.pdf", metadata={"n": 1}).added[0].reason is None
@@ -121,6 +127,7 @@ def test_the_report_says_what_was_replaced(index):
     assert report.added[0].reason == "Replaced an earlier version of 3 pages." and str(report) == "1 added"
 
 
+@pytest.mark.slow
 def test_pages_that_add_up_replace_nothing(index):
     pages = list(read_pages(pdf(1, 2, 3), name="a.pdf", image_size=64))
     assert [index.add_pages(part).added[0].reason for part in (pages[:1], pages[1:2], pages[1:])] == [None] * 3
@@ -128,6 +135,7 @@ def test_pages_that_add_up_replace_nothing(index):
     assert report.added[0].reason == "Replaced an earlier version of 3 pages."
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("stored", "typed"), [(DECOMPOSED, COMPOSED), (COMPOSED, DECOMPOSED)])
 def test_either_unicode_form_finds_and_replaces_a_document(index, tmp_path, encoder, stored, typed):
     path = write(tmp_path / "docs" / stored, 1)
@@ -139,6 +147,7 @@ def test_either_unicode_form_finds_and_replaces_a_document(index, tmp_path, enco
     assert index.delete(stored).source == str(path) and encoder.embedded == [1]
 
 
+@pytest.mark.slow
 def test_two_files_that_differ_in_unicode_form_alone_stay_distinct(index, tmp_path):
     docs = write(tmp_path / "docs" / COMPOSED, 1).parent
     if (docs / DECOMPOSED).exists():

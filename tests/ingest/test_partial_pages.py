@@ -104,6 +104,7 @@ def test_pages_stored_with_no_digests_as_release_1_did(tmp_path, encoder, mocker
         assert "Page 3 was removed" in warning(index.add_pages(read(1, 5)))
 
 
+@pytest.mark.slow
 def test_a_file_that_release_1_stored(tmp_path):
     folder = unpack("golden-1-full", tmp_path / "golden")
     with PageIndex(folder / "index", collection="none", model=ColourEncoder()) as index:

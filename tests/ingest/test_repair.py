@@ -38,6 +38,7 @@ def spoil_vectors(folder, key):
         flip(path, file.read(1 << 16).index(vectors(key).astype("<f2").tobytes()), mask=1)
 
 
+@pytest.mark.slow
 def test_a_changed_vector_is_named_and_only_its_page_is_embedded_again(folder, encoder):
     spoil_vectors(folder, 2)
     with PageIndex(folder, model=encoder) as index:
@@ -48,6 +49,7 @@ def test_a_changed_vector_is_named_and_only_its_page_is_embedded_again(folder, e
         assert index.search("2", 1, where={"year": 2025})[0].page.id == "a.pdf#page=2"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("folder", ["compact"], indirect=True)
 def test_the_least_change_in_eight_bit_vectors_is_named(folder):
     (path,) = folder.glob("pages/pages/segments/*/vector_storage-visual/tq_vectors/*.mmap")
@@ -57,6 +59,7 @@ def test_the_least_change_in_eight_bit_vectors_is_named(folder):
         assert not index.repair().failed and not index.verify().failed
 
 
+@pytest.mark.slow
 def test_without_its_file_a_page_is_embedded_from_its_image(folder, tmp_path, encoder):
     spoil_vectors(folder, 2)
     write(tmp_path / "docs" / "a.pdf", 7, 8, 9)  # Another file by now.
@@ -66,6 +69,7 @@ def test_without_its_file_a_page_is_embedded_from_its_image(folder, tmp_path, en
         assert encoder.embedded == [2] and contents(index) == WHOLE
 
 
+@pytest.mark.slow
 def test_damage_is_not_copied_to_a_twin_and_a_twin_mends_it(folder, tmp_path, encoder):
     spoil_vectors(folder, 2)
     with PageIndex(folder, model=encoder) as index:
@@ -77,6 +81,7 @@ def test_damage_is_not_copied_to_a_twin_and_a_twin_mends_it(folder, tmp_path, en
         assert index.get("a.pdf#page=2").metadata == {"year": 2025}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("harm", ["lost", "altered"])
 def test_an_image_is_drawn_again_with_no_model(folder, harm):
     if harm == "lost":
@@ -90,6 +95,7 @@ def test_an_image_is_drawn_again_with_no_model(folder, harm):
         assert not index.repair().failed and contents(index) == WHOLE
 
 
+@pytest.mark.slow
 def test_what_cannot_be_mended_is_named_and_kept(folder, tmp_path):
     image_file(folder).unlink()
     shutil.rmtree(tmp_path / "docs")
@@ -98,6 +104,7 @@ def test_what_cannot_be_mended_is_named_and_kept(folder, tmp_path):
         assert index.search("2", 1)[0].page.id == "a.pdf#page=2" and list(failed(index.verify())) == ["a.pdf"]
 
 
+@pytest.mark.slow
 def test_export_takes_what_is_readable_and_names_the_rest(folder, tmp_path):
     image_file(folder, 3).unlink()
     spoil_vectors(folder, 2)
@@ -112,6 +119,7 @@ def test_export_takes_what_is_readable_and_names_the_rest(folder, tmp_path):
         assert contents(new) == WHOLE
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("killed", [False, True], ids=["closed", "killed"])
 @pytest.mark.parametrize("table", ["pages", "records"])
 def test_a_segment_without_its_version_is_kept_and_read(folder, tmp_path, caplog, table, killed):
@@ -129,6 +137,7 @@ def test_a_segment_without_its_version_is_kept_and_read(folder, tmp_path, caplog
     assert {name: digest(kept / name) for name in files} == files
 
 
+@pytest.mark.slow
 def test_lost_records_are_made_again_from_the_pages(folder, tmp_path, encoder):
     shutil.rmtree(folder / "pages" / "records")
     with PageIndex(folder, model=encoder) as index:
@@ -138,6 +147,7 @@ def test_lost_records_are_made_again_from_the_pages(folder, tmp_path, encoder):
         assert str(index.sync(tmp_path / "docs", root=tmp_path / "docs")) == "2 unchanged" and not encoder.embedded
 
 
+@pytest.mark.slow
 def test_lost_pages_are_read_from_their_files(folder, encoder):
     shutil.rmtree(folder / "pages" / "pages")
     with PageIndex(folder, model=encoder) as index:
@@ -145,6 +155,7 @@ def test_lost_pages_are_read_from_their_files(folder, encoder):
         assert str(index.repair()) == "2 added" and contents(index) == WHOLE
 
 
+@pytest.mark.slow
 def test_pages_whose_settings_are_lost_are_never_taken_for_an_empty_index(folder):
     shutil.rmtree(folder / "pages" / "records")
     (folder / "pages" / "spare-settings.json").unlink()
@@ -152,6 +163,7 @@ def test_pages_whose_settings_are_lost_are_never_taken_for_an_empty_index(folder
         PageIndex(folder)
 
 
+@pytest.mark.slow
 def test_an_unfinished_write_is_listed_and_freed(index, encoder, mocker):
     index.add(pdf(1), name="a.pdf")
     mocker.patch.object(encoder, "encode_pages", side_effect=[[vectors(2)] * 4, KeyboardInterrupt])

@@ -17,6 +17,7 @@ from langchain_colpali import (
 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("option", "error"),
     [({"max_image": 1}, UnknownOptionError), ({"max_images": -1}, InputError), ({"max_image_size": 0}, InputError)],

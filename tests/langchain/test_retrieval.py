@@ -110,6 +110,7 @@ def test_from_files(library):
         ColPaliRetriever.from_files(INPUTS / "empty.pdf", index=retriever.index)
 
 
+@pytest.mark.slow
 def test_the_loaders_documents_add_up_in_batches(library, index, encoder):
     loaded = ColPaliLoader(library.docs / "old.pdf", root=library.docs).load()
     documents = [Document(**json.loads(each.model_dump_json())) for each in loaded]

@@ -67,6 +67,7 @@ def test_a_text_only_engine_gets_the_text_layer_or_a_stand_in(library, client, l
     assert not llm.images() and "sheet w12" in llm.text() and "scan-a.png, page 1" in llm.text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stock", [False, True])
 def test_a_page_without_an_image_is_sent_as_text(index, client, llm, stock):
     index.add_vectors("notes", [vectors(1)], texts=["only words"])

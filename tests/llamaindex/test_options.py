@@ -7,6 +7,7 @@ from colpali_rag.errors import UnknownOptionError
 from llamaindex_colpali import ColPaliReader, ColPaliRetriever, ColPaliSynthesizer
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["as_chat_engine", "as_query_engine", "as_tool"])
 @pytest.mark.parametrize(
     ("option", "error"),

@@ -101,6 +101,7 @@ async def test_fusion_keeps_each_page_once_with_its_image(library, client, llm, 
     llm.assert_saw([library.get(node.node_id) for node in response.source_nodes])
 
 
+@pytest.mark.slow
 def test_a_directory_readers_output_can_be_indexed(library, index, client, llm):
     nodes = SimpleDirectoryReader(library.docs, required_exts=[".pdf"], file_extractor={".pdf": ColPaliReader()})
     assert str(index.add_pages(nodes.load_data())) == "2 added"

@@ -90,6 +90,7 @@ def test_a_kill_in_the_middle_of_a_retraining(tmp_path):
         assert finds_its_pages(index) and not index._store.pages.count(ALL_PAGES.not_coded_by([book.generation]))
 
 
+@pytest.mark.slow
 def test_a_first_long_add_trains_before_it_ends(index, mocker):
     train = mocker.spy(Codebook, "train")
     grow(index, 0, 500)
@@ -97,6 +98,7 @@ def test_a_first_long_add_trains_before_it_ends(index, mocker):
     assert index.info()["agreement"] >= 0.95
 
 
+@pytest.mark.slow
 def test_a_large_index_is_judged_on_a_sample(index, mocker):
     mocker.patch("colpali_rag.quantization.agreement._MOST_PAGES", 150)
     searches = mocker.spy(agreement, "best_pages")
@@ -105,6 +107,7 @@ def test_a_large_index_is_judged_on_a_sample(index, mocker):
     assert index.info()["agreement"] >= 0.95
 
 
+@pytest.mark.slow
 def test_training_reads_the_store_when_the_temporary_folder_is_full(index, mocker):
     mocker.patch("colpali_rag.quantization.recent.np.save", side_effect=OSError("No space left on device"))
     grow(index, 0, 260)

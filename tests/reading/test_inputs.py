@@ -59,6 +59,7 @@ def ink_in_zone(image):
     return (grey(zone) < 128).mean()
 
 
+@pytest.mark.slow
 def test_the_reference_is_three_different_pages(run):
     pages = run[0].pages("clean3.pdf")
     assert all(word in page.text for word, page in zip(("Harbour", "Orchard", "Glacier"), pages, strict=True))

@@ -62,6 +62,7 @@ def test_an_unreadable_file(index, tmp_path, mocker):
     assert "Permission denied" in report.failed[0].reason and len(report.added) == 1
 
 
+@pytest.mark.slow
 def test_a_file_that_changes_while_it_is_read_keeps_its_old_pages(index, tmp_path):
     path = write(tmp_path / "a.pdf", 1)
     index.add(path)

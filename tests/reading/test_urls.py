@@ -94,6 +94,7 @@ def test_a_fresh_link_is_the_same_document(index, site):
     assert _list_files(f"{link}secret-e1", None, Report()) == [f"{link}secret-e1"]
 
 
+@pytest.mark.slow
 def test_links_that_only_a_token_tells_apart_are_not_merged_silently(index, site):
     links = [f"{site}/download?token=secret{key}" for key in (1, 2)]
     assert str(index.add(links)) == "1 added, 1 failed"

@@ -28,6 +28,7 @@ def cap_by_hand(ranking, k, cap, owner):
     return kept[:k]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("k, cap", [(1, 1), (4, 1), (10, 3), (300, 2)])
 @pytest.mark.parametrize(
     "sizes, most",

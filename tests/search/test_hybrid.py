@@ -6,6 +6,7 @@ from colpali_rag.util.vectors import unit
 from tests.support.colours import picture, vectors
 
 
+@pytest.mark.slow
 def test_scans_do_not_sink_for_lack_of_text(index):
     """Every query's words are on many other pages, and half the right pages have no text."""
     random = np.random.default_rng(0)
@@ -16,6 +17,7 @@ def test_scans_do_not_sink_for_lack_of_text(index):
     assert found == list(range(60))
 
 
+@pytest.mark.slow
 def test_text_finds_what_the_image_does_not(index):
     texts = ["minutes of the annual general meeting"] * 9 + ["invoices for the gearbox XKQ, paid in full"]
     index.add_vectors("a", [vectors(5)] * 10, texts=texts)
@@ -23,6 +25,7 @@ def test_text_finds_what_the_image_does_not(index):
     assert index.search("xkq", mode="hybrid")[0].page.number == 10
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("query", "options", "message"),
     [

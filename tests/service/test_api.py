@@ -25,6 +25,7 @@ def read_events(response):
     return [(name.removeprefix("event: "), json.loads(data.removeprefix("data: "))) for name, data in blocks]
 
 
+@pytest.mark.slow
 def test_upload_search_fetch_and_delete(connect):
     client = connect()
     job = upload(client, "../../a.pdf", pdf(1, 2), metadata='{"year": 2025}')
@@ -39,6 +40,7 @@ def test_upload_search_fetch_and_delete(connect):
     assert [client.delete("/documents?source=a.pdf").status_code for _ in range(2)] == [200, 404]
 
 
+@pytest.mark.slow
 def test_ask_streams(connect, index, llm):
     index.add(pdf(4, 12), name="a.pdf")
     client = connect(base_url=llm.url, llm="vlm")
@@ -62,6 +64,7 @@ def test_the_bytes_of_the_events(connect, mocker):
     assert response.text == 'event: pages\ndata: []\n\nevent: token\ndata: "\\u00e9\\n"\n\nevent: done\ndata: null\n\n'
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("chunked", [False, True])
 @pytest.mark.parametrize(("path", "limit"), [("/search", 1), ("/embeddings", 2), ("/documents", 3)])
 def test_each_size_limit_holds_to_the_byte(connect, monkeypatch, path, limit, chunked):
@@ -97,6 +100,7 @@ def test_requests_cannot_name_paths_or_urls(connect, index, llm):
     assert not llm.requests and not index.count()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "headers",
     [{"Origin": "http://other.test"}, {"Origin": "null"}, {"Sec-Fetch-Site": "cross-site"}, {"Host": "rebound.test"}],

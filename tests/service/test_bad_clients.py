@@ -46,6 +46,7 @@ def asking():
     return any(thread.name == "colpali-rag-ask" for thread in threading.enumerate())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("path", "kind"), [("/documents", FORM), ("/search", JSON), ("/embeddings", JSON)])
 def test_a_silent_body_is_dropped(connect, impatient, tmp_path, path, kind):
     client = connect(max_requests=1, upload_folder=tmp_path / "uploads")
@@ -99,6 +100,7 @@ def endless(line, began, hung_up):
     return reply
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "line",
     [None, "", ": ping\n\n", *(f"data: {chunk({key: 'hm'})}\n\n" for key in ("reasoning_content", "content"))],
@@ -135,6 +137,7 @@ def test_a_client_that_never_reads_is_dropped(connect, impatient, index, llm):
         wait_until(lambda: client.get("/documents").is_success)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "value",
     ["[" * 3000 + "]" * 3000, '{"$and":[' * 300 + "{}" + "]}" * 300, "9" * 5000, "9" * 400, "1e999", "NaN"],

@@ -53,6 +53,7 @@ def post(client, *files, **form):
     return client.post("/documents", files=[("files", each) for each in files], data=form)
 
 
+@pytest.mark.slow
 def test_namesakes_in_two_folders_are_two_documents(connect, index):
     client = connect()
     upload(client, "north/plan.pdf", pdf(1))
@@ -61,6 +62,7 @@ def test_namesakes_in_two_folders_are_two_documents(connect, index):
     assert "replaced" in upload(client, "north/plan.pdf", pdf(3))["report"]["added"][0]["reason"].lower()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["C:\\n\\é.pdf", "//n/é.pdf", "../../n/./é.pdf", "x/../n//é.pdf", "/../C:/n/é.pdf"])
 def test_a_name_is_made_relative_with_a_warning(connect, name):
     client = connect()

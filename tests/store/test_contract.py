@@ -70,6 +70,7 @@ def ids(hits):
     return [hit.page.id for hit in hits]
 
 
+@pytest.mark.slow
 def test_a_documents_life(opener, tmp_path):
     with pytest.raises(NotFoundError, match="no index"):
         opener(create=False)
@@ -100,6 +101,7 @@ def test_a_documents_life(opener, tmp_path):
         index.delete("b.pdf")
 
 
+@pytest.mark.slow
 def test_filters(opener):
     index = opener()
     for key, (name, metadata) in enumerate(METADATA.items()):
@@ -114,6 +116,7 @@ def test_filters(opener):
             index.search("sheet", where=where)
 
 
+@pytest.mark.slow
 def test_kinds_of_search(opener, encoder):
     index = opener()
     index.add([("a", pdf(1, 1, 1, 2)), ("b", pdf(3, 1))])
@@ -128,6 +131,7 @@ def test_kinds_of_search(opener, encoder):
     assert ids(index.rerank("2", ["b#page=1", "a#page=4"])) == ["a#page=4", "b#page=1"] and not encoder.embedded
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compression", ["none", "compact"])
 def test_the_fast_search_after_training(opener, compression, monkeypatch):
     monkeypatch.setattr("colpali_rag.search.searcher.candidates_for", lambda *_: 20)
@@ -140,6 +144,7 @@ def test_the_fast_search_after_training(opener, compression, monkeypatch):
     assert ids(reader.search("5", where={"big": None})) == ["late#page=1"]
 
 
+@pytest.mark.slow
 def test_pages_larger_than_one_request(opener):
     if opener.kind == "local mode":
         pytest.skip("local mode has no requests")
@@ -150,6 +155,7 @@ def test_pages_larger_than_one_request(opener):
         index.add_vectors("huge", [np.ones((8200, 128))])
 
 
+@pytest.mark.slow
 def test_several_writers_and_a_reader_at_once(opener):
     """A search never sees two versions of a document, or part of one."""
     if opener.kind == "local mode":
@@ -172,6 +178,7 @@ def test_several_writers_and_a_reader_at_once(opener):
     assert {hit.page.text for hit in reader.search("1", 100)} == {"3"} and reader.count() == 30
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compression", ["none", "balanced"])
 def test_export_and_import_there_and_back(opener, tmp_path, compression):
     def snapshot(index):
@@ -194,6 +201,7 @@ def test_export_and_import_there_and_back(opener, tmp_path, compression):
     assert str(there.add(pdf(3), name="Ü #1.pdf")) == "1 unchanged"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compression", ["none", "compact"])
 def test_pages_of_real_size(opener, tmp_path, compression):
     """1,030 vectors of 128, which a server built with debug assertions refuses."""
@@ -204,6 +212,7 @@ def test_pages_of_real_size(opener, tmp_path, compression):
     assert str(index.verify()) == "1 unchanged" and str(index.export(tmp_path / "out.zip")) == "1 added"
 
 
+@pytest.mark.slow
 def test_damage_is_named_and_mended(opener, tmp_path, encoder):
     index = opener()
     for key, name in enumerate(["image", "record", "sound", "text", "vectors", "words"], 1):
@@ -225,6 +234,7 @@ def test_damage_is_named_and_mended(opener, tmp_path, encoder):
     assert ids(index.search("w6", mode="text", where={"year": 2025})) == ["words#page=1"]
 
 
+@pytest.mark.slow
 def test_keys_that_hold_numbers_are_limited_and_freed(opener, monkeypatch):
     if opener.kind == "local mode":
         pytest.skip("local mode keeps no indexes")

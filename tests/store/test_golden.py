@@ -58,6 +58,7 @@ def check_it_takes_more(index):
     assert index.search("7")[0].page.source == "new.pdf"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compression", COMPRESSIONS)
 def test_the_folder(golden, compression, mocker):
     with PageIndex(golden / "index", collection=compression, model=ColourEncoder(), create=False) as index:
@@ -67,6 +68,7 @@ def test_the_folder(golden, compression, mocker):
         check_it_takes_more(index)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compression", COMPRESSIONS)
 def test_the_export(golden, compression, tmp_path):
     with PageIndex(tmp_path / "new", model=ColourEncoder()) as index:
@@ -76,6 +78,7 @@ def test_the_export(golden, compression, tmp_path):
         check_it_takes_more(index)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("broken", ["missing", "another page's"])
 def test_broken_codes_would_be_noticed(golden, broken, mocker):
     with PageIndex(golden / "index", collection="none", model=ColourEncoder()) as index:
@@ -89,6 +92,7 @@ def test_broken_codes_would_be_noticed(golden, broken, mocker):
             check_first_stage(index, mocker)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compression", COMPRESSIONS)
 def test_the_small_golden_files(compression, tmp_path):
     folder = unpack("golden-1", tmp_path / "golden")

@@ -38,6 +38,7 @@ def totals(index):
     return info["documents"], info["pages"], info["unfinished"]
 
 
+@pytest.mark.slow
 def test_info_reads_only_unsettled_records_and_counts_what_is_visible(anywhere, mocker):
     store = anywhere._store
     assert totals(anywhere) == (0, 0, [])
@@ -69,6 +70,7 @@ def test_info_answers_while_writers_never_pause(index, mocker):
     assert totals(index)[:2] == (1, 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", ["no root", "one root", "own roots"])
 def test_sync_reads_no_record_of_another_folder(anywhere, tmp_path, mocker, layout):
     ours = fill(tmp_path / "docs" / "a", 10)
@@ -83,6 +85,7 @@ def test_sync_reads_no_record_of_another_folder(anywhere, tmp_path, mocker, layo
     assert anywhere.info()["documents"] == 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("root", [None, "elsewhere"])
 def test_one_shared_file_does_not_make_sync_read_its_folder(index, tmp_path, mocker, root):
     ours = fill(tmp_path / "a", 10, count=1)
@@ -97,6 +100,7 @@ def test_one_shared_file_does_not_make_sync_read_its_folder(index, tmp_path, moc
     assert read <= {f"{place}0.png", first.source}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rooted", [False, True])
 def test_a_move_is_followed_without_reading_other_folders(anywhere, tmp_path, mocker, rooted):
     anywhere.add(fill(tmp_path / "other", 20))

@@ -86,6 +86,7 @@ def test_numpy_and_pandas_dates_in_a_filter(index):
         refused("cannot be stored", check_metadata, {"day": value})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("stored", "typed"), [("NFD", "NFC"), ("NFC", "NFD")])
 def test_filters_match_either_unicode_form(index, stored, typed):
     name, key = (unicodedata.normalize(stored, text) for text in ("Fährplan.pdf", "Größe"))

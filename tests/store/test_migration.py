@@ -79,6 +79,7 @@ def restore(client, name, golden, indexes=True):
         client.upsert(name + suffix, points)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kill", KILLS)
 @pytest.mark.parametrize("compression", ["none", "compact"])
 def test_a_folder(golden, compression, kill, mocker):

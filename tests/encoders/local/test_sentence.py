@@ -40,6 +40,7 @@ def test_an_hf_repository_matches_transformers(native, images):
         np.testing.assert_allclose(ours, embed(model, processor(text=[query])), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_saved_multi_vector_encoder_indexes_and_reopens(native, tmp_path):
     from sentence_transformers import MultiVectorEncoder
 

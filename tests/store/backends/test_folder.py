@@ -30,6 +30,7 @@ def test_a_second_process_is_told_the_alternatives(index, tmp_path):
     assert all(words in result.stderr for words in ("another process", "colpali-rag serve", "Qdrant server"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("carry", [shutil.copytree, shutil.move])
 def test_a_folder_can_be_copied_or_moved(index, tmp_path, encoder, carry):
     index.add(pdf(1, 2), name="a.pdf")
@@ -38,6 +39,7 @@ def test_a_folder_can_be_copied_or_moved(index, tmp_path, encoder, carry):
         assert contents(other) == {"a.pdf": [1, 2]} and other.search("2")[0].page.number == 2
 
 
+@pytest.mark.slow
 def test_a_folder_deleted_while_open_can_be_made_again(index, tmp_path, encoder):
     index.add(pdf(1), name="a.pdf")
     shutil.rmtree(tmp_path / "index")
@@ -64,6 +66,7 @@ def test_a_newer_format_is_refused_with_both_versions(index, tmp_path):
         PageIndex(tmp_path / "index")
 
 
+@pytest.mark.slow
 def test_deleting_gives_the_disk_back(index, tmp_path):
     index.add_vectors("small", [np.tile(vectors(0), 8)])
     pages = [np.tile(vectors(key, 700), 8) for key in range(200)]
@@ -74,6 +77,7 @@ def test_deleting_gives_the_disk_back(index, tmp_path):
     assert not list((tmp_path / "index").rglob("*.jpg"))
 
 
+@pytest.mark.slow
 def test_a_script_needs_no_main_guard(tmp_path):
     (tmp_path / "script.py").write_text(f"""
 import sys
@@ -92,6 +96,7 @@ def add_one(folder):
         index.add(pdf(1), name="a.pdf")
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_daemon_process_can_index(tmp_path):
     process = multiprocessing.get_context("fork").Process(target=add_one, args=(tmp_path,), daemon=True)
