@@ -23,6 +23,7 @@ def printed():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("model", "compression"), [("tiny", "none"), ("tiled", "none"), ("tiny", "compact")])
+@pytest.mark.slow
 def test_a_words_heat_peaks_where_it_is_printed(model, compression, printed, sample, request, tmp_path, mocker):
     encoder, page = request.getfixturevalue(model), sample.pages(SAMPLE)[2]
     with PageIndex(tmp_path, model=encoder, compression=compression) as index:
@@ -46,6 +47,7 @@ def test_a_words_heat_peaks_where_it_is_printed(model, compression, printed, sam
             explanation.peak("piano")
 
 
+@pytest.mark.slow
 def test_each_word_of_a_query_gets_its_own_map(sample):
     explanation = sample.explain("Does the Skylark carry more passengers?", f"{SAMPLE}#page=3")
     assert list(explanation.words) == ["Does", "the", "Skylark", "carry", "more", "passengers"]
