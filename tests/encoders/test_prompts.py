@@ -1,4 +1,5 @@
-from colpali_rag.encoders.families import FAMILIES, default_prompts
+from colpali_rag.encoders.families import FAMILIES
+from colpali_rag.encoders.training import default_prompts
 
 
 def test_checkpoints_trained_with_a_prefix_keep_it():

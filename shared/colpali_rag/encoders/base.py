@@ -75,6 +75,7 @@ class BaseEncoder(ABC):
     batch_size: int = 4
     page_edge: int = 1536
     prepare: Callable[[Image.Image], Prepared] | None = None
+    _guard: "Callable[[BaseEncoder], None] | None" = None
 
     @abstractmethod
     def encode_prepared(self, pages: Sequence[Prepared | Image.Image]) -> list[Vectors]:
@@ -191,6 +192,10 @@ class BaseEncoder(ABC):
             step = math.ceil(len(vectors) / _PROBE_ROWS)
             packed[name] = pack(vectors[::step])
         return packed
+
+    def _before_pages(self) -> None:
+        if self._guard:
+            self._guard(self)
 
     def _batches(self, images: Sequence[Image.Image]) -> list[Sequence[Image.Image]]:
         """Cut beforehand, since `batch_size` falls when memory runs out."""

@@ -8,7 +8,8 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from colpali_rag.encoders.families import FAMILIES, Family, Prompts, default_prompts
+from colpali_rag.encoders.families import FAMILIES, Family, Prompts
+from colpali_rag.encoders.training import default_prompts
 from colpali_rag.errors import InputError, ModelError
 from colpali_rag.util.options import warn_no_effect
 from colpali_rag.util.urls import is_url

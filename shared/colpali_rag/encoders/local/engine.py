@@ -44,6 +44,7 @@ class EngineEncoder(BaseEncoder):
     def __init__(
         self,
         model: Any,
+        query_model: Callable[..., torch.Tensor],
         processor: Any,
         family: Family,
         prompts: Prompts,
@@ -51,6 +52,7 @@ class EngineEncoder(BaseEncoder):
         batch_size: int | None,
     ) -> None:
         self._model = model
+        self._query_model = query_model
         self._family = family
         self._prompts = prompts
         if prompts.page:
@@ -84,6 +86,7 @@ class EngineEncoder(BaseEncoder):
         return self._pages.prepare
 
     def encode_prepared(self, pages: Sequence[Any]) -> list[Vectors]:
+        self._before_pages()
         # Only pages of one shape share a batch, so none is padded.
         groups = defaultdict(list)
         for at, page in enumerate(pages):
@@ -178,7 +181,7 @@ class EngineEncoder(BaseEncoder):
                 inputs[key] = padded.to(self._model.device)
             if graphs := self._graphs:
                 return self._run(lambda **kwargs: graphs.run(None, self._model, **kwargs), inputs)
-            return self._run(self._model, inputs)
+            return self._run(self._query_model, inputs)
 
     def _run(self, forward: Callable[..., torch.Tensor], inputs: Inputs) -> list[Vectors]:
         with torch.inference_mode():

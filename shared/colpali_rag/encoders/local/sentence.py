@@ -66,6 +66,7 @@ class SentenceEncoder(BaseEncoder):
         )
 
     def encode_prepared(self, pages: Sequence[Any]) -> list[Vectors]:
+        self._before_pages()
         while True:
             try:
                 with self._page_lock:
