@@ -80,6 +80,31 @@ def test_the_steps_of_a_query_graph_match_the_engine(model_type, tmp_path):
     assert_close(padded[0].numpy(), stock_vectors(model, inputs))
 
 
+@pytest.mark.parametrize("model_type", [name for name in FAMILIES if name.startswith("qwen")])
+def test_a_causal_backbone_can_look_both_ways(model_type, tmp_path):
+    import torch
+
+    from colpali_rag.encoders.checkpoint import find_checkpoint
+    from colpali_rag.encoders.local.graphs import QueryGraphs
+    from colpali_rag.encoders.local.weights import load_model
+
+    _, processor = save_merged(model_type, tmp_path)
+    processor.tokenizer.padding_side = "right"
+    family = FAMILIES[model_type]
+    causal, model = (
+        load_model(find_checkpoint(tmp_path), family, torch.device("cpu"), torch.float32, bidirectional=both)
+        for both in (False, True)
+    )
+    short, long = (processor.process_texts([text]) for text in ("what was", QUERIES[1]))
+    assert_close(stock_vectors(causal, short)[:1], stock_vectors(causal, long)[:1])
+    alone = stock_vectors(model, short)
+    assert alone[0] @ stock_vectors(model, long)[0] < 0.999, "the first token must see the later ones"
+    assert_close(stock_vectors(model, processor.process_texts(["what was", QUERIES[1]]))[: len(alone)], alone)
+    if family.text_model:
+        with torch.inference_mode():
+            assert_close(QueryGraphs(model, family)(None, None, **short)[0].numpy(), alone)
+
+
 def test_the_dimension_comes_from_the_weights(merged, images):
     edit_weights(
         merged / "model.safetensors", lambda w: {k: v[:40] if "custom_text_proj" in k else v for k, v in w.items()}

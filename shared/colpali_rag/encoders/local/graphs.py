@@ -24,7 +24,7 @@ class QueryGraphs:
     def __init__(self, model: Any, family: Family) -> None:
         self._text = model.get_submodule(family.text_model)
         self._head = model.get_submodule(family.head)
-        self._bidirectional = family.bidirectional
+        self._bidirectional = family.bidirectional or not getattr(self._text.config, "is_causal", True)
         self._device = model.device
         self._graphs: dict[int, _Capture] = {}
 

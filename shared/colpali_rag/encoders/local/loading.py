@@ -106,9 +106,7 @@ def _build(found: Checkpoint, options: _Options) -> BaseEncoder:
 
 
 def _build_on_engine(found: Checkpoint, family: Family, info: ModelInfo, options: _Options) -> BaseEncoder:
-    from colpali_engine import models
-
-    from colpali_rag.encoders.local import engine, queries, speedups, weights
+    from colpali_rag.encoders.local import engine, processors, queries, speedups, weights
 
     key = (found.files(), options.device, options.dtype)
     model = _models.get(key)
@@ -122,7 +120,6 @@ def _build_on_engine(found: Checkpoint, family: Family, info: ModelInfo, options
             "colpali-engine does. Check retrieval with `colpali-rag check`.",
             found.name,
         )
-    processor_class = getattr(models, family.processor_class)
-    processor = processor_class.from_pretrained(found.processor_folder, trust_remote_code=False)
+    processor = processors.load_processor(found, family)
     query_model = queries.query_model(model, family)
     return engine.EngineEncoder(model, query_model, processor, family, found.prompts(family), info, options.batch_size)

@@ -59,10 +59,15 @@ class _Lora:
         return self.scale * (self.b.read().to(device).float() @ self.a.read().to(device).float())
 
 
-def load_model(checkpoint: Checkpoint, family: Family, device: torch.device, dtype: torch.dtype) -> Any:
+def load_model(
+    checkpoint: Checkpoint, family: Family, device: torch.device, dtype: torch.dtype, bidirectional: bool = False
+) -> Any:
+    """With `bidirectional`, a causal backbone's tokens see those after them too."""
     if checkpoint.config.get("quantization_config"):
         raise ModelError(f"{checkpoint.name} is quantized, which is not supported. Use its full-precision original.")
     config = AutoConfig.from_pretrained(checkpoint.base_folder, trust_remote_code=False)
+    if bidirectional:
+        _look_both_ways(config, checkpoint, family)
     with init_empty_weights(include_buffers=False):
         model = getattr(models, family.model_class)._from_config(config, dtype=dtype)
     names = {name for name in model.state_dict() if not _UNUSED.search(name)}
@@ -109,6 +114,17 @@ def load_model(checkpoint: Checkpoint, family: Family, device: torch.device, dty
         state[name] = weight.to(dtype if weight.is_floating_point() else weight.dtype, copy=True)
     model.load_state_dict(state, assign=True)
     return model.to(device).eval().requires_grad_(False)
+
+
+def _look_both_ways(config: Any, checkpoint: Checkpoint, family: Family) -> None:
+    if family.model_type in ("gemma3", "idefics3"):
+        raise ModelError(
+            f"{checkpoint.name} asks for bidirectional attention, which {family.name} cannot be run with. "
+            "Pass your own encoder object."
+        )
+    if family.model_type.startswith("qwen"):  # The other families always do.
+        # Only the text model reads this flag. Qwen3.5's recurrent layers stay one-way, as in training.
+        config.text_config.is_causal = False
 
 
 def _read_adapter(
