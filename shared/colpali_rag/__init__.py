@@ -5,7 +5,7 @@ from importlib.metadata import version
 from colpali_rag.answer.client import ask
 from colpali_rag.answer.prompt import ImagePart, TextPart, build_prompt
 from colpali_rag.encoders.base import Encoder
-from colpali_rag.encoders.checkpoint import download_model
+from colpali_rag.encoders.download import download_model
 from colpali_rag.encoders.loading import load_encoder
 from colpali_rag.errors import (
     AnswerError,

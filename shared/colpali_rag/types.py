@@ -180,6 +180,9 @@ class ModelInfo:
         prompts: The text that is put around pages and queries.
         device: Where it ran.
         dtype: The precision that it ran in.
+        dim: How many numbers of each vector are kept, if `dim` was given.
+        attention: "bidirectional", where a causal backbone is made so.
+        positions: "grid", where patches are given the places that the model's own code leaves out.
     """
 
     name: str
@@ -193,6 +196,9 @@ class ModelInfo:
     prompts: dict[str, str] = field(default_factory=dict)
     device: str | None = None
     dtype: str | None = None
+    dim: int | None = None
+    attention: str | None = None
+    positions: str | None = None
 
 
 @dataclass(frozen=True)

@@ -66,3 +66,13 @@ def test_another_model_is_refused_with_both_names(built, tmp_path):
 def test_a_conflicting_setting_is_refused(built, setting):
     with pytest.raises(InputError, match=f"built with {next(iter(setting))}="):
         PageIndex(built, **setting)
+
+
+def test_the_limit_can_be_set(built, adapter, monkeypatch):
+    CHANGES["adapter"](adapter)
+    monkeypatch.setenv("COLPALI_RAG_MIN_COSINE", "high")
+    with PageIndex(built) as index:
+        with pytest.raises(InputError, match="COLPALI_RAG_MIN_COSINE"):
+            index.search("harbour")
+        monkeypatch.setenv("COLPALI_RAG_MIN_COSINE", "-1")
+        assert index.search("harbour")

@@ -2,7 +2,6 @@ import shutil
 import subprocess
 import sys
 
-import httpx
 import pytest
 
 from colpali_rag import InputError, ModelError, load_encoder
@@ -81,17 +80,6 @@ def test_remote_code_needs_asking_for(merged):
 def test_an_untrained_vidore_base():
     with pytest.raises(ModelError, match="ranks at random"):
         load_encoder("vidore/colqwen2-base")
-
-
-def test_a_default_that_cannot_be_downloaded_is_not_replaced(mocker, caplog):
-    from huggingface_hub.errors import HfHubHTTPError
-
-    response = httpx.Response(403, request=httpx.Request("GET", "http://127.0.0.1"))
-    download = mocker.patch("huggingface_hub.snapshot_download", side_effect=HfHubHTTPError("no", response=response))
-    with caplog.at_level("INFO"), pytest.raises(ModelError, match=r"colSmol-256M: .*HTTP 403.*--model"):
-        load_encoder(device="cpu")
-    assert download.call_count == 1
-    assert "using vidore/colSmol-256M on cpu, at resolution 1024" in caplog.text
 
 
 @pytest.mark.parametrize(

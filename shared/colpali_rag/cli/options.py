@@ -57,6 +57,7 @@ class Opening(TypedDict):
     collection: str
     model: str | None
     resolution: int | None
+    dim: int | None
     device: str | None
     dtype: str | None
     max_gpu_memory: str | None
@@ -82,6 +83,7 @@ class IndexOptions:
     collection: Annotated[str, env("COLLECTION", "The index's name there.")] = "pages"
     model: Annotated[str | None, env("MODEL", "A hub name, a folder, or a service's URL.")] = None
     resolution: Resolution = None
+    dim: Annotated[int | None, env("DIM", "Keep this many numbers of each vector.", min=1)] = None
     device: Device = None
     dtype: Dtype = None
     max_gpu_memory: Annotated[str | None, env("MAX_GPU_MEMORY", "Such as 12GB.")] = None
@@ -94,6 +96,7 @@ class IndexOptions:
             collection=self.collection,
             model=self.model,
             resolution=self.resolution,
+            dim=self.dim,
             device=self.device,
             dtype=self.dtype,
             max_gpu_memory=self.max_gpu_memory,

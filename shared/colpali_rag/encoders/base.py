@@ -76,6 +76,7 @@ class BaseEncoder(ABC):
     page_edge: int = 1536
     prepare: Callable[[Image.Image], Prepared] | None = None
     _guard: "Callable[[BaseEncoder], None] | None" = None
+    _as_recorded: "Callable[[ModelInfo], BaseEncoder] | None" = None  # The same checkpoint, run as an index ran it.
 
     @abstractmethod
     def encode_prepared(self, pages: Sequence[Prepared | Image.Image]) -> list[Vectors]:

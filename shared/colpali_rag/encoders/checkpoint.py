@@ -3,18 +3,18 @@
 import json
 import os
 import re
-import shutil
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from colpali_rag.encoders.families import FAMILIES, Family, Prompts
-from colpali_rag.encoders.training import default_prompts
+from colpali_rag.encoders.families import FAMILIES, Family
 from colpali_rag.errors import InputError, ModelError
 from colpali_rag.util.options import warn_no_effect
 from colpali_rag.util.urls import is_url
 
 MANIFEST = "colpali_rag.json"
+_CONFIGS = ["config.json", "adapter_config.json", "config_sentence_transformers.json", "modules.json", MANIFEST]
 _WANTED = ["*.json", "*.safetensors", "*.txt", "*.jinja", "*.model"]
 _UNWANTED = ["*checkpoint-*", "onnx/*", "openvino/*"]
 _UNTRAINED = re.compile(r"vidore/col.*-base", re.IGNORECASE)
@@ -44,29 +44,33 @@ class Checkpoint:
         return read_json(self.base_folder / "config.json")
 
     @property
+    def manifest(self) -> dict[str, Any]:
+        return read_json(self.folder / MANIFEST)
+
+    @property
     def origin(self) -> str | None:
-        return read_json(self.folder / MANIFEST).get("origin")
+        return self.manifest.get("origin")
 
     @property
     def family(self) -> Family | None:
         return FAMILIES.get(self.config.get("model_type", ""))
 
     @property
+    def is_portable(self) -> bool:
+        """Whether sentence-transformers can load it. To anything else, it would add a random projection."""
+        native = any(name.endswith("ForRetrieval") for name in self.config.get("architectures") or [])
+        saved = read_json(self.folder / "config_sentence_transformers.json").get("model_type")
+        return native or (saved == "MultiVectorEncoder" and (self.folder / "modules.json").exists())
+
+    @property
+    def has_own_code(self) -> bool:
+        return self.is_portable and bool(self.config.get("auto_map"))
+
+    @property
     def processor_folder(self) -> Path:
         names = ("preprocessor_config.json", "processor_config.json")
         complete = (self.folder / "tokenizer_config.json").exists() and any((self.folder / n).exists() for n in names)
         return self.folder if complete else self.base_folder
-
-    def prompts(self, family: Family) -> Prompts:
-        """What the folder states, over what is known of the checkpoint, over the family's."""
-        prompts = default_prompts(family, self.origin or self.name)
-        stated = read_json(self.folder / "config_sentence_transformers.json").get("prompts") or {}
-        if stated.get("query"):
-            prompts = replace(prompts, query_prefix=stated["query"])
-        try:
-            return replace(prompts, **read_json(self.folder / MANIFEST).get("prompts", {}))
-        except TypeError:
-            raise ModelError(f"The prompts in {self.folder / MANIFEST} may be only {list(vars(prompts))}.") from None
 
     def files(self) -> tuple[FileStamp, ...]:
         """Changes when any file does."""
@@ -104,14 +108,16 @@ def find_checkpoint(
     revision: str | None = None,
     base_revision: str | None = None,
     code: bool = False,
+    vet: Callable[[Checkpoint], None] | None = None,
 ) -> Checkpoint:
+    """`vet` sees the checkpoint when only its configs are sure to be there, before any weights are downloaded."""
     name = canonical_name(model)
     if _UNTRAINED.fullmatch(name):
         raise ModelError(
             f"{name} is a base that retrievers are trained from; alone it ranks at random. Name the adapter "
             "that was trained on it, such as vidore/colqwen2-v1.0."
         )
-    folder, commit = _fetch(name, revision, code)
+    folder, commit = _fetch(name, revision, _CONFIGS)
     manifest = read_json(folder / MANIFEST)
     found = Checkpoint(name, folder, commit or manifest.get("revision"), folder)
     if found.adapter:
@@ -120,11 +126,17 @@ def find_checkpoint(
             raise ModelError(f"The adapter_config.json of {name} names no base_model_name_or_path. Add it.")
         beside = folder / base
         base = canonical_name(beside if beside.is_dir() else base)
-        base_folder, base_commit = _fetch(base, base_revision or found.adapter.get("revision"), code)
+        base_folder, base_commit = _fetch(base, base_revision or found.adapter.get("revision"), _CONFIGS)
         base_commit = base_commit or manifest.get("base_revision")
         found = replace(found, base_folder=base_folder, base_name=base, base_revision=base_commit)
     if not found.config:
         raise ModelError(f"{found.base_name or name} has no config.json, so it is not a model. Check the name.")
+    if vet:
+        vet(found)
+    wanted = [*_WANTED, "*.py"] if code else _WANTED
+    _fetch(name, found.revision, wanted)
+    if found.base_name:
+        _fetch(found.base_name, found.base_revision, wanted)
     if not all(any(each.glob("*.safetensors")) for each in (folder, found.base_folder)):
         raise ModelError(
             f"{name} or its base has no safetensors weights. Pickled weights (.bin, .pt) can run code and "
@@ -146,62 +158,7 @@ def _warn_of_unused_revisions(found: Checkpoint, revision: str | None, base_revi
         warn_no_effect("base_revision", f"{found.base_name} is a folder, which is used as it is")
 
 
-def download_model(
-    model: str | os.PathLike[str],
-    folder: str | os.PathLike[str],
-    *,
-    revision: str | None = None,
-    trust_remote_code: bool = False,
-) -> Path:
-    """Write one folder (adapter, base and processor) that loads with no network and no cache.
-
-    Args:
-        model: A hub name, or the folder of a checkpoint or adapter.
-        folder: Where to write it. It must be new or empty.
-        revision: The branch, tag or commit of a hub model. By default, the latest.
-        trust_remote_code: Whether to download the repository's Python files too. They are not run.
-
-    Returns:
-        The folder's absolute path, to give as `model`.
-
-    Raises:
-        InputError: The folder is not empty, or lies inside the model's own.
-        ModelError: The model cannot be downloaded or written, or has no safetensors weights.
-    """
-    target = Path(folder).expanduser().resolve()
-    if target.exists() and (not target.is_dir() or any(target.iterdir())):
-        raise InputError(f"{target} is not empty. Choose a new or empty folder.")
-    found = find_checkpoint(model, revision, code=trust_remote_code)
-    if target.is_relative_to(found.folder.resolve()) or target.is_relative_to(found.base_folder.resolve()):
-        raise InputError(f"{target} is inside the model's own folder. Choose another.")
-    # Built aside and renamed, so that an interrupted copy is never mistaken for a model.
-    draft = target.with_name(f".{target.name}.partial")
-    ignore = shutil.ignore_patterns(".*", "checkpoint-*", "onnx", "*.bin", "*.pt", "*.pkl", "base")
-    manifest: dict[str, Any] = {
-        "origin": found.origin or found.name,
-        "revision": found.revision,
-        "base_revision": found.base_revision,
-    }
-    if family := found.family:
-        manifest["prompts"] = asdict(found.prompts(family))
-    try:
-        shutil.rmtree(draft, ignore_errors=True)
-        shutil.copytree(found.folder, draft, ignore=ignore, copy_function=shutil.copyfile)
-        draft.chmod(0o755)  # copytree copies a read-only source's mode.
-        if found.adapter:
-            shutil.copytree(found.base_folder, draft / "base", ignore=ignore, copy_function=shutil.copyfile)
-            adapter = {**found.adapter, "base_model_name_or_path": "base", "revision": None}
-            (draft / "adapter_config.json").write_text(json.dumps(adapter, indent=2))
-        (draft / MANIFEST).write_text(json.dumps(manifest, indent=2))
-        if target.exists():
-            target.rmdir()
-        draft.rename(target)
-    except OSError as error:
-        raise ModelError(f"Cannot write the model to {target}: {error}") from error
-    return target
-
-
-def _fetch(name: str, revision: str | None, code: bool) -> tuple[Path, str | None]:
+def _fetch(name: str, revision: str | None, wanted: list[str]) -> tuple[Path, str | None]:
     if os.path.isabs(name):
         if not os.path.isdir(name):
             raise ModelError(
@@ -218,7 +175,6 @@ def _fetch(name: str, revision: str | None, code: bool) -> tuple[Path, str | Non
             super().__init__(*args, **{**kwargs, "delay": 2})  # type: ignore[no-untyped-call]
 
     try:
-        wanted = [*_WANTED, "*.py"] if code else _WANTED
         folder = Path(
             snapshot_download(
                 name, revision=revision, allow_patterns=wanted, ignore_patterns=_UNWANTED, tqdm_class=Patient

@@ -61,6 +61,7 @@ def measure(
         PageIndex(folder, model=model, resolution=resolution, device=device) as index,
     ):
         index.encoder.probe  # noqa: B018 (loads and warms the model)
+        index.encoder.encode_prepared([])  # Its first use on a machine runs a check.
         start = time.perf_counter()
         report = index.add(sample)
         seconds = time.perf_counter() - start

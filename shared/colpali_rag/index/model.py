@@ -2,30 +2,28 @@
 
 import os
 import threading
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from types import EllipsisType
-
-import numpy as np
 
 from colpali_rag.encoders.base import BaseEncoder, Encoder, ForeignEncoder
 from colpali_rag.encoders.checkpoint import canonical_name
-from colpali_rag.encoders.loading import load_encoder
+from colpali_rag.encoders.loading import as_recorded, load
+from colpali_rag.encoders.narrowed import narrowed
+from colpali_rag.encoders.options import FIRST_DEFAULTS_DIM, LoadOptions
 from colpali_rag.errors import InputError, ModelError, StoreError, require_positive
+from colpali_rag.index.drift import check_archive, verify_model
 from colpali_rag.quantization.pooling import COMPRESSIONS
 from colpali_rag.reading.render import DEFAULT_IMAGE_SIZE
 from colpali_rag.store.records import FORMAT_VERSION, Settings
 from colpali_rag.store.store import Store
 from colpali_rag.types import ModelInfo
 from colpali_rag.util.urls import is_url
-from colpali_rag.util.vectors import unit, unpack
 
 Model = str | os.PathLike[str] | Encoder | None
 
 _DEFAULTS = Settings(compression="none", image_size=DEFAULT_IMAGE_SIZE)
-# Median cosine of the probe's vectors. Half precision moves them, so it gets room.
-_SAME_IN_FLOAT32 = 0.9995
-_SAME_IN_HALF = 0.97
 _ATTEMPTS = 5
+_NEVER_TOLD = "a model that it was never told"
 
 
 @dataclass(frozen=True)
@@ -35,12 +33,15 @@ class Choices:
     image_size: int | EllipsisType | None
     resolution: int | None
     compression: str | None
+    dim: int | None
 
     def __post_init__(self) -> None:
         if self.image_size not in (..., None):
             require_positive("image_size", self.image_size)
         if self.resolution is not None:
             require_positive("resolution", self.resolution)
+        if self.dim is not None:
+            require_positive("dim", self.dim)
         if self.compression is not None and self.compression not in COMPRESSIONS:
             raise InputError(f"compression must be one of {', '.join(COMPRESSIONS)}, not {self.compression!r}.")
 
@@ -50,17 +51,8 @@ class Choices:
             image_size=settings.image_size if isinstance(self.image_size, EllipsisType) else self.image_size,
             resolution=self.resolution or settings.resolution,
             compression=self.compression or settings.compression,
+            cut=settings.cut if settings.dim else self.dim,
         )
-
-
-@dataclass(frozen=True)
-class LoadOptions:
-    """How to run the model. None of it is recorded."""
-
-    device: str | None
-    dtype: str | None
-    max_gpu_memory: float | str | None
-    trust_remote_code: bool
 
 
 class IndexModel:
@@ -83,7 +75,7 @@ class IndexModel:
                     f"resolution={choices.resolution}, but the encoder was loaded at {model.info.resolution}. "
                     "Give it to load_encoder only."
                 )
-            self._choices = replace(choices, resolution=model.info.resolution)
+            self._choices = replace(choices, resolution=model.info.resolution, dim=choices.dim or model.info.dim)
             self._given = model
         elif isinstance(model, Encoder):
             self._given = ForeignEncoder(model)
@@ -117,10 +109,17 @@ class IndexModel:
         settings = self.settings()
         with self._lock:
             if self._verified is None:
-                encoder = self._given or self._load(settings)
-                _verify(encoder, settings)
+                encoder = self._load(settings)
+                verify_model(encoder, settings)
                 self._verified = encoder
             return self._verified
+
+    def page_encoder(self) -> BaseEncoder:
+        """The model, for pages that will be stored. A guess will do for a search, but not for that."""
+        settings = self.settings()
+        if settings.dim and not settings.model and not self._name:
+            raise _unnamed(_NEVER_TOLD)
+        return self.encoder()
 
     def record(self, dim: int, assumed: Settings) -> None:
         """Called before each write of vectors, with the settings that they were made under."""
@@ -143,12 +142,13 @@ class IndexModel:
             if self.recorded() is None:
                 self._write(self._checked(replace(theirs, format=FORMAT_VERSION)))
             ours = self.settings()
-            _check_archive(ours, theirs)
+            check_archive(ours, theirs)
             self._create_pages(ours)
 
     def _with_model(self, settings: Settings) -> Settings:
         encoder = self._verified
-        if encoder and not settings.probe:
+        guessed = self._recorded and not self._recorded.model and not self._name
+        if encoder and not settings.probe and not guessed:
             resolution = encoder.info.resolution or settings.resolution
             return replace(settings, model=encoder.info, probe=encoder.probe, resolution=resolution)
         if self._name and not settings.model:
@@ -183,10 +183,15 @@ class IndexModel:
                     f"The index was built with {key}={getattr(settings, key)!r}, not {getattr(wanted, key)!r}"
                     f"{models}. Omit {key}, or build a new index elsewhere."
                 )
+        if self._choices.dim not in (None, settings.dim):
+            raise InputError(
+                f"The index was built with dim={settings.dim}, not {self._choices.dim}. Omit dim, or build a new "
+                "index elsewhere."
+            )
         if renamed:
             settings = self._under_new_name(settings, renamed)
         elif self._verified:
-            _verify(self._verified, settings)
+            verify_model(self._verified, settings)
         return settings
 
     def _under_new_name(self, settings: Settings, old: ModelInfo) -> Settings:
@@ -199,8 +204,8 @@ class IndexModel:
         if (on_hub and name != old.origin) or not (settings.probe or same_folder_name):
             raise ModelError(f"{refusal} Open it with its own model, or build a new index elsewhere.")
         try:
-            encoder = self._verified or self._given or self._load(settings)
-            _verify(encoder, settings)
+            encoder = self._verified or self._load(settings)
+            verify_model(encoder, settings)
         except (ModelError, InputError) as error:
             raise ModelError(f"{refusal} {error}") from error
         self._verified = encoder
@@ -208,65 +213,34 @@ class IndexModel:
 
     def _load(self, settings: Settings) -> BaseEncoder:
         old = settings.model
+        if self._given:
+            return narrowed(as_recorded(self._given, old), settings.cut)
         if settings.dim and not self._name:
-            if old is None or old.kind == "object":
-                made_by = f"the encoder object {old.name}" if old else "a model that it was never told"
-                raise ModelError(f"This index's vectors come from {made_by}. Pass that as model= to search with text.")
-            if old.kind == "service":
-                # An index may come from anyone, and must not decide where queries and keys are sent.
-                raise ModelError(
-                    f"This index was built through the service {old.name}. Name it with model= or --model."
-                )
-        return load_encoder(
-            self._name or (old.name if old else None),
+            _require_loadable(settings)
+        options = replace(
+            self._options,
             resolution=settings.resolution or self._choices.resolution,
+            dim=settings.cut,
             revision=old.revision if old else None,
             base_revision=old.base_revision if old else None,
-            **asdict(self._options),
+            first_default=bool(settings.dim),  # The vectors may come from `load_encoder()`.
         )
+        return load(self._name or (old.name if old else None), options, old)
 
 
-def _verify(encoder: BaseEncoder, settings: Settings) -> None:
-    if settings.dim:
-        settings.check_dim(unpack(encoder.probe["query"]).shape[1], f"{encoder.info.name} gives")
+def _require_loadable(settings: Settings) -> None:
+    """Refuse where the caller must name the index's model."""
     old = settings.model
-    change = _drift(settings, encoder.info, encoder.probe) if settings.probe else None
-    if old and change:
-        raise ModelError(
-            f"The model {encoder.info.name} does not compute what it did when this index was built: "
-            f"{change}. Its files or a library have changed. Restore {old.name} (revision "
-            f"{old.revision}, base revision {old.base_revision}) and the library versions that "
-            "built the index, or build a new index elsewhere. `export` still works."
-        )
+    if old and old.kind == "service":
+        # An index may come from anyone, and must not decide where queries and keys are sent.
+        raise ModelError(f"This index was built through the service {old.name}. Name it with model= or --model.")
+    if old and old.kind == "object":
+        raise _unnamed(f"the encoder object {old.name}")
+    if old is None and settings.dim != FIRST_DEFAULTS_DIM:
+        raise _unnamed(_NEVER_TOLD)
 
 
-def _check_archive(ours: Settings, theirs: Settings) -> None:
-    for key in ("dim", "compression", "resolution", "image_size"):
-        if getattr(ours, key) != getattr(theirs, key):
-            raise InputError(f"The archive has {key}={getattr(theirs, key)}, but the index {getattr(ours, key)}.")
-    our_name = ours.model.name if ours.model else None
-    their_name = theirs.model.name if theirs.model else None
-    if ours.probe and theirs.probe and theirs.model:
-        differs = _drift(ours, theirs.model, theirs.probe) is not None
-    else:
-        differs = our_name != their_name
-    if differs:
-        raise ModelError(f"The archive was built with {their_name}, but the index with {our_name}.")
-
-
-def _drift(settings: Settings, model: ModelInfo, probe: dict[str, str]) -> str | None:
-    """How a model differs from the recorded one, if it does."""
-    old = settings.model
-    assert old and settings.probe
-    if old.prompts and model.prompts and old.prompts != model.prompts:
-        return f"its prompts were {old.prompts} and are now {model.prompts}"
-    least = _SAME_IN_FLOAT32 if old.dtype == model.dtype == "float32" else _SAME_IN_HALF
-    for name in sorted(probe.keys() & settings.probe.keys()):
-        then = unit(unpack(settings.probe[name]))
-        now = unit(unpack(probe[name]))
-        if then.shape != now.shape:
-            return f"a fixed test {name} gave vectors of shape {then.shape} and now gives {now.shape}"
-        cosine = float(np.median((then * now).sum(axis=1)))
-        if cosine < least:
-            return f"the vectors of a fixed test {name} have cosine {cosine:.4f} to the recorded ones"
-    return None
+def _unnamed(made_by: str) -> ModelError:
+    return ModelError(
+        f"This index's vectors come from {made_by}. Pass that as model= to search with text or to add files."
+    )

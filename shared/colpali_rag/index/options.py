@@ -23,6 +23,7 @@ class OpenOptions(TypedDict, total=False):
     collection: str
     model: Model
     resolution: int | None
+    dim: int | None
     device: str | None
     compression: str | None
     image_size: int | EllipsisType | None

@@ -13,8 +13,9 @@ from numpy.typing import ArrayLike
 from PIL import Image
 
 from colpali_rag.encoders.base import BaseEncoder
+from colpali_rag.encoders.options import LoadOptions
 from colpali_rag.errors import StoreError
-from colpali_rag.index.model import Choices, IndexModel, LoadOptions, Model
+from colpali_rag.index.model import Choices, IndexModel, Model
 from colpali_rag.index.options import AddOptions, Location
 from colpali_rag.index.summary import summary
 from colpali_rag.ingest.export import export
@@ -45,8 +46,9 @@ class PageIndex:
         location: A folder for an embedded index, a Qdrant server's URL, or a `QdrantClient`.
         collection: The index's name there. One location can hold several.
         model: A hub name, a folder, the URL of `colpali-rag serve`, or an `Encoder`. By default the index's
-            own, or for a new index the best that fits the device. It is loaded at first use.
+            own, or for a new index `Hcompany/NeoMME-260M-Retriever`. It is loaded at first use.
         resolution: The longest edge that the model sees, in pixels.
+        dim: Keep the first `dim` numbers of each vector, made unit length again.
         device: "cpu", "mps", "cuda" or "cuda:N". By default the best there is.
         compression: "none" (the default), "balanced", "compact" or "tiny".
         image_size: The longest edge of the stored images, 1536 by default. `None` stores no images.
@@ -85,6 +87,7 @@ class PageIndex:
         collection: str = "pages",
         model: Model = None,
         resolution: int | None = None,
+        dim: int | None = None,
         device: str | None = None,
         compression: str | None = None,
         image_size: int | EllipsisType | None = ...,
@@ -99,15 +102,16 @@ class PageIndex:
         replicas: int | None = None,
         quantize: bool = False,
     ) -> None:
-        choices = Choices(image_size, resolution, compression)
+        choices = Choices(image_size, resolution, compression, dim)
+        running = LoadOptions(
+            device=device, dtype=dtype, max_gpu_memory=max_gpu_memory, trust_remote_code=trust_remote_code
+        )
         server = ServerOptions(api_key, grpc_port, shards, replicas, quantize)
         store, release = connect(location, collection, create, server)
         self._release = weakref.finalize(self, release)
         try:
             store.upgrade()
-            self._model = IndexModel(
-                store, model, choices, LoadOptions(device, dtype, max_gpu_memory, trust_remote_code)
-            )
+            self._model = IndexModel(store, model, choices, running)
         except BaseException:
             self._release()
             raise

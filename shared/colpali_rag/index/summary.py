@@ -13,7 +13,7 @@ def summary(store: Store, model: IndexModel) -> dict[str, Any]:
     return {
         "format": FORMAT_VERSION,
         "model": model.name(),
-        "dim": settings.dim,
+        "dim": settings.dim or settings.cut,
         "resolution": settings.resolution,
         "compression": settings.compression,
         "image_size": settings.image_size,

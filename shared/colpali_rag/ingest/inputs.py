@@ -23,7 +23,7 @@ from colpali_rag.store.store import Store
 from colpali_rag.util.images import as_seen, check_image, opening
 from colpali_rag.util.metadata import Metadata
 from colpali_rag.util.text import check_source, shown, storable_text
-from colpali_rag.util.vectors import as_vectors
+from colpali_rag.util.vectors import as_vectors, narrow
 
 
 @dataclass
@@ -139,6 +139,7 @@ def vectors_input(
     arrays = [as_vectors(each, f"Page {at} of {source}") for at, each in enumerate(vectors, 1)]
     if len({array.shape[1] for array in arrays}) != 1:
         raise InputError(f"{source} needs one or more pages, all with vectors of one dimension.")
+    arrays = [narrow(array, settings.cut) for array in arrays]
     settings.check_dim(arrays[0].shape[1], "These vectors have")
     for name, given in (("texts", texts), ("images", images)):
         if given is not None and (isinstance(given, str | bytes) or len(given) != len(arrays)):

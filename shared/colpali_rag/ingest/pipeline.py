@@ -42,7 +42,7 @@ class ModelAndSettings(Protocol):
     """What writing needs of the tie between an index and its model."""
 
     def settings(self) -> Settings: ...
-    def encoder(self) -> BaseEncoder: ...
+    def page_encoder(self) -> BaseEncoder: ...
     def record(self, dim: int, assumed: Settings) -> None: ...
     def restore(self, theirs: Settings) -> None: ...
 
@@ -231,7 +231,7 @@ class Pipeline:
 
     def _load_model(self) -> BaseEncoder:
         if self._encoder is None:
-            encoder = self._model.encoder()
+            encoder = self._model.page_encoder()
             size = self._settings.image_size
             self._recipe = Recipe(max(size or 0, encoder.page_edge), size, encoder.prepare)
             self._encoder = encoder
@@ -314,8 +314,8 @@ class Pipeline:
             self._model.settings().check_dim(vectors.shape[1], "These vectors have")
             if vectors.size > MAX_FLOATS:
                 task.document.error = (
-                    f"Page {task.number} has {vectors.size:,} numbers; Qdrant takes {MAX_FLOATS:,}. Lower the "
-                    "resolution, or use compression."
+                    f"Page {task.number} has {vectors.size:,} numbers; Qdrant takes {MAX_FLOATS:,}. Build the "
+                    f"index with dim={MAX_FLOATS // len(vectors)} or less, a lower resolution, or compression."
                 )
                 continue
             page = replace(task.page, vectors=vectors, metadata=given.page_metadata.get(task.number, {}))

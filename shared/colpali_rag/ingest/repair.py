@@ -150,7 +150,7 @@ class Repair:
             edge = max(left.page.size or (0,))
             rendered = given.read(number, renderer, Recipe(max(edge, size or 0), size))
             return replace(left.page, jpeg=rendered.jpeg) if isinstance(rendered, Rendered) else None
-        encoder = self._model.encoder()
+        encoder = self._model.page_encoder()
         rendered = given.read(number, renderer, Recipe(max(size or 0, encoder.page_edge), size, encoder.prepare))
         if not isinstance(rendered, Rendered):
             return None
@@ -165,7 +165,7 @@ class Repair:
             page = self._store.audit.what_is_left(record, number).page if number else None
             if page and page.jpeg and Fault.VECTORS in faults:
                 image = from_bytes(page.jpeg)
-                vectors = self._pooled(self._model.encoder().encode_pages([image])[0])
+                vectors = self._pooled(self._model.page_encoder().encode_pages([image])[0])
                 self._write(record, replace(page, vectors=vectors, size=image.size))
                 embedded.append(number)
         if embedded:

@@ -16,7 +16,7 @@ from colpali_rag.store.store import Store
 from colpali_rag.types import Hit, Hits, Mode, Query, Where
 from colpali_rag.util.images import check_image
 from colpali_rag.util.text import check_queries, shown
-from colpali_rag.util.vectors import Vectors, as_vectors
+from colpali_rag.util.vectors import Vectors, as_vectors, narrow
 
 _MOST_HITS = 2**20
 _MAX_QUERY_ASPECT = 200  # Qwen's processor refuses more.
@@ -89,7 +89,7 @@ class Searcher:
             elif isinstance(query, Image.Image):
                 vectors = next(of_images)
             else:
-                vectors = as_vectors(query, "A query that is not text or an image")
+                vectors = narrow(as_vectors(query, "A query that is not text or an image"), self._settings().cut)
             self._settings().check_dim(vectors.shape[1], "The query has")
             encoded.append(vectors)
         return encoded

@@ -38,6 +38,7 @@ class Settings:
     image_size: int | None
     resolution: int | None = None
     dim: int | None = None  # None until there are pages.
+    cut: int | None = None  # Wider vectors are cut to this, which is then `dim` too.
     model: ModelInfo | None = None
     probe: dict[str, str] | None = None  # What the model gave for fixed inputs.
     format: int = FORMAT_VERSION
@@ -52,8 +53,8 @@ class Settings:
         return asdict(self)
 
     def check_dim(self, dim: int, subject: str) -> None:
-        if self.dim not in (None, dim):
-            raise InputError(f"{subject} {dim} dimensions, but the index has {self.dim}. Use its model.")
+        if (self.dim or self.cut) not in (None, dim):
+            raise InputError(f"{subject} {dim} dimensions, but the index has {self.dim or self.cut}. Use its model.")
 
 
 @dataclass(frozen=True)

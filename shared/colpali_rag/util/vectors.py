@@ -19,6 +19,11 @@ def unit(rows: NDArray[Any]) -> Vectors:
     return scaled
 
 
+def narrow(vectors: Vectors, dim: int | None) -> Vectors:
+    """The first `dim` numbers of each vector, made unit length again."""
+    return vectors if dim is None or dim >= vectors.shape[1] else unit(vectors[:, :dim])
+
+
 def as_vectors(value: Any, what: str) -> Vectors:
     """Check an `(n, dim)` array, drop its padding rows and scale the rest to unit length."""
     if hasattr(value, "detach"):

@@ -5,7 +5,7 @@ import pytest
 
 from colpali_rag import ModelError, PageIndex, load_encoder
 from tests.support import INPUTS
-from tests.support.checkpoints import edit_weights, lively
+from tests.support.checkpoints import edit_weights, lively, stock_vectors
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not find_spec("sentence_transformers"), reason="needs the st extra")]
 
@@ -56,3 +56,20 @@ def test_weights_that_did_not_load_are_refused(native):
     edit_weights(native[0] / "model.safetensors", lambda w: {k: v for k, v in w.items() if "embedding_proj" not in k})
     with pytest.raises(ModelError, match=r"did not load whole: .*embedding_proj"):
         load_encoder(native[0])
+
+
+def test_an_hf_colqwen2_gives_its_patches_the_positions_of_training(images, tmp_path):
+    import transformers
+
+    engine, parts = lively("qwen2_vl")
+    config = transformers.ColQwen2Config(vlm_config=engine.config, embedding_dim=engine.dim)
+    model = transformers.ColQwen2ForRetrieval(config).eval()
+    model.vlm.load_state_dict({k: v for k, v in engine.state_dict().items() if "custom_text_proj" not in k})
+    model.embedding_proj_layer.load_state_dict(engine.custom_text_proj.state_dict())
+    processor = transformers.ColQwen2Processor(parts.image_processor, parts.tokenizer)
+    for each in (model, processor):
+        each.save_pretrained(tmp_path)
+    trained = [stock_vectors(engine, parts.process_images([image])) for image in images[:2]]
+    assert not np.allclose(embed(model, processor(images=images[:1])), trained[0], atol=1e-3)
+    for ours, theirs in zip(load_encoder(tmp_path, batch_size=2).encode_pages(images[:2]), trained, strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-4)

@@ -5,14 +5,19 @@ import os
 import threading
 import weakref
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 
 from colpali_rag.encoders.base import BaseEncoder
 from colpali_rag.encoders.checkpoint import Checkpoint, find_checkpoint
-from colpali_rag.encoders.families import FAMILIES, Family
+from colpali_rag.encoders.families import Family, Prompts
 from colpali_rag.encoders.local import devices
+from colpali_rag.encoders.options import DEFAULT_CPU_RESOLUTION, DEFAULT_MODEL, LoadOptions
+from colpali_rag.encoders.refusals import refuse_by_config, refuse_for_sentence_transformers
+from colpali_rag.encoders.training import needs_bidirectional, needs_grid_positions, prompts_of
+from colpali_rag.encoders.trial import Guard
 from colpali_rag.errors import ColPaliRagError, ModelError
 from colpali_rag.types import ModelInfo
 
@@ -25,55 +30,110 @@ _lock = threading.RLock()
 
 
 @dataclass(frozen=True)
-class _Options:
+class _Run:
+    """All that decides what an encoder does, but its files."""
+
     device: torch.device
     dtype: torch.dtype
     resolution: int | None
     batch_size: int | None
     trust_remote_code: bool
+    prompts: Prompts | None
+    bidirectional: bool
+    grid_positions: bool
 
 
-def load_local(
-    model: str | os.PathLike[str] | None,
-    *,
-    revision: str | None,
-    base_revision: str | None,
-    device: str | None,
-    dtype: object,
-    resolution: int | None,
-    batch_size: int | None,
-    max_gpu_memory: float | str | None,
-    trust_remote_code: bool,
-) -> BaseEncoder:
-    """`load_encoder` describes the arguments."""
-    where = devices.choose_device(device)
-    asked_dtype = devices.parse_dtype(dtype)  # Now, so that a misspelling does not wait for a download.
-    devices.limit_memory(where, max_gpu_memory)
+def load_local(model: str | os.PathLike[str] | None, options: LoadOptions, recorded: ModelInfo | None) -> BaseEncoder:
+    device = devices.choose_device(options.device)
+    asked_dtype = devices.parse_dtype(options.dtype)  # Now, so that a misspelling does not wait for a download.
+    devices.limit_memory(device, options.max_gpu_memory)
     if model is None:
-        model, suggested = devices.default_model(where)
-        resolution = resolution or suggested
-        logger.info("No model was named: using %s on %s, at resolution %s.", model, where, resolution or "native")
-    found = find_checkpoint(model, revision, base_revision, trust_remote_code)
-    float16_safe = found.family is None or found.family.float16_safe
-    precision = asked_dtype or devices.default_dtype(where, float16_safe)
-    options = _Options(where, precision, resolution, batch_size, trust_remote_code)
-    key = (found.name, found.files(), options)
+        model, resolution = _default(device, options)
+        options = replace(options, resolution=resolution)
+    found = find_checkpoint(
+        model, options.revision, options.base_revision, options.trust_remote_code, partial(_vet, options)
+    )
+    family = found.family
+    run = _Run(
+        device,
+        asked_dtype or devices.default_dtype(device, family is None or family.float16_safe),
+        options.resolution,
+        options.batch_size,
+        options.trust_remote_code,
+        prompts_of(found, family) if family else None,
+        needs_bidirectional(found),
+        needs_grid_positions(found),
+    )
+    return _shared(found, _as_recorded(found, run, recorded))
+
+
+def _default(device: torch.device, options: LoadOptions) -> tuple[str, int | None]:
+    if options.first_default:
+        model, resolution = devices.default_model(device)
+        logger.warning(
+            "No model was named: using %s on %s, at resolution %s, as version 0.1 did. Name the model that you "
+            "mean with model= or --model. A new index would get %s, whose vectors do not mix with these.",
+            model,
+            device,
+            options.resolution or resolution or "native",
+            DEFAULT_MODEL,
+        )
+        return model, options.resolution or resolution
+    resolution = options.resolution or (DEFAULT_CPU_RESOLUTION if device.type == "cpu" else None)
+    logger.info("No model was named: using %s on %s, at resolution %s.", DEFAULT_MODEL, device, resolution or "native")
+    return DEFAULT_MODEL, resolution
+
+
+def _vet(options: LoadOptions, found: Checkpoint) -> None:
+    refuse_by_config(found, options.trust_remote_code)
+    if not found.family or found.has_own_code:
+        refuse_for_sentence_transformers(found, options.resolution)
+
+
+def _as_recorded(found: Checkpoint, run: _Run, recorded: ModelInfo | None) -> _Run:
+    """An index's pages and queries must agree, even where we now know better how the model was trained."""
+    if recorded is None or recorded.family is None:  # With no family, only a name was recorded.
+        return run
+    kept = replace(
+        run,
+        prompts=prompts_of(found, found.family, recorded) if found.family else None,
+        bidirectional=run.bidirectional and recorded.attention is not None,
+        grid_positions=run.grid_positions and recorded.positions is not None,
+    )
+    if kept != run:
+        logger.warning(
+            "This index keeps the prompts and attention that it was built with, which are not those that %s was "
+            "trained with. A new index may find more.",
+            found.name,
+        )
+    return kept
+
+
+def _reload(found: Checkpoint, run: _Run, encoder: weakref.ref[BaseEncoder], recorded: ModelInfo) -> BaseEncoder:
+    kept = _as_recorded(found, run, recorded)
+    return (encoder() if kept == run else None) or _shared(found, kept)
+
+
+def _shared(found: Checkpoint, run: _Run) -> BaseEncoder:
+    key = (found.name, found.files(), run)
     with _lock:
         encoder = _encoders.get(key)
         if encoder is None:
             try:
-                encoder = _build(found, options)
+                encoder = _build(found, run)
             except ColPaliRagError:
                 raise
             except Exception as error:  # transformers raises anything for a broken folder.
                 advice = "Use a smaller model" if devices.is_out_of_memory(error) else "Download it again"
                 raise ModelError(f"Cannot load {found.name} ({type(error).__name__}: {error}). {advice}.") from error
+            encoder._guard = Guard(found, encoder.info)
+            encoder._as_recorded = partial(_reload, found, run, weakref.ref(encoder))
             _encoders[key] = encoder
-            logger.info("Loaded %s on %s in %s.", found.name, where, encoder.info.dtype)
+            logger.info("Loaded %s on %s in %s.", found.name, run.device, encoder.info.dtype)
     return encoder
 
 
-def _build(found: Checkpoint, options: _Options) -> BaseEncoder:
+def _build(found: Checkpoint, run: _Run) -> BaseEncoder:
     """Through colpali-engine where it can, and otherwise through sentence-transformers."""
     # transformers takes seconds to import, which a wrong name or option should not cost.
     from colpali_rag.encoders.local import sentence, weights
@@ -84,34 +144,27 @@ def _build(found: Checkpoint, options: _Options) -> BaseEncoder:
         revision=found.revision,
         base=found.base_name,
         base_revision=found.base_revision,
-        resolution=options.resolution,
+        resolution=run.resolution,
+        attention="bidirectional" if run.bidirectional else None,
+        positions="grid" if run.grid_positions else None,
     )
-    portable = sentence.is_retriever(found)
-    has_own_code = portable and found.config.get("auto_map")
-    if found.family and not has_own_code:
+    if found.family and not found.has_own_code:
         try:
-            return _build_on_engine(found, found.family, info, options)
+            return _build_on_engine(found, found.family, info, run)
         except weights.MissingHeadError:
-            if not portable:
+            if not found.is_portable:
                 raise
-    if not portable:
-        raise ModelError(
-            f"{found.name} has the model type {found.config.get('model_type')!r}, an unknown family. Known: "
-            f"{', '.join(FAMILIES)}, and what sentence-transformers saves as a MultiVectorEncoder. For "
-            "another, pass your own encoder object."
-        )
-    return sentence.SentenceEncoder(
-        found, info, options.device, options.dtype, options.batch_size, options.trust_remote_code
-    )
+            refuse_for_sentence_transformers(found, run.resolution)
+    return sentence.SentenceEncoder(found, info, run.device, run.dtype, run.batch_size, run.trust_remote_code)
 
 
-def _build_on_engine(found: Checkpoint, family: Family, info: ModelInfo, options: _Options) -> BaseEncoder:
+def _build_on_engine(found: Checkpoint, family: Family, info: ModelInfo, run: _Run) -> BaseEncoder:
     from colpali_rag.encoders.local import engine, processors, queries, speedups, weights
 
-    key = (found.files(), options.device, options.dtype)
+    key = (found.files(), run.device, run.dtype, run.bidirectional)
     model = _models.get(key)
     if model is None:
-        model = weights.load_model(found, family, options.device, options.dtype)
+        model = weights.load_model(found, family, run.device, run.dtype, run.bidirectional)
         speedups.speed_up(model, family)
         _models[key] = model
     if weights.head_differs(found, model.get_submodule(family.head)):
@@ -122,4 +175,6 @@ def _build_on_engine(found: Checkpoint, family: Family, info: ModelInfo, options
         )
     processor = processors.load_processor(found, family)
     query_model = queries.query_model(model, family)
-    return engine.EngineEncoder(model, query_model, processor, family, found.prompts(family), info, options.batch_size)
+    return engine.EngineEncoder(
+        model, query_model, processor, family, run.prompts or family.prompts, info, run.batch_size
+    )

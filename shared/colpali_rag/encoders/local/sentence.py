@@ -1,6 +1,7 @@
 """An encoder over sentence-transformers' MultiVectorEncoder, for what colpali-engine cannot load."""
 
 import copy
+import functools
 import threading
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,19 +10,12 @@ from typing import Any
 import torch
 
 from colpali_rag.encoders.base import BaseEncoder, checked
-from colpali_rag.encoders.checkpoint import Checkpoint, read_json
+from colpali_rag.encoders.checkpoint import Checkpoint
 from colpali_rag.encoders.local.devices import dtype_name, is_out_of_memory
-from colpali_rag.errors import InputError, ModelError, needs_extra
+from colpali_rag.errors import ModelError, needs_extra
 from colpali_rag.types import ModelInfo
 from colpali_rag.util.text import check_queries
 from colpali_rag.util.vectors import Vectors
-
-
-def is_retriever(checkpoint: Checkpoint) -> bool:
-    """To anything else, sentence-transformers would add a random projection."""
-    native = any(name.endswith("ForRetrieval") for name in checkpoint.config.get("architectures") or [])
-    saved = read_json(checkpoint.folder / "config_sentence_transformers.json").get("model_type")
-    return native or (saved == "MultiVectorEncoder" and (checkpoint.folder / "modules.json").exists())
 
 
 class SentenceEncoder(BaseEncoder):
@@ -34,13 +28,6 @@ class SentenceEncoder(BaseEncoder):
         batch_size: int | None,
         trust_remote_code: bool,
     ) -> None:
-        if info.resolution:
-            raise InputError(f"{info.name} loads through sentence-transformers at its own size. Omit resolution.")
-        if checkpoint.config.get("auto_map") and not trust_remote_code:
-            raise ModelError(
-                f"{info.name} needs code from its repository to run. If you trust it, pass "
-                "trust_remote_code=True or --trust-remote-code."
-            )
         for pickled in checkpoint.folder.glob("*/pytorch_model.bin"):
             if not pickled.with_name("model.safetensors").exists():
                 raise ModelError(f"{pickled} is a pickle, which is never loaded. Convert it to safetensors.")
@@ -54,9 +41,16 @@ class SentenceEncoder(BaseEncoder):
         )
         check_loaded_whole(self._model, checkpoint)
         self._model.to(device)
+        if info.attention:
+            _look_both_ways(self._model[0].auto_model)
         # The same weights under a second tokenizer, since one cannot serve two threads.
         shared = {id(tensor): tensor for tensor in (*self._model.parameters(), *self._model.buffers())}
         self._query_model = copy.deepcopy(self._model, shared)
+        if info.positions:
+            network = self._model[0].auto_model
+            network.forward = functools.wraps(network.forward)(
+                functools.partial(_on_the_grid, network, network.forward)
+            )
         self._page_lock = threading.Lock()
         self._query_lock = threading.Lock()
         self.batch_size = batch_size or (1 if device.type == "cpu" else 8)
@@ -86,6 +80,23 @@ class SentenceEncoder(BaseEncoder):
         with self._query_lock:
             output = self._query_model.encode_query(queries, batch_size=1, show_progress_bar=False)
         return checked(output, len(texts), self.info.name)
+
+
+def _look_both_ways(network: Any) -> None:
+    network.config.get_text_config().is_causal = False
+
+
+def _on_the_grid(network: Any, forward: Any, **inputs: Any) -> Any:
+    """Give `ColQwen2ForRetrieval` the positions that its backbone would find, if it were shown the tokens."""
+    if inputs.get("image_grid_thw") is not None:
+        is_patch = inputs["input_ids"] == network.config.vlm_config.image_token_id
+        inputs["position_ids"], _ = network.vlm.get_rope_index(
+            inputs["input_ids"],
+            mm_token_type_ids=is_patch.int(),
+            image_grid_thw=inputs["image_grid_thw"],
+            attention_mask=inputs["attention_mask"],
+        )
+    return forward(**inputs)
 
 
 def check_loaded_whole(model: Any, checkpoint: Checkpoint) -> None:

@@ -1,0 +1,80 @@
+"""`download_model`: one folder that holds all of a model."""
+
+import json
+import logging
+import os
+import shutil
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from colpali_rag.encoders.checkpoint import MANIFEST, Checkpoint, find_checkpoint
+from colpali_rag.encoders.refusals import refuse_by_config
+from colpali_rag.encoders.training import prompts_of
+from colpali_rag.errors import InputError, ModelError
+
+logger = logging.getLogger(__name__)
+
+
+def download_model(
+    model: str | os.PathLike[str],
+    folder: str | os.PathLike[str],
+    *,
+    revision: str | None = None,
+    trust_remote_code: bool = False,
+) -> Path:
+    """Write one folder (adapter, base and processor) that loads with no network and no cache.
+
+    Args:
+        model: A hub name, or the folder of a checkpoint or adapter.
+        folder: Where to write it. It must be new or empty.
+        revision: The branch, tag or commit of a hub model. By default, the latest.
+        trust_remote_code: Whether to download the repository's Python files too. They are not run.
+
+    Returns:
+        The folder's absolute path, to give as `model`.
+
+    Raises:
+        InputError: The folder is not empty, or lies inside the model's own.
+        ModelError: The model cannot be downloaded or written, or has no safetensors weights.
+    """
+    target = Path(folder).expanduser().resolve()
+    if target.exists() and (not target.is_dir() or any(target.iterdir())):
+        raise InputError(f"{target} is not empty. Choose a new or empty folder.")
+    found = find_checkpoint(model, revision, code=trust_remote_code, vet=partial(_warn_if_refused, trust_remote_code))
+    if target.is_relative_to(found.folder.resolve()) or target.is_relative_to(found.base_folder.resolve()):
+        raise InputError(f"{target} is inside the model's own folder. Choose another.")
+    # Built aside and renamed, so that an interrupted copy is never mistaken for a model.
+    draft = target.with_name(f".{target.name}.partial")
+    ignore = shutil.ignore_patterns(".*", "checkpoint-*", "onnx", "*.bin", "*.pt", "*.pkl", "base")
+    manifest: dict[str, Any] = {
+        "origin": found.origin or found.name,
+        "revision": found.revision,
+        "base_revision": found.base_revision,
+    }
+    if family := found.family:
+        manifest["prompts"] = asdict(prompts_of(found, family))
+    try:
+        shutil.rmtree(draft, ignore_errors=True)
+        shutil.copytree(found.folder, draft, ignore=ignore, copy_function=shutil.copyfile)
+        draft.chmod(0o755)  # copytree copies a read-only source's mode.
+        if found.adapter:
+            shutil.copytree(found.base_folder, draft / "base", ignore=ignore, copy_function=shutil.copyfile)
+            adapter = {**found.adapter, "base_model_name_or_path": "base", "revision": None}
+            (draft / "adapter_config.json").write_text(json.dumps(adapter, indent=2))
+        (draft / MANIFEST).write_text(json.dumps(manifest, indent=2))
+        if target.exists():
+            target.rmdir()
+        draft.rename(target)
+    except OSError as error:
+        raise ModelError(f"Cannot write the model to {target}: {error}") from error
+    return target
+
+
+def _warn_if_refused(trust_remote_code: bool, found: Checkpoint) -> None:
+    """Not an error: the folder may be for another use, such as the text model of `eval`."""
+    try:
+        refuse_by_config(found, trust_remote_code)
+    except ModelError as error:
+        logger.warning("This will not load as an index's model. %s", error)

@@ -1,0 +1,135 @@
+"""A small retrieval that any working model passes, and the guard that runs it before a checkpoint's first page."""
+
+import hashlib
+import logging
+import os
+import threading
+import time
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+
+from PIL import Image, ImageDraw, ImageFont
+
+from colpali_rag.encoders.base import BaseEncoder
+from colpali_rag.encoders.checkpoint import Checkpoint
+from colpali_rag.encoders.options import DEFAULT_MODEL
+from colpali_rag.errors import ModelError
+from colpali_rag.types import ModelInfo
+
+logger = logging.getLogger(__name__)
+
+_SKIP = "COLPALI_RAG_SKIP_CHECK"
+_OTHER_MODEL = "vidore/colSmol-256M"
+_PAGES = {
+    "apple harvest in the orchard": "Orchard harvest\nApple and pear trees\nPicking starts in autumn",
+    "train timetable for the station": "Railway timetable\nTrain departures\nCentral station platform",
+    "hospital budget for nurses": "Hospital budget\nDoctors and nurses\nAnnual salary costs",
+}
+
+
+@dataclass(frozen=True)
+class Trial:
+    found: int
+    asked: int
+    vectors_per_page: int
+    seconds_per_page: float
+    seconds_per_query: float
+
+    @property
+    def passed(self) -> bool:
+        return self.found == self.asked
+
+
+def run_trial(encoder: BaseEncoder) -> Trial:
+    """Run it whatever is remembered, and refuse nothing."""
+    guard = encoder._guard
+    return guard.run(encoder) if isinstance(guard, Guard) else _retrieve(encoder)
+
+
+class Guard:
+    """Called before each batch of pages. A pass is remembered on the machine, and a warning in the process."""
+
+    def __init__(self, found: Checkpoint, info: ModelInfo) -> None:
+        libraries = [metadata.version(name) for name in ("torch", "transformers", "colpali-engine")]
+        device = str(info.device).partition(":")[0]
+        facts = (found.files(), libraries, device, info.dtype, info.prompts, info.attention, info.positions)
+        self._key = hashlib.sha256(repr(facts).encode()).hexdigest()
+        self._is_default = DEFAULT_MODEL.lower() in (found.name.lower(), str(found.origin).lower())
+        self._lock = threading.RLock()
+        self._running = False
+        self._settled = False
+        self._trial: Trial | None = None
+
+    def __call__(self, encoder: BaseEncoder) -> None:
+        with self._lock:
+            if self._running or self._settled or os.environ.get(_SKIP) == "1":
+                return
+            if self._trial is None and not self._has_passed():
+                logger.info("Checking, once on this machine, that %s retrieves.", encoder.info.name)
+                self.run(encoder)
+            if self._trial and not self._trial.passed:
+                self._object(encoder.info, self._trial)
+            self._settled = True
+
+    def run(self, encoder: BaseEncoder) -> Trial:
+        with self._lock:
+            self._running = True  # The trial's own pages come past this guard.
+            try:
+                self._trial = _retrieve(encoder)
+            finally:
+                self._running = False
+            self._remember(self._trial.passed)
+            return self._trial
+
+    def _object(self, info: ModelInfo, trial: Trial) -> None:
+        problem = (
+            f"{info.name} FAILED its check on {info.device} in {info.dtype}: it found {trial.found} of "
+            f"{trial.asked} easy test pages, so its search results may be noise."
+        )
+        if self._is_default:
+            raise ModelError(
+                f"{problem} Please report what `colpali-rag check` prints. Use another model, such as "
+                f"model={_OTHER_MODEL!r} or --model {_OTHER_MODEL}, or set {_SKIP}=1 to go on regardless."
+            )
+        logger.warning("%s Try dtype='float32', a higher resolution or another model. %s=1 skips this.", problem, _SKIP)
+
+    def _has_passed(self) -> bool:
+        try:
+            return self._mark().exists()
+        except OSError:
+            return False
+
+    def _remember(self, passed: bool) -> None:
+        try:
+            if passed:
+                self._mark().touch()
+            else:
+                self._mark().unlink(missing_ok=True)
+        except OSError as error:
+            logger.warning("The model's check runs at each start, since %s. Make HF_HOME writable.", error)
+
+    def _mark(self) -> Path:
+        from huggingface_hub import cached_assets_path
+
+        return cached_assets_path("colpali-rag", subfolder="passed") / self._key
+
+
+def _retrieve(encoder: BaseEncoder) -> Trial:
+    start = time.perf_counter()
+    pages = encoder.encode_pages([_draw(text) for text in _PAGES.values()])
+    encoded = time.perf_counter()
+    queries = [encoder.encode_queries([query])[0] for query in _PAGES]
+    asked = time.perf_counter()
+    found = 0
+    for at, query in enumerate(queries):
+        scores = [float((query @ page.T).max(axis=1).mean()) for page in pages]
+        found += scores.pop(at) > max(scores)
+    count = len(_PAGES)
+    return Trial(found, count, len(pages[0]), (encoded - start) / count, (asked - encoded) / count)
+
+
+def _draw(text: str) -> Image.Image:
+    page = Image.new("RGB", (1024, 768), "white")
+    ImageDraw.Draw(page).multiline_text((80, 120), text, "black", ImageFont.load_default(60), spacing=70)
+    return page

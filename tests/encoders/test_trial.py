@@ -1,0 +1,57 @@
+"""A checkpoint shows that it retrieves before it embeds its first page on a machine."""
+
+import gc
+
+import pytest
+
+from colpali_rag import ModelError, PageIndex, load_encoder
+from colpali_rag.encoders import trial
+from colpali_rag.encoders.options import DEFAULT_MODEL
+from tests.support import INPUTS
+from tests.support.checkpoints import edit_json, edit_weights
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def blind(merged):
+    """It gives every page the same vectors."""
+    edit_weights(
+        merged / "model.safetensors", lambda w: {k: v * (k != "custom_text_proj.weight") for k, v in w.items()}
+    )
+    return merged
+
+
+def test_a_pass_is_remembered_until_the_checkpoint_changes(merged, images, mocker):
+    retrieve = mocker.patch.object(trial, "_retrieve", return_value=trial.Trial(3, 3, 1, 1, 1))
+    load_encoder(merged).encode_queries(["harbour"])
+    assert not retrieve.called
+    for _ in range(2):
+        gc.collect()
+        load_encoder(merged).encode_pages(images[3:])
+    assert retrieve.call_count == 1
+    edit_json(merged / "config.json", note="changed")
+    load_encoder(merged).encode_pages(images[3:])
+    assert retrieve.call_count == 2
+
+
+def test_a_failure_is_a_warning_each_time_the_model_is_loaded(blind, images, caplog):
+    for _ in range(2):
+        gc.collect()
+        assert len(load_encoder(blind).encode_pages(images[2:])) == 2
+    assert caplog.text.count("FAILED its check") == 2
+
+
+def test_our_default_is_refused_unless_the_user_insists(blind, tmp_path, monkeypatch):
+    edit_json(blind / "colpali_rag.json", origin=DEFAULT_MODEL)
+    with PageIndex(tmp_path / "index", model=blind) as index:
+        for _ in range(2):
+            with pytest.raises(ModelError, match=r"FAILED.*colSmol-256M.*COLPALI_RAG_SKIP_CHECK=1"):
+                index.add(INPUTS / "clean.pdf")
+        assert index.count() == 0
+        monkeypatch.setenv("COLPALI_RAG_SKIP_CHECK", "1")
+        assert index.add(INPUTS / "clean.pdf").added
+
+
+def test_the_trained_model_passes(tiny):
+    assert trial.run_trial(tiny).passed
