@@ -1,12 +1,8 @@
 """Ask questions of PDFs as page images: ColPali retrieval on Qdrant."""
 
-from importlib.metadata import version
+from importlib import import_module
+from typing import TYPE_CHECKING
 
-from colpali_rag.answer.client import ask
-from colpali_rag.answer.prompt import ImagePart, TextPart, build_prompt
-from colpali_rag.encoders.base import Encoder
-from colpali_rag.encoders.download import download_model
-from colpali_rag.encoders.loading import load_encoder
 from colpali_rag.errors import (
     AnswerError,
     ColPaliRagError,
@@ -16,12 +12,56 @@ from colpali_rag.errors import (
     ReadError,
     StoreError,
 )
-from colpali_rag.index import PageIndex
-from colpali_rag.reading.limits import Limits
-from colpali_rag.reading.reader import read_pages
-from colpali_rag.types import Answer, Document, Explanation, Hit, Page, Progress, Report
 
-__version__ = version("colpali-rag")
+# Names load on first use, since each child process imports this package for the sake of one module.
+_HOMES = {
+    "ask": "answer.client",
+    "ImagePart": "answer.prompt",
+    "TextPart": "answer.prompt",
+    "build_prompt": "answer.prompt",
+    "Encoder": "encoders.base",
+    "download_model": "encoders.download",
+    "load_encoder": "encoders.loading",
+    "PageIndex": "index",
+    "Limits": "reading.limits",
+    "read_pages": "reading.reader",
+    "Answer": "types",
+    "Document": "types",
+    "Explanation": "types",
+    "Hit": "types",
+    "Page": "types",
+    "Progress": "types",
+    "Report": "types",
+}
+
+if TYPE_CHECKING:
+    from colpali_rag.answer.client import ask
+    from colpali_rag.answer.prompt import ImagePart, TextPart, build_prompt
+    from colpali_rag.encoders.base import Encoder
+    from colpali_rag.encoders.download import download_model
+    from colpali_rag.encoders.loading import load_encoder
+    from colpali_rag.index import PageIndex
+    from colpali_rag.reading.limits import Limits
+    from colpali_rag.reading.reader import read_pages
+    from colpali_rag.types import Answer, Document, Explanation, Hit, Page, Progress, Report
+
+    __version__: str
+else:
+
+    def __getattr__(name: str) -> object:
+        if name == "__version__":
+            value = import_module("importlib.metadata").version("colpali-rag")
+        elif name in _HOMES:
+            value = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+        else:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        globals()[name] = value
+        return value
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__, "__version__"})
+
+
 __all__ = [
     "Answer",
     "AnswerError",
