@@ -8,7 +8,7 @@ from collections import defaultdict
 import pytest
 
 from colpali_rag import ColPaliRagError, PageIndex, StoreError
-from colpali_rag.store.backends.seal import SEAL
+from colpali_rag.store.backends.seal import write_seal
 from tests.support.colours import ColourEncoder, pdf, vectors, write
 from tests.support.damage import copy, digest, harm, kind_of
 
@@ -35,22 +35,30 @@ def results(index):
     }
 
 
+def set_indexing_threshold(folder, kilobytes):
+    """Returns what it was."""
+    config = folder / "pages" / "pages" / "edge_config.json"
+    settings = json.loads(config.read_text())
+    before = settings["optimizers"]["indexing_threshold"]
+    settings["optimizers"]["indexing_threshold"] = kilobytes
+    config.write_text(json.dumps(settings))
+    write_seal(folder / "pages")
+    return before
+
+
 def build(folder, compression):
     """An index with a codebook, and a compacted segment beside the one that takes writes."""
     with PageIndex(folder / "index", model=ColourEncoder(), image_size=64, compression=compression) as index:
         index.add(write(folder / "a.pdf", 1, 2, 3), metadata={"year": 2025})
         keys = range(100, 370)
         index.add_vectors("bulk", [vectors(key) for key in keys], texts=[f"w{key}" for key in keys])
-    config = folder / "index" / "pages" / "pages" / "edge_config.json"
-    settings = json.loads(config.read_text())
-    settings["optimizers"]["indexing_threshold"] = 1  # In kB. Only a large segment gets its indexes otherwise.
-    config.write_text(json.dumps(settings))
-    (folder / "index" / "pages" / SEAL).unlink()
+    usual = set_indexing_threshold(folder / "index", 1)  # Only a large segment gets its indexes otherwise.
     with PageIndex(folder / "index", model=ColourEncoder()) as index:
         index.add_vectors("deleted", [vectors(500)])
         index.delete("deleted")
         index.add(pdf(4, 5), name="b.pdf", metadata={"team": "ops"})
         expected = results(index)
+    set_indexing_threshold(folder / "index", usual)
     kinds = defaultdict(list)
     for path in sorted((folder / "index").rglob("*")):
         if path.is_file():
@@ -85,6 +93,8 @@ def test_damage_is_harmless_named_or_refused(cases, case, tmp_path):
     original, expected, name, how = cases[case]
     print(how, name)
     folder = copy(original, tmp_path / "index")
+    if case % 10 == 0:  # These end, as a large index would, by indexing what was salvaged. That is slow.
+        set_indexing_threshold(folder, 1)
     harm(folder / name, how, random.Random(SEED * CASES + case))
     before = files(folder)
     try:
