@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PIP_INSTALL := $(BIN)/python -m pip install --no-compile --constraint constraints.txt
-PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+INSTALL := $(BIN)/python .ci/install.py --constraint constraints.txt
+PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 # Set-up skips compiling thousands of unused modules, so Python must be free to cache the ones that it imports.
 unexport PYTHONDONTWRITEBYTECODE
@@ -30,10 +30,13 @@ $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "This needs Python 3.11 or later. Try: make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
 
-.venv/demo-ready: pyproject.toml constraints.txt | $(BIN)/python
-	$(PIP_INSTALL) --editable '.[serve]'
+$(BIN)/uv: | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt uv
+
+.venv/demo-ready: pyproject.toml constraints.txt | $(BIN)/uv
+	$(INSTALL) --editable '.[serve]'
 	touch $@
 
-.venv/dev-ready: pyproject.toml constraints.txt | $(BIN)/python
-	$(PIP_INSTALL) --editable '.[dev]'
+.venv/dev-ready: pyproject.toml constraints.txt | $(BIN)/uv
+	$(INSTALL) --editable '.[dev]'
 	touch $@ .venv/demo-ready
