@@ -1,7 +1,13 @@
+import hashlib
 import os
+import pickle
 import uuid
+from collections import defaultdict
+from statistics import mean
+from unittest import mock
 
 import pytest
+from filelock import FileLock
 
 from colpali_rag import PageIndex, load_encoder
 from tests.support import MODEL, SAMPLE
@@ -23,6 +29,16 @@ def pytest_configure(config):
         os.environ["OMP_NUM_THREADS"] = "1"
 
 
+def pytest_collection_modifyitems(config, items):
+    """Workers take whole files in this order. With the quick ones last, none is left to finish alone."""
+    if hasattr(config, "workerinput"):
+        slow = defaultdict(list)
+        for item in items:
+            slow[item.path].append(item.get_closest_marker("slow") is not None)
+        share = {path: mean(marks) for path, marks in slow.items()}
+        items.sort(key=lambda item: -share[item.path])
+
+
 @pytest.fixture(scope="session")
 def tiny():
     """The real, trained model."""
@@ -30,10 +46,32 @@ def tiny():
 
 
 @pytest.fixture(scope="session")
-def sample(tiny, tmp_path_factory):
+def embed_once(tiny, tmp_path_factory, pytestconfig):
+    """Within `with embed_once():`, the real model embeds each page once in a run, whichever worker asks."""
+    folder = tmp_path_factory.getbasetemp()
+    if hasattr(pytestconfig, "workerinput"):
+        folder = folder.parent
+    encode = type(tiny).encode_prepared
+
+    def recall(encoder, page):
+        path = folder / f"vectors-{encoder.info.dtype}-{hashlib.sha256(pickle.dumps(page)).hexdigest()}"
+        with FileLock(f"{path}.lock"):
+            if not path.exists():
+                path.write_bytes(pickle.dumps(encode(encoder, [page])[0]))
+            return pickle.loads(path.read_bytes())
+
+    def encode_once(encoder, pages):
+        return [recall(encoder, page) for page in pages]
+
+    return lambda: mock.patch.object(type(tiny), "encode_prepared", encode_once)
+
+
+@pytest.fixture(scope="session")
+def sample(tiny, embed_once, tmp_path_factory):
     """The sample report under the real model. Tests only read it."""
     with PageIndex(tmp_path_factory.mktemp("sample"), model=tiny) as index:
-        index.add(SAMPLE, metadata={"year": 2025}).raise_for_failures()
+        with embed_once():
+            index.add(SAMPLE, metadata={"year": 2025}).raise_for_failures()
         yield index
 
 

@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 
+import pypdfium2
 import pytest
 
 from tests.support import DOOR, MODEL, ROOT, SAMPLE
@@ -32,7 +33,10 @@ def test_installed_elsewhere_it_finds_the_page(origin, tmp_path, sample_archive)
 
     command = tmp_path / "site" / "bin" / "colpali-rag"
     if origin == "wheel":
-        run(command, "index", SAMPLE, "--model", MODEL, "--resolution", "512")
+        with pypdfium2.PdfDocument(SAMPLE) as whole, pypdfium2.PdfDocument.new() as part:
+            part.import_pages(whole, [4, 3])  # The runner-up, then the answer. Each page takes seconds.
+            part.save(tmp_path / "part.pdf")
+        run(command, "index", "part.pdf", "--model", MODEL, "--resolution", "512")
     else:  # The same files, so embedding them once is enough.
         run(command, "import", sample_archive)
-    assert json.loads(run(command, "search", DOOR, "--json"))[0]["page_number"] == 4
+    assert json.loads(run(command, "search", DOOR, "--json"))[0]["page_number"] == (2 if origin == "wheel" else 4)

@@ -1,8 +1,6 @@
 """The examples run as printed, but for the model and the servers' addresses, and print what their comments show."""
 
-import hashlib
 import os
-import pickle
 import re
 import shlex
 import shutil
@@ -22,28 +20,13 @@ MANUAL = {page.name: found for page in PAGES if (found := blocks(page.read_text(
 DOCSTRINGS = docstring_examples()
 
 
-@pytest.fixture(scope="module")
-def embedded():
-    """Every example embeds the same five pages, which is most of its time."""
-    return {}
-
-
 @pytest.fixture
-def check(tiny, embedded, llm, tmp_path, monkeypatch):
+def check(embed_once, llm, tmp_path, monkeypatch):
     """Runs blocks of code one after another, in a reader's folder."""
     monkeypatch.chdir(tmp_path)
     (tmp_path / "reports").mkdir()
     shutil.copy(SAMPLE, "reports/annual.pdf")
     monkeypatch.setattr("colpali_rag.encoders.local.devices.default_model", lambda _: (str(MODEL), 512))
-    encode = type(tiny).encode_prepared
-
-    def encode_once(encoder, pages):
-        key = hashlib.sha256(pickle.dumps(list(pages))).digest()
-        if key not in embedded:
-            embedded[key] = encode(encoder, pages)
-        return [vectors.copy() for vectors in embedded[key]]
-
-    monkeypatch.setattr(type(tiny), "encode_prepared", encode_once)
 
     async def check(*examples):
         names = {"SERVER": QdrantClient(":memory:")}
@@ -55,7 +38,8 @@ def check(tiny, embedded, llm, tmp_path, monkeypatch):
             wrong += differences(code, await run(local, names))
         assert not wrong, "\n".join(wrong)
 
-    return check
+    with embed_once():
+        yield check
 
 
 @pytest.mark.slow

@@ -71,7 +71,8 @@ def test_a_notebook_runs_without_a_server_and_again_with_one(path, folder, llm, 
     llm.assert_saw([sample.get(f"{SAMPLE}#page={number}")])
 
 
-def test_the_demo_finds_the_right_pages(tiny, tmp_path, capsys):
-    assert runpy.run_path(str(ROOT / "examples" / "demo.py"))["main"](tmp_path) == 0
+def test_the_demo_finds_the_right_pages(embed_once, tmp_path, capsys):
+    with embed_once():
+        assert runpy.run_path(str(ROOT / "examples" / "demo.py"))["main"](tmp_path) == 0
     output = capsys.readouterr().out
     assert all(words in output for words in ("demo model", "page 4, a scan", "index path/to/pdfs", "serve --index"))

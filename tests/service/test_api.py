@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from colpali_rag import InputError, ModelError, PageIndex, load_encoder
-from colpali_rag.service import ServiceConfig, create_app, serve
+from colpali_rag.service import ServiceConfig, create_app, form, serve
 from colpali_rag.util.images import from_bytes, to_jpeg
 from tests.support import DOOR, INPUTS, SAMPLE
 from tests.support.checkpoints import save_merged
@@ -178,13 +178,17 @@ def test_the_command_stops_cleanly_during_an_upload(tmp_path):
 
 
 @pytest.mark.slow
-def test_schemathesis_finds_no_server_error(tmp_path, llm):
+def test_schemathesis_finds_no_server_error(tmp_path, llm, monkeypatch):
+    # It tries uploads on each side of the limit, and every file is synced to disk.
+    monkeypatch.setattr(form, "MAX_FILES", 20)
+    schema = form.OPENAPI["requestBody"]["content"]["multipart/form-data"]["schema"]
+    monkeypatch.setitem(schema["properties"]["files"], "maxItems", 20)
     save_merged("qwen2_vl", tmp_path / "model")
     with PageIndex(tmp_path / "index", model=tmp_path / "model") as index:
         index.add(pdf(1, 2), name="a.pdf")
         with serving(index, base_url=llm.url, llm="vlm") as url:
             options = ["--checks", "not_a_server_error", "--max-examples", "40", "--seed", "1", "--no-color"]
-            options += ["--request-timeout", "300"]  # It uploads 10,000 files, and each is synced to disk.
+            options += ["--request-timeout", "300"]  # A busy machine is not a server error.
             command = [sys.executable, "-m", "schemathesis.cli", "run", f"{url}/openapi.json", *options]
             result = subprocess.run(
                 [*command, "--phases", "coverage,fuzzing"], cwd=tmp_path, capture_output=True, text=True
