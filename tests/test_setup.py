@@ -10,6 +10,7 @@ import pytest
 from tests.support import ROOT
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["index in a file", "index in a variable", "links"])
 def test_set_up_follows_the_settings_of_pip(source, tmp_path):
     pytest.importorskip("uv", reason="needs uv, which `make` installs")
