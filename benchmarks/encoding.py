@@ -18,7 +18,7 @@ from torch.utils import flop_counter
 from benchmarks.random_models import WORDS, build
 from colpali_rag import PageIndex, load_encoder
 
-ARCHITECTURES = {"colsmol": "idefics3", "colpali": "paligemma", "colqwen2.5": "qwen2_5_vl"}
+ARCHITECTURES = {"neomme": "neomme", "colsmol": "idefics3", "colpali": "paligemma", "colqwen2.5": "qwen2_5_vl"}
 _USUAL_BATCH = 8
 _USUAL_PAGES = 48
 _numbers = itertools.count()
@@ -45,7 +45,9 @@ def usual_loop(model: Any, processor: Any, pdf: Path, pages: int) -> tuple[float
     with pypdfium2.PdfDocument(pdf) as document:
 
         def step(first: int, last: int) -> Any:
-            images = [document[at].render(scale=150 / 72).to_pil() for at in range(first, last)]
+            edge = getattr(processor.image_processor, "max_side", None)  # NeoMME never enlarges a page.
+            sheets = [document[at] for at in range(first, last)]
+            images = [each.render(scale=edge / max(each.get_size()) if edge else 150 / 72).to_pil() for each in sheets]
             model(**processor.process_images(images).to(model.device)).cpu().float().numpy().tolist()
             return images[0]
 
@@ -91,7 +93,9 @@ def run(name: str, pdf: Path, pages: int, resolution: int | None, dtype: str | N
         model, processor = build(ARCHITECTURES[name], full=True)
     for part in (model, processor):
         part.save_pretrained(work / "model")
-    if resolution:
+    if resolution and name == "neomme":
+        processor.image_processor.max_side = resolution
+    elif resolution:
         processor.image_processor.size["longest_edge"] = resolution
     with torch.no_grad():
         usual, image = usual_loop(model, processor, pdf, min(pages, _USUAL_PAGES))
@@ -128,7 +132,7 @@ def main() -> None:
     parser.add_argument("pdfs", type=Path, nargs="+")
     parser.add_argument("--only", choices=ARCHITECTURES)
     parser.add_argument("--pages", type=int, default=1000)
-    parser.add_argument("--resolution", type=int, help="for colsmol")
+    parser.add_argument("--resolution", type=int, help="for neomme and colsmol")
     parser.add_argument("--dtype", help="for ours alone")
     args = parser.parse_args()
     device = torch.cuda.get_device_name() if torch.cuda.is_available() else f"{torch.get_num_threads()} CPU threads"
@@ -137,7 +141,8 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             pdf = Path(folder, "pages.pdf")
             gather(args.pdfs, args.pages, pdf)
-            run(name, pdf, args.pages, args.resolution if name == "colsmol" else None, args.dtype, Path(folder))
+            resolution = args.resolution if name in ("neomme", "colsmol") else None
+            run(name, pdf, args.pages, resolution, args.dtype, Path(folder))
 
 
 if __name__ == "__main__":

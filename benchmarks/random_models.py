@@ -23,6 +23,10 @@ _CHAT = (
     "<bos>{% for part in messages[0].content %}{{ '<start_of_image>' if part.type == 'image' else part.text }}"
     "{% endfor %}<eos>"
 )
+_MARKERS = {"mask": "<mask>", "document": "<doc>", "image": "<img>", "query": "<query>", "row": "<row>"}
+_NEOMME_CHAT = (
+    "{% if task == 'query' %}<query>{{ messages[0].content }}{{ '<mask>' * 10 }}{% else %}<doc><img>{% endif %}"
+)
 
 
 def _layers(hidden: int, inner: int, layers: int, heads: int, **more: Any) -> dict[str, Any]:
@@ -86,7 +90,8 @@ def _tokenizer(**named: str) -> Any:
     core.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     core.decoder = decoders.ByteLevel()
     alphabet = pre_tokenizers.ByteLevel.alphabet()
-    trainer = trainers.BpeTrainer(special_tokens=_TOKENS, initial_alphabet=alphabet, show_progress=False)
+    special = list(dict.fromkeys([*_TOKENS, *named.values()]))
+    trainer = trainers.BpeTrainer(special_tokens=special, initial_alphabet=alphabet, show_progress=False)
     core.train_from_iterator([WORDS], trainer)
     return transformers.TokenizersBackend(
         tokenizer_object=core, pad_token="<pad>", bos_token="<bos>", eos_token="<eos>", extra_special_tokens=named
@@ -131,13 +136,48 @@ def _parts(model_type: str, vision: dict[str, Any], text: dict[str, Any], full: 
     return {"image_token_id": image, **shuffle}, processor
 
 
+class NeoMMEProcessor(transformers.NeoMMEProcessor):
+    """The calls of NeoMME's documentation, under the names that colpali-engine's processors have."""
+
+    def process_queries(self, texts: list[str]) -> Any:
+        return self._process(texts, "query")
+
+    def process_images(self, images: list[Any]) -> Any:
+        return self._process([[{"type": "image", "image": image}] for image in images], "document")
+
+    def _process(self, contents: list[Any], task: Any) -> Any:
+        chats: Any = [[{"role": "user", "content": content}] for content in contents]
+        options = {"padding": "longest", "return_tensors": "pt"}
+        return self.apply_chat_template(chats, task=task, tokenize=True, return_dict=True, processor_kwargs=options)
+
+
+def _neomme(full: bool, dtype: Any) -> tuple[Any, Any]:
+    tokenizer = _tokenizer(**{f"{name}_token": token for name, token in _MARKERS.items() if name != "mask"})
+    tokenizer.add_special_tokens({"mask_token": _MARKERS["mask"]})
+    settings = {"document_token_id": tokenizer.document_token_id, "image_token_id": tokenizer.image_token_id}
+    if not full:  # The defaults are the 260M's. These windows are shorter than a test's pages and queries.
+        windows = {0: {"sliding_window": 6}, 1: {"sliding_window": 40}, 2: {"sliding_window": None}}
+        settings |= _layers(32, 64, 3, 4, num_key_value_heads=2, head_dim=16, vocab_size=2048, embedding_rank=16)
+        settings |= {"per_layer_config": windows}
+    model = transformers.NeoMMEForRetrieval._from_config(transformers.NeoMMEConfig(**settings), dtype=dtype)
+    for parameter in model.parameters():
+        if not parameter.any():  # The stock zeros would silence every layer.
+            torch.nn.init.normal_(parameter, std=0.02 if full else 0.2)
+    model.register_forward_hook(lambda _, __, output: output.embeddings)
+    images = transformers.NeoMMEImageProcessor(max_side=2048 if full else 600)
+    return model.eval(), NeoMMEProcessor(images, tokenizer, chat_template=_NEOMME_CHAT)
+
+
 def build(model_type: str, full: bool = False, device: str = "cpu", dtype: Any = torch.float32) -> tuple[Any, Any]:
-    """colpali-engine's own model and processor."""
+    """The stock model, which returns its token vectors, and its processor."""
+    torch.manual_seed(0)
+    if model_type == "neomme":
+        with torch.device(device):
+            return _neomme(full, dtype)
     family = FAMILIES[model_type]
     text, vision = FULL_SIZE[model_type] if full else _tiny(model_type)
     settings, parts = _parts(model_type, vision, text, full)
     config = transformers.AutoConfig.for_model(model_type, text_config={**text}, vision_config={**vision}, **settings)
-    torch.manual_seed(0)
     with torch.device(device):
         model = getattr(models, family.model_class)._from_config(config, dtype=dtype)
     return model.eval(), getattr(models, family.processor_class)(**parts)

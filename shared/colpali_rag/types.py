@@ -282,12 +282,15 @@ class Explanation:
         score: Its visual score for the query.
         heatmap: The map of the whole query.
         words: A map for each word of the query.
+        extent: The width and height of each map, as shares of the page's. They are over 1 for a model that pads
+            the page, as NeoMME does: its last column and row reach past the right and bottom edges.
     """
 
     page: Page
     score: float
     heatmap: Grid = field(repr=False)
     words: dict[str, Grid] = field(repr=False)
+    extent: tuple[float, float] = field(default=(1.0, 1.0), repr=False)
 
     def peak(self, word: str | None = None) -> tuple[float, float]:
         """Find the hottest point.
@@ -303,7 +306,9 @@ class Explanation:
         """
         grid = self._grid(word)
         row, column = divmod(int(grid.argmax()), grid.shape[1])
-        return (column + 0.5) / grid.shape[1], (row + 0.5) / grid.shape[0]
+        across, down = self._cells_on_page(grid)
+        # The middle of the part of that cell which is on the page.
+        return (column + min(column + 1, across)) / 2 / across, (row + min(row + 1, down)) / 2 / down
 
     def image(self, word: str | None = None) -> Image.Image:
         """Draw a heat map.
@@ -321,8 +326,12 @@ class Explanation:
         page = self.page.image()
         floor = float(np.median(grid))
         heat = ((grid - floor) / max(float(grid.max()) - floor, 1e-6)).clip(0, 1) ** 3
-        mask = Image.fromarray((heat * 150).astype(np.uint8)).resize(page.size, Image.Resampling.BICUBIC)
+        cells = Image.fromarray((heat * 150).astype(np.uint8))
+        mask = cells.resize(page.size, Image.Resampling.BICUBIC, box=(0, 0, *self._cells_on_page(grid)))
         return Image.composite(Image.new("RGB", page.size, _HEAT_COLOUR), page, mask)
+
+    def _cells_on_page(self, grid: Grid) -> tuple[float, float]:
+        return grid.shape[1] / self.extent[0], grid.shape[0] / self.extent[1]
 
     def _grid(self, word: str | None) -> Grid:
         if word is not None and word not in self.words:

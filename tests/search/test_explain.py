@@ -1,11 +1,16 @@
 import re
+from dataclasses import replace
 
+import numpy as np
 import pypdfium2
 import pytest
+from PIL import Image
 
-from colpali_rag import ModelError, NotFoundError, PageIndex
+from colpali_rag import ModelError, NotFoundError, PageIndex, load_encoder
 from tests.support import SAMPLE
+from tests.support.checkpoints import edit_weights, save_merged
 from tests.support.colours import pdf
+from tests.support.servers import serving
 
 
 @pytest.fixture(scope="module")
@@ -52,6 +57,32 @@ def test_each_word_of_a_query_gets_its_own_map(sample):
     explanation = sample.explain("Does the Skylark carry more passengers?", f"{SAMPLE}#page=3")
     assert list(explanation.words) == ["Does", "the", "Skylark", "carry", "more", "passengers"]
     assert explanation.peak("Skylark")[1] > explanation.peak("passengers")[1]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("through_a_service", [False, True])
+def test_the_heat_of_a_padded_page_lies_on_its_patch(through_a_service, tmp_path, mocker):
+    """The page is 5.1 by 3.1 patches, so a grid stretched over it would miss by most of a patch."""
+    save_merged("neomme", tmp_path / "model")
+    edit_weights(tmp_path / "model" / "model.safetensors", lambda w: {k: v * ("attn." not in k) for k, v in w.items()})
+    encoder = load_encoder(tmp_path / "model", device="cpu")
+    page = Image.new("RGB", (164, 100), "white")
+    page.paste("black", (136, 72, 152, 88))  # In the middle of the patch in row 2 and column 4.
+    page.save(tmp_path / "page.png")
+    inked = encoder.encode_pages([page])[0][2 + 2 * (6 + 1) + 4]
+    mocker.patch.object(encoder, "encode_queries", lambda texts: [np.tile(inked, (20, 1)) for _ in texts])
+
+    with (PageIndex(tmp_path / "served", model=encoder) as served, serving(served) as url, PageIndex(tmp_path / "index", model=url if through_a_service else encoder, compression="none") as index):
+        index.add((tmp_path / "page.png").read_bytes(), name="page.png").raise_for_failures()
+        explanation = index.explain("ink", "page.png#page=1")
+        assert explanation.heatmap.shape == (4, 6)
+        assert np.multiply(explanation.peak(), page.size) == pytest.approx((144, 80))
+        tint = np.abs(np.asarray(explanation.image(), int) - explanation.page.image()).sum(axis=2)
+    assert tint[80, 133] > tint[80, 110] and tint[80, 155] > tint[80, 120] and tint[92, 144] > tint[60, 144]
+
+    corner = np.zeros((4, 6))
+    corner[-1, -1] = 1
+    assert np.multiply(replace(explanation, heatmap=corner).peak(), page.size) == pytest.approx((162, 98))
 
 
 def test_an_encoder_without_a_layout_says_so(index):

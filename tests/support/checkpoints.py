@@ -52,7 +52,7 @@ def save_adapter(model_type, folder):
     model.config.save_pretrained(base)
     weights = {_legacy(model_type, k): v.clone() for k, v in model.state_dict().items() if "lm_head" not in k}
     save_file(weights, base / "model.safetensors", {"format": "pt"})
-    targets = rf".*(language|text)_model.*(q_proj|v_proj|down_proj|Wqkv)$|{FAMILIES[model_type].head}"
+    targets = rf"(.*(language|text)_model|model\.layers).*(q_proj|v_proj|down_proj|Wqkv)$|{FAMILIES[model_type].head}"
     model = get_peft_model(model, LoraConfig(r=4, lora_alpha=8, target_modules=targets, init_lora_weights=False))
     processor.save_pretrained(folder)
     prefix = "base_model.model."

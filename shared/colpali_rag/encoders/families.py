@@ -21,7 +21,7 @@ class Family:
     processor_class: str
     prompts: Prompts
     # What `resolution` means and where vectors lie; see geometry.py.
-    layout: Literal["fixed", "tiled", "dynamic"]
+    layout: Literal["fixed", "tiled", "dynamic", "padded"]
     head: str = "custom_text_proj"
     # Older and exported weight names, as (prefix, today's prefix). The first that names a real weight wins.
     renames: tuple[tuple[str, str], ...] = ()
@@ -103,6 +103,16 @@ FAMILIES = {
                 ("model.vision_tower.vision_model.", "vision_tower."),
                 ("model.", ""),
             ),
+            float16_safe=False,
+        ),
+        Family(
+            "NeoMME",
+            "neomme",
+            "NeoMMEForRetrieval",
+            "NeoMMEProcessor",
+            Prompts(),  # They come from the checkpoint's chat template.
+            "padded",
+            head="multi_vector_head.proj",
             float16_safe=False,
         ),
     )

@@ -50,11 +50,18 @@ class RemoteEncoder(BaseEncoder):
         return encoded
 
     def locate(self, size: tuple[int, int]) -> tuple[NDArray[np.int64], int]:
-        layout = self._call("GET", "model/layout", params={"width": size[0], "height": size[1]})
+        layout = self._layout(size)
         return np.array(layout["grid"]), layout["vectors"]
+
+    def extent(self, size: tuple[int, int]) -> tuple[float, float]:
+        width, height = self._layout(size).get("extent", (1.0, 1.0))  # Release 1 sends none.
+        return width, height
 
     def words(self, query: str) -> list[Word]:
         return [(word, rows) for word, rows in self._call("POST", "model/words", json={"query": query})]
+
+    def _layout(self, size: tuple[int, int]) -> Any:
+        return self._call("GET", "model/layout", params={"width": size[0], "height": size[1]})
 
     def _embed(self, kind: str, inputs: list[str]) -> list[Vectors]:
         reply = self._call("POST", "embeddings", json={kind: inputs})

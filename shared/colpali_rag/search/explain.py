@@ -3,6 +3,7 @@
 import numpy as np
 
 from colpali_rag.encoders.base import BaseEncoder
+from colpali_rag.util.extent import grid_extent
 from colpali_rag.errors import NotFoundError
 from colpali_rag.store.pages import Pages
 from colpali_rag.store.records import FoundPage
@@ -16,10 +17,12 @@ def explain(query: str, found: FoundPage, pages: Pages, encoder: BaseEncoder) ->
         raise NotFoundError(f"{page.id} has just been replaced or deleted. Search again.")
     encoded = encoder.encode_queries([query])[0]
     score = min(float((encoded @ vectors.T).max(axis=1).mean()), 1.0)
-    cells, total = encoder.locate(found.size or page.image().size)
+    size = found.size or page.image().size
+    cells, total = encoder.locate(size)
     if total != len(vectors):  # Pooled vectors have no place on the page, so it is encoded again.
         image = page.image()
-        cells, _ = encoder.locate(image.size)
+        size = image.size
+        cells, _ = encoder.locate(size)
         vectors = encoder.encode_pages([image])[0]
     similarity = (encoded @ vectors.T)[:, cells]
     maps: dict[str, Grid] = {}
@@ -27,4 +30,4 @@ def explain(query: str, found: FoundPage, pages: Pages, encoder: BaseEncoder) ->
         if rows:
             maps.setdefault(word, similarity[rows].mean(axis=0))
     # The words alone, since a query's padding tokens match blank paper.
-    return Explanation(page, score, np.max(list(maps.values()) or similarity, axis=0), maps)
+    return Explanation(page, score, np.max(list(maps.values()) or similarity, axis=0), maps, grid_extent(encoder, size))

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, HTTPException, Query
 
 from colpali_rag import InputError, ModelError, PageIndex
+from colpali_rag.util.extent import grid_extent
 from colpali_rag.service.body_limit import EMBEDDINGS_MB, MB
 from colpali_rag.service.schemas import Embeddings, EmbeddingsRequest, WordsRequest, decode_image
 from colpali_rag.util.text import check_queries
@@ -24,14 +25,14 @@ def model_routes(index: PageIndex) -> APIRouter:
 
     @router.get("/model/layout")
     def layout(width: Side, height: Side) -> dict[str, Any]:
-        """Which vector lies in each cell of a grid over an image of this size."""
+        """Which vector lies in each cell of a grid over an image of this size, and how far the grid reaches."""
         if max(width, height) > 100 * min(width, height):
             raise InputError("One side may be at most 100 times the other.")
         try:
             grid, total = index.encoder.locate((width, height))
         except ModelError as error:
             raise HTTPException(409, str(error)) from None
-        return {"grid": grid.tolist(), "vectors": total}
+        return {"grid": grid.tolist(), "vectors": total, "extent": grid_extent(index.encoder, (width, height))}
 
     @router.post("/model/words")
     def words(body: WordsRequest) -> list[tuple[str, list[int]]]:

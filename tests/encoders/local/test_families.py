@@ -59,10 +59,11 @@ def test_the_grid_names_the_vector_over_each_spot(model_type, tmp_path):
         blank = encoder.encode_pages([paper])[0]
         assert total == len(blank)
         rows, columns = grid.shape
+        span = np.multiply(size, encoder.extent(size))
         for row, column in ((0, columns - 1), (rows - 1, 1)):
             inked = paper.copy()
-            box = [(column + 0.2) / columns, (row + 0.2) / rows, (column + 0.8) / columns, (row + 0.8) / rows]
-            ImageDraw.Draw(inked).rectangle([edge * size[at % 2] for at, edge in enumerate(box)], "black")
+            box = [(column + 0.1) / columns, (row + 0.1) / rows, (column + 0.8) / columns, (row + 0.8) / rows]
+            ImageDraw.Draw(inked).rectangle([edge * span[at % 2] for at, edge in enumerate(box)], "black")
             moved = np.linalg.norm(encoder.encode_pages([inked])[0] - blank, axis=1)[grid]
             assert divmod(moved.argmax(), columns) == (row, column)
 

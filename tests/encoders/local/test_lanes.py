@@ -1,7 +1,8 @@
 import asyncio
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 import pytest
@@ -94,6 +95,43 @@ def test_out_of_memory_halves_the_batch(merged, images):
         room = 0
         with pytest.raises(ModelError, match="One page is too much"):
             encoder.encode_pages(images[:1])
+
+
+def test_a_probe_that_runs_out_of_memory_says_so_and_can_be_tried_again(merged):
+    import torch
+
+    def full(kwargs):
+        if "pixel_values" in kwargs:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+
+    encoder = load_encoder(merged)
+    with before_forward(encoder, full), pytest.raises(ModelError, match="too much for the memory"):
+        assert encoder.probe
+    assert set(encoder.probe) == {"query", "page"}
+
+
+def test_the_probe_does_not_take_the_queries_shortcut(merged, mocker):
+    encoder = load_encoder(merged)
+    shortcut = mocker.patch.object(encoder, "_query_model")
+    assert encoder.probe and not shortcut.called
+
+
+def test_where_threads_must_take_turns_all_work_of_all_encoders_does(merged, adapter, images, mocker):
+    """The CPU stands in for MPS."""
+    from colpali_rag.encoders.local import locks
+
+    mocker.patch.dict(locks._LOCKS, cpu=locks._LOCKS["mps"])
+    encoders = [load_encoder(each, device="cpu") for each in (merged, adapter)]
+    jobs = []
+    for each in encoders:
+        jobs += [partial(getattr, each, "probe"), partial(each.encode_pages, images[:1])]
+        jobs.append(partial(each.encode_queries, ["revenue"]))
+    jobs.append(partial(load_encoder, merged, device="cpu", dtype="bfloat16"))
+    with ThreadPoolExecutor(len(jobs)) as pool:
+        with locks._LOCKS["mps"]:
+            running = [pool.submit(job) for job in jobs]
+            assert not wait(running, timeout=3).done
+        assert all(job.result() for job in running)
 
 
 def test_non_finite_output_is_never_stored(merged, tmp_path):

@@ -1,3 +1,5 @@
+import weakref
+
 import pytest
 
 from colpali_rag import load_encoder
@@ -54,6 +56,25 @@ def test_on_a_cpu_tiles_run_singly_and_blank_ones_not_at_all(tmp_path, images):
     ours = encoder.encode_pages([page])[0]
     assert tiles == [1, 1, 1]  # Of four tiles and a thumbnail.
     assert least_cosine(ours, stock_vectors(model, processor.process_images([page]))) > 0.999
+
+
+@pytest.mark.parametrize("model_type", FAMILIES)
+def test_no_layers_output_outlives_the_layers_after_it(model_type, tmp_path, images):
+    save_merged(model_type, tmp_path)
+    encoder = load_encoder(tmp_path, device="cpu")
+    outputs = []
+    kept = []
+
+    def watch(_, __, output):
+        outputs.append(weakref.ref(output[0] if isinstance(output, tuple) else output))
+
+    for name, module in encoder._model.named_modules():
+        if name.endswith(("layers.0", "blocks.0")):
+            module.register_forward_hook(watch)
+    head = encoder._model.get_submodule(FAMILIES[model_type].head)
+    head.register_forward_pre_hook(lambda *_: kept.extend(each() is not None for each in outputs))
+    encoder.encode_pages(images[:1])
+    assert kept and not any(kept)
 
 
 @pytest.mark.usefixtures("gpu")

@@ -1,15 +1,12 @@
-"""An encoder over one of colpali-engine's models."""
+"""An encoder over a model of one of the known families."""
 
 import asyncio
 import contextlib
-import copy
-import itertools
 import logging
 import os
-import re
-import threading
+import traceback
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict, replace
 from typing import Any
@@ -18,24 +15,29 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from PIL import Image
-from torch.nn.utils.rnn import pad_sequence
 
 from colpali_rag.encoders.base import PROBE_QUERY, BaseEncoder, Prepared, Word, checked, probe_page
 from colpali_rag.encoders.families import Family, Prompts
 from colpali_rag.encoders.local.devices import dtype_name, is_out_of_memory
 from colpali_rag.encoders.local.graphs import QueryGraphs
 from colpali_rag.encoders.local.lanes import QueryLane
+from colpali_rag.encoders.local.locks import device_lock
 from colpali_rag.encoders.local.page_inputs import Inputs, PageInputs, shape_of
+from colpali_rag.encoders.local.processors import set_prompts
+from colpali_rag.encoders.local.query_inputs import QueryInputs
 from colpali_rag.encoders.local.speedups import Speedup
-from colpali_rag.errors import InputError, ModelError
+from colpali_rag.errors import ModelError
 from colpali_rag.types import ModelInfo
 from colpali_rag.util.text import check_queries
 from colpali_rag.util.vectors import Vectors
 
 logger = logging.getLogger(__name__)
 
-MAX_QUERY_TOKENS = 512
 _GPU_BATCH = 16
+
+
+class _NoRoomError(ModelError):
+    """The device ran out of memory."""
 
 
 class EngineEncoder(BaseEncoder):
@@ -53,13 +55,8 @@ class EngineEncoder(BaseEncoder):
     ) -> None:
         self._model = model
         self._query_model = query_model
-        self._family = family
-        self._prompts = prompts
-        if prompts.page:
-            processor.visual_prompt_prefix = prompts.page
-        # A tokenizer of its own, so that a query never waits for the page lane's.
-        self._query_processor = copy.deepcopy(processor)
-        self._tokenizer_lock = threading.Lock()
+        prompting = set_prompts(processor, prompts, info.name)
+        self._queries = QueryInputs(processor, family, prompting.added, model.device)
         experimental = model.device.type == "cuda" and os.environ.get("COLPALI_RAG_EXPERIMENTAL_GPU") == "1"
         self._pages = PageInputs(processor, family, info.resolution, model.device, pinned=experimental)
         self._graphs = (
@@ -68,15 +65,13 @@ class EngineEncoder(BaseEncoder):
         self._query_stream = torch.cuda.Stream(model.device, priority=-1) if experimental else None
         self._page_lane = ThreadPoolExecutor(1, "colpali-rag-pages")
         self._query_lane = QueryLane()
-        markup = [token for token in processor.tokenizer.get_added_vocab() if re.fullmatch(r"[<\[].+[>\]]", token)]
-        self._markup = re.compile("|".join(map(re.escape, markup)) or r"(?!)")
         self.page_edge = self._pages.page_edge
         self.batch_size = batch_size or (1 if model.device.type == "cpu" else _GPU_BATCH)
         self.info = replace(
             info,
             family=family.name,
             resolution=self._pages.resolution,
-            prompts=asdict(prompts),
+            prompts=asdict(prompting.recorded),
             device=str(model.device),
             dtype=dtype_name(model.dtype),
         )
@@ -110,78 +105,64 @@ class EngineEncoder(BaseEncoder):
     def locate(self, size: tuple[int, int]) -> tuple[NDArray[np.int64], int]:
         return self._pages.locate(size, self._model.config.image_token_id)
 
+    def extent(self, size: tuple[int, int]) -> tuple[float, float]:
+        return self._pages.extent(size)
+
     def words(self, query: str) -> list[Word]:
-        ids = self._tokenize(query)["input_ids"].tolist()
-        with self._tokenizer_lock:
-            decode = self._query_processor.tokenizer.decode
-            whole = decode(ids)
-            starts = [decode(ids[:end]) for end in range(len(ids) + 1)]
-        # A token that ends inside a character decodes to a stand-in, and shares that character's place.
-        ends = [len(os.path.commonprefix([start, whole])) for start in starts]  # noqa: RUF071 (these are not paths)
-        spans = [(begin, max(end, begin + 1)) for begin, end in itertools.pairwise(ends)]
-        found: list[Word] = []
-        cursor = max(whole.rfind(self._as_text(query).strip()), 0)
-        for word in re.findall(r"\w+(?:[.,'\u2019-]\w+)*", query):
-            at = whole.find(word, cursor)
-            if at >= 0:
-                cursor = at + len(word)
-                found.append((word, [row for row, (begin, end) in enumerate(spans) if begin < cursor and end > at]))
-        return found
+        return self._queries.words(query)
 
     def _probe(self) -> dict[str, Vectors]:
-        inputs = {
-            key: value.to(self._model.device) for key, value in self._pages.stock(probe_page(), small=True).items()
-        }
-        return {"query": self.encode_queries([PROBE_QUERY])[0], "page": self._run(self._model, inputs)[0]}
+        # On the page lane, so that it does not compete with a batch for memory.
+        return self._page_lane.submit(self._run_probe).result()
+
+    def _run_probe(self) -> dict[str, Vectors]:
+        query = self._queries.tokenize(PROBE_QUERY)
+        page = self._pages.stock(probe_page(), small=True)
+        with self._on_device("The page that checks the model"):
+            return {
+                "query": self._run(self._model, self._queries.batch([query]))[0],
+                "page": self._run(self._model, {key: value.to(self._model.device) for key, value in page.items()})[0],
+            }
 
     def _try_pages(self, pages: list[Any]) -> list[Vectors] | None:
         """None if memory ran out and the batch size has been halved."""
         try:
-            return self._run(self._model, self._pages.batch(pages))
-        except Exception as error:
-            if not is_out_of_memory(error):
+            with self._on_device("One page"):
+                return self._run(self._model, self._pages.batch(pages))
+        except _NoRoomError:
+            if len(pages) == 1:
                 raise
-        if len(pages) == 1:
-            raise ModelError(
-                f"One page is too much for the memory of {self.info.device}. Free some, raise max_gpu_memory, "
-                "or use a lower resolution or a smaller model."
-            )
         self.batch_size = len(pages) // 2
         logger.warning("Out of memory; going on with batches of %d pages.", self.batch_size)
         torch.cuda.empty_cache()
         return None
 
     def _submit(self, texts: Sequence[str]) -> list[Future[Vectors]]:
-        queries = [(text, self._tokenize(text)) for text in check_queries(texts)]
+        queries = [(text, self._queries.tokenize(text)) for text in check_queries(texts)]
         return self._query_lane.submit(queries, self._encode_tokens)
 
-    def _as_text(self, text: str) -> str:
-        """Break up "<image>" and the like, which the tokenizer would take for control tokens."""
-        return self._markup.sub(lambda match: f"{match[0][0]} {match[0][1:]}", text)
-
-    def _tokenize(self, text: str) -> Inputs:
-        prompt = self._prompts.query_prefix + self._as_text(text) + self._prompts.query_suffix
-        with self._tokenizer_lock:
-            tokens = {key: value[0] for key, value in self._query_processor.process_texts([prompt]).items()}
-        length = len(tokens["input_ids"])
-        if length > MAX_QUERY_TOKENS:
-            raise InputError(f"The query has {length} tokens; the limit is {MAX_QUERY_TOKENS}. Shorten it.")
-        if self._family.bidirectional:  # Without these, PaliGemma masks a padded batch causally.
-            tokens["token_type_ids"] = torch.zeros_like(tokens["input_ids"])
-        return tokens
-
     def _encode_tokens(self, queries: list[Inputs]) -> list[Vectors]:
-        # Padded on the right, so that a token's position does not depend on the batch.
-        padding = {"input_ids": self._query_processor.tokenizer.pad_token_id or 0}
-        with torch.cuda.stream(self._query_stream) if self._query_stream else contextlib.nullcontext():
-            inputs = {}
-            for key in queries[0]:
-                rows = [query[key] for query in queries]
-                padded = pad_sequence(rows, batch_first=True, padding_value=padding.get(key, 0))
-                inputs[key] = padded.to(self._model.device)
+        stream = torch.cuda.stream(self._query_stream) if self._query_stream else contextlib.nullcontext()
+        with self._on_device("One query"), stream:  # The lane splits a batch that fails.
+            inputs = self._queries.batch(queries)
             if graphs := self._graphs:
                 return self._run(lambda **kwargs: graphs.run(None, self._model, **kwargs), inputs)
             return self._run(self._query_model, inputs)
+
+    @contextlib.contextmanager
+    def _on_device(self, work: str) -> Iterator[None]:
+        """Everything that touches the device runs in here."""
+        with device_lock(self._model.device):
+            try:
+                yield
+            except Exception as error:
+                if not is_out_of_memory(error):
+                    raise
+                traceback.clear_frames(error.__traceback__)  # They hold the tensors that filled the memory.
+                raise _NoRoomError(
+                    f"{work} is too much for the memory of {self.info.device}. Free some, raise max_gpu_memory, "
+                    "or use a lower resolution or a smaller model."
+                ) from None
 
     def _run(self, forward: Callable[..., torch.Tensor], inputs: Inputs) -> list[Vectors]:
         with torch.inference_mode():

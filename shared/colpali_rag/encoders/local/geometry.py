@@ -1,7 +1,7 @@
 """How each kind of model fits a page, and where its vectors then lie.
 
 This is the resizing that the stock processors do, without torch, so that render workers can do it. The
-page always fills the model's canvas, so a grid over the canvas is a grid over the page.
+page fills the model's canvas, so a grid over the canvas is a grid over the page, except with `Padded`.
 """
 
 import math
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from colpali_rag.encoders.base import Prepared
+from colpali_rag.encoders.local.resampling import resize_bilinear
 
 Pixels = NDArray[np.uint8]
 Size = tuple[int, int]
@@ -100,7 +101,54 @@ class Tiled:
         return (length, int(length / aspect)) if aspect >= 1 else (int(length * aspect), length)
 
 
-Geometry = Fixed | Dynamic | Tiled
+@dataclass(frozen=True)
+class Padded:
+    """The page keeps its shape, and black fills its last cells on the right and below. Vectors run row by row."""
+
+    cell: int
+    edge: int
+    min_pixels: float
+    max_pixels: float
+    resample: int
+
+    def __call__(self, image: Image.Image) -> Pixels:
+        width, height = self._fitted(image.size)
+        if self.resample == Image.Resampling.BILINEAR:
+            page = resize_bilinear(np.asarray(image), (width, height))
+        else:
+            page = np.asarray(image.resize((width, height), self.resample))
+        return np.pad(page, ((0, -height % self.cell), (0, -width % self.cell), (0, 0)))
+
+    def grid(self, size: Size, positions: NDArray[np.int64]) -> NDArray[np.int64]:
+        width, height = self._canvas(size)
+        return positions[1:].reshape(height // self.cell, width // self.cell)  # The first only announces an image.
+
+    def extent(self, size: Size) -> tuple[float, float]:
+        canvas = self._canvas(size)
+        page = self._fitted(size)
+        return canvas[0] / page[0], canvas[1] / page[1]
+
+    def _canvas(self, size: Size) -> Size:
+        width, height = (math.ceil(side / self.cell) * self.cell for side in self._fitted(size))
+        return width, height
+
+    def _fitted(self, size: Size) -> Size:
+        area = size[0] * size[1]
+        wanted = max(1, (self.min_pixels / area) ** 0.5)
+        scale = min(wanted, self.edge / max(size), (self.max_pixels / area) ** 0.5)
+        nearest, smaller, larger = (
+            (max(1, whole(size[0] * scale)), max(1, whole(size[1] * scale))) for whole in (round, math.floor, math.ceil)
+        )
+        if not self._fits(nearest):
+            return smaller
+        too_small = max(area, nearest[0] * nearest[1]) < self.min_pixels
+        return larger if too_small and self._fits(larger) else nearest
+
+    def _fits(self, size: Size) -> bool:
+        return max(size) <= self.edge and size[0] * size[1] <= self.max_pixels
+
+
+Geometry = Fixed | Dynamic | Tiled | Padded
 
 
 @dataclass(frozen=True)

@@ -19,13 +19,14 @@ from PIL import Image
 
 from colpali_rag.encoders.base import Prepared, probe_page
 from colpali_rag.encoders.families import Family
-from colpali_rag.encoders.local.geometry import Dynamic, Fixed, Geometry, Preparer, Size, Tiled
+from colpali_rag.encoders.local.geometry import Dynamic, Fixed, Geometry, Padded, Preparer, Size, Tiled
 from colpali_rag.errors import InputError, ModelError
 
 logger = logging.getLogger(__name__)
 
 Inputs = dict[str, torch.Tensor]
 _MAX_RESOLUTION = 4096
+_NEOMME_RESOLUTION = 2048  # That of its published scores, for a checkpoint that names none.
 
 
 class _Fit(NamedTuple):
@@ -80,8 +81,7 @@ class PageInputs:
     def batch(self, pages: Sequence[Any]) -> Inputs:
         """Inputs for pages that all have the same `shape_of`."""
         if isinstance(pages[0], Image.Image):
-            each = [self.stock(page) for page in pages]
-            return {key: torch.cat([one[key] for one in each]).to(self._device) for key in each[0]}
+            return {key: value.to(self._device) for key, value in _join([self.stock(page) for page in pages]).items()}
         shape = pages[0].pixels.shape
         if shape not in self._templates:
             # The tokens depend on the shape alone, so the stock processor makes them once for each.
@@ -93,7 +93,7 @@ class PageInputs:
             self._templates[shape] = {k: v.to(self._device) for k, v in stock.items() if "pixel_" not in k}
         pixels = torch.from_numpy(np.stack([page.pixels for page in pages]))
         pixels = (pixels.pin_memory() if self._pinned else pixels).to(self._device, non_blocking=self._pinned)
-        tokens = {key: value.repeat(len(pages), 1) for key, value in self._templates[shape].items()}
+        tokens = _join([self._templates[shape]] * len(pages))
         return {**tokens, "pixel_values": self._pixel_values(pixels)}
 
     def locate(self, size: Size, image_token: int) -> tuple[NDArray[np.int64], int]:
@@ -102,6 +102,9 @@ class PageInputs:
             return self.geometry.grid(size, np.flatnonzero(ids == image_token)), len(ids)
         except ValueError:
             raise ModelError("This checkpoint lays pages out unlike its family, so it has no heat maps.") from None
+
+    def extent(self, size: Size) -> tuple[float, float]:
+        return self.geometry.extent(size) if isinstance(self.geometry, Padded) else (1.0, 1.0)
 
     def _pixel_values(self, pixels: torch.Tensor) -> torch.Tensor:
         settings = self._processor.image_processor
@@ -114,6 +117,10 @@ class PageInputs:
             tiles = pixels.view(count, height // side, side, width // side, side, 3).transpose(2, 3).flatten(1, 2)
             pixels = tiles[:, : tiles.shape[1] - (width // side - 1)]  # The thumbnail's row is otherwise empty.
         values: torch.Tensor = (pixels.float() * settings.rescale_factor - mean) / spread
+        if isinstance(geometry, Padded):
+            cell = geometry.cell
+            cells = values.view(count, height // cell, cell, width // cell, cell, 3).transpose(2, 3)
+            return cells.reshape(-1, cell * cell * 3)
         if not isinstance(geometry, Dynamic):
             return values.movedim(-1, -3).contiguous()
         patch = settings.patch_size
@@ -126,6 +133,11 @@ class PageInputs:
 
 def shape_of(page: Any) -> tuple[int, ...]:
     return tuple(page.size if isinstance(page, Image.Image) else page.pixels.shape)
+
+
+def _join(pages: list[Inputs]) -> Inputs:
+    """Positions have their two axes first, and the page second."""
+    return {key: torch.cat([page[key] for page in pages], dim=1 if key == "position_ids" else 0) for key in pages[0]}
 
 
 def _configure(settings: Any, family: Family, resolution: int | None) -> _Fit:
@@ -143,6 +155,12 @@ def _configure(settings: Any, family: Family, resolution: int | None) -> _Fit:
         edge = resolution or size["longest_edge"]
         size["longest_edge"] = edge
         return _Fit(Tiled(edge, settings.max_image_size["longest_edge"], resample), resolution=edge, page_edge=edge)
+    if family.layout == "padded":
+        edge = resolution or settings.max_side or _NEOMME_RESOLUTION
+        settings.max_side = edge
+        settings.do_resize = True
+        least, most = (size["min_pixels"], size["max_pixels"]) if size else (0, math.inf)
+        return _Fit(Padded(settings.patch_size, edge, least, most, resample), resolution=edge, page_edge=edge)
     cell = settings.patch_size * settings.merge_size
     if resolution:  # It replaces the checkpoint's budget of pixels.
         size["longest_edge"] = (resolution + cell) ** 2

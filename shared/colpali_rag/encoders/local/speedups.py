@@ -1,6 +1,6 @@
 """Remove waste from the forward pass.
 
-Each change reaches into a model's internals, so each runs beside the stock code the first time that it
+A `Speedup` reaches into a model's internals, so each runs beside the stock code the first time that it
 applies, and is dropped for good if it fails or disagrees.
 """
 
@@ -14,6 +14,7 @@ from torch.nn import functional
 from transformers.modeling_outputs import BaseModelOutput
 
 from colpali_rag.encoders.families import Family
+from colpali_rag.encoders.local import bands
 from colpali_rag.encoders.local.devices import is_out_of_memory
 
 logger = logging.getLogger(__name__)
@@ -52,6 +53,7 @@ def speed_up(model: Any, family: Family) -> list[Speedup]:
     if family.model_type == "paligemma":
         # Its 257,000 logits a token are computed and thrown away. The weights were never loaded.
         model.model.lm_head = torch.nn.Identity()
+    _keep_no_hidden_states(model)
     plans: list[tuple[Speedup, list[Any]]] = []
     if model.device.type == "cpu" and model.dtype == torch.float32 and _has_onednn():
         linears = [module for module in model.modules() if type(module) is torch.nn.Linear]
@@ -66,10 +68,26 @@ def speed_up(model: Any, family: Family) -> list[Speedup]:
         if model.device.type == "cpu":
             plans.append((Speedup("one tile at a time", _tile_by_tile), towers))
         plans.append((Speedup("the blank tile cache", _BlankTiles()), towers))
+    if family.model_type == "neomme":
+        plans.append((Speedup("banded attention", bands.banded_attention), bands.defer_masks(model.model)))
     for speedup, modules in plans:
         for module in modules:
             speedup.install(module)
     return [speedup for speedup, _ in plans]
+
+
+def _keep_no_hidden_states(model: Any) -> None:
+    """The engine asks both towers for every layer's output, which takes gigabytes, and reads the last at most."""
+    for name, module in model.named_modules():
+        if name.rpartition(".")[2] in ("visual", "vision_tower", "language_model"):
+            module.forward = functools.partial(_last_state_only, module.forward)
+
+
+def _last_state_only(stock: Any, *args: Any, output_hidden_states: bool | None = None, **kwargs: Any) -> Any:
+    output = stock(*args, **kwargs)
+    if output_hidden_states:
+        output["hidden_states"] = (output.last_hidden_state,)
+    return output
 
 
 def _agree(ours: Any, theirs: Any) -> bool:

@@ -19,10 +19,14 @@ from transformers import AutoConfig
 
 from colpali_rag.encoders.checkpoint import Checkpoint, read_json
 from colpali_rag.encoders.families import Family
+from colpali_rag.encoders.local import neomme
+from colpali_rag.encoders.local.locks import device_lock
 from colpali_rag.errors import ModelError
 
 # Parts of a generative backbone that retrieval never runs.
-_UNUSED = re.compile(r"(^|\.)(lm_head|mtp|vision_(model|tower)\.head)\.|\.(inv_freq|position_ids)$")
+_UNUSED = re.compile(
+    r"(^|\.)(lm_head|unembedding_projection|mtp|vision_(model|tower)\.head)\.|\.(inv_freq|position_ids)$"
+)
 
 
 class MissingHeadError(ModelError):
@@ -68,8 +72,9 @@ def load_model(
     config = AutoConfig.from_pretrained(checkpoint.base_folder, trust_remote_code=False)
     if bidirectional:
         _look_both_ways(config, checkpoint, family)
+    model_class: Any = neomme.Retriever if family.model_type == "neomme" else getattr(models, family.model_class)
     with init_empty_weights(include_buffers=False):
-        model = getattr(models, family.model_class)._from_config(config, dtype=dtype)
+        model = model_class._from_config(config, dtype=dtype)
     names = {name for name in model.state_dict() if not _UNUSED.search(name)}
 
     def rename(key: str) -> str | None:
@@ -87,33 +92,44 @@ def load_model(
             sources[name] = tensor
         else:
             unknown.append(tensor.key)
-    deltas = _read_adapter(checkpoint, rename, names, sources) if checkpoint.adapter else {}
+    deltas = _read_adapter(checkpoint, family, rename, names, sources) if checkpoint.adapter else {}
     if f"{family.head}.weight" not in sources:
-        raise MissingHeadError(
-            f"{checkpoint.name} has no retrieval projection ({family.head}.weight), so it would rank at "
-            "random. It looks like a base model: name the adapter that was trained on it."
-        )
+        raise _missing_head(checkpoint, family)
     _refuse(checkpoint, "has no weights for", names - sources.keys())
     _refuse(checkpoint, f"has weights that {family.name} does not use:", unknown)
 
     # The engine fixes each family's dimension, but checkpoints differ.
     model.dim = sources[f"{family.head}.weight"].shape[0]
-    hidden = model.get_submodule(family.head).in_features
-    setattr(model, family.head, torch.nn.Linear(hidden, model.dim, device="meta", dtype=dtype))
+    head = model.get_submodule(family.head)
+    resized = torch.nn.Linear(head.in_features, model.dim, bias=head.bias is not None, device="meta", dtype=dtype)
+    model.set_submodule(family.head, resized)
     empty = model.state_dict()
     _refuse(checkpoint, "has the wrong shape for", [n for n in names if sources[n].shape != empty[n].shape])
     fitted = [name for name, delta in deltas.items() if delta.shape == empty[name].shape]
     _refuse(checkpoint, "has adapter tensors of the wrong shape for", deltas.keys() - fitted)
 
-    # What is never run still needs a place, but no memory.
-    state = {name: torch.zeros((), device=device, dtype=dtype).expand(each.shape) for name, each in empty.items()}
-    for name, source in sources.items():
-        weight = source.read().to(device)
-        if name in deltas:  # In float32, since half precision would round a small update away.
-            weight = weight.float() + deltas[name].read(device)
-        state[name] = weight.to(dtype if weight.is_floating_point() else weight.dtype, copy=True)
-    model.load_state_dict(state, assign=True)
-    return model.to(device).eval().requires_grad_(False)
+    with device_lock(device):
+        # What is never run still needs a place, but no memory.
+        state = {name: torch.zeros((), device=device, dtype=dtype).expand(each.shape) for name, each in empty.items()}
+        for name, source in sources.items():
+            weight = source.read().to(device)
+            if name in deltas:  # In float32, since half precision would round a small update away.
+                weight = weight.float() + deltas[name].read(device)
+            state[name] = weight.to(dtype if weight.is_floating_point() else weight.dtype, copy=True)
+        model.load_state_dict(state, assign=True)
+        return model.to(device).eval().requires_grad_(False)
+
+
+def _missing_head(checkpoint: Checkpoint, family: Family) -> ModelError:
+    problem = f"{checkpoint.name} has no retrieval projection ({family.head}.weight)"
+    if family.model_type == "neomme":  # Never left to sentence-transformers, which may skip the query template.
+        return ModelError(
+            f"{problem}. A base model and the -ST-dense and -ST-late exports cannot be used: name one saved as "
+            "NeoMMEForRetrieval, such as Hcompany/NeoMME-260M-Retriever."
+        )
+    return MissingHeadError(
+        f"{problem}, so it would rank at random. It looks like a base model: name the adapter that was trained on it."
+    )
 
 
 def _look_both_ways(config: Any, checkpoint: Checkpoint, family: Family) -> None:
@@ -128,7 +144,11 @@ def _look_both_ways(config: Any, checkpoint: Checkpoint, family: Family) -> None
 
 
 def _read_adapter(
-    checkpoint: Checkpoint, rename: Callable[[str], str | None], names: set[str], sources: dict[str, _Tensor]
+    checkpoint: Checkpoint,
+    family: Family,
+    rename: Callable[[str], str | None],
+    names: set[str],
+    sources: dict[str, _Tensor],
 ) -> dict[str, _Lora]:
     """Put the adapter's whole tensors in `sources`, and return its LoRA factors and their scale."""
     config = checkpoint.adapter
@@ -150,11 +170,13 @@ def _read_adapter(
             sources[name] = tensor
     _refuse(checkpoint, "has adapter tensors that match nothing in the model:", unknown)
     whole = {name for name, pair in factors.items() if len(pair) == 2}
-    _refuse(checkpoint, "lacks adapter tensors for", (factors.keys() | _targets(config, names, whole)) - whole)
+    _refuse(
+        checkpoint, "lacks adapter tensors for", (factors.keys() | _targets(config, names, whole, family.head)) - whole
+    )
     return {name: _Lora(pair["A"], pair["B"], _scale(config, pair["A"])) for name, pair in factors.items()}
 
 
-def _targets(config: dict[str, Any], names: set[str], adapted: set[str]) -> set[str]:
+def _targets(config: dict[str, Any], names: set[str], adapted: set[str], head: str) -> set[str]:
     """The weights that the adapter's config promises to change."""
     target = config.get("target_modules") or []
     pattern = target if isinstance(target, str) else rf"(.*\.)?({'|'.join(map(re.escape, target))})"
@@ -173,7 +195,7 @@ def _targets(config: dict[str, Any], names: set[str], adapted: set[str]) -> set[
         module = name.removesuffix(".weight")
         if module == name or module in saved or not re.fullmatch(pattern, module):
             continue
-        if tower(name) in towers or "." not in module or not adapted:
+        if tower(name) in towers or module == head or not adapted:
             promised.add(name)
     return promised
 
