@@ -72,7 +72,11 @@ def test_the_heat_of_a_padded_page_lies_on_its_patch(through_a_service, tmp_path
     inked = encoder.encode_pages([page])[0][2 + 2 * (6 + 1) + 4]
     mocker.patch.object(encoder, "encode_queries", lambda texts: [np.tile(inked, (20, 1)) for _ in texts])
 
-    with (PageIndex(tmp_path / "served", model=encoder) as served, serving(served) as url, PageIndex(tmp_path / "index", model=url if through_a_service else encoder, compression="none") as index):
+    with (
+        PageIndex(tmp_path / "served", model=encoder) as served,
+        serving(served) as url,
+        PageIndex(tmp_path / "index", model=url if through_a_service else encoder, compression="none") as index,
+    ):
         index.add((tmp_path / "page.png").read_bytes(), name="page.png").raise_for_failures()
         explanation = index.explain("ink", "page.png#page=1")
         assert explanation.heatmap.shape == (4, 6)

@@ -3,11 +3,11 @@
 import numpy as np
 
 from colpali_rag.encoders.base import BaseEncoder
-from colpali_rag.util.extent import grid_extent
 from colpali_rag.errors import NotFoundError
 from colpali_rag.store.pages import Pages
 from colpali_rag.store.records import FoundPage
 from colpali_rag.types import Explanation, Grid
+from colpali_rag.util.extent import grid_extent
 
 
 def explain(query: str, found: FoundPage, pages: Pages, encoder: BaseEncoder) -> Explanation:

@@ -6,9 +6,9 @@ from typing import Annotated, Any
 from fastapi import APIRouter, HTTPException, Query
 
 from colpali_rag import InputError, ModelError, PageIndex
-from colpali_rag.util.extent import grid_extent
 from colpali_rag.service.body_limit import EMBEDDINGS_MB, MB
 from colpali_rag.service.schemas import Embeddings, EmbeddingsRequest, WordsRequest, decode_image
+from colpali_rag.util.extent import grid_extent
 from colpali_rag.util.text import check_queries
 from colpali_rag.util.vectors import pack
 

@@ -66,12 +66,11 @@ class _Lora:
 def load_model(
     checkpoint: Checkpoint, family: Family, device: torch.device, dtype: torch.dtype, bidirectional: bool = False
 ) -> Any:
-    """With `bidirectional`, a causal backbone's tokens see those after them too."""
-    if checkpoint.config.get("quantization_config"):
-        raise ModelError(f"{checkpoint.name} is quantized, which is not supported. Use its full-precision original.")
+    """With `bidirectional`, a Qwen backbone's tokens see those after them too."""
     config = AutoConfig.from_pretrained(checkpoint.base_folder, trust_remote_code=False)
     if bidirectional:
-        _look_both_ways(config, checkpoint, family)
+        # Only the text model reads this flag. Qwen3.5's recurrent layers stay one-way, as in training.
+        config.text_config.is_causal = False
     model_class: Any = neomme.Retriever if family.model_type == "neomme" else getattr(models, family.model_class)
     with init_empty_weights(include_buffers=False):
         model = model_class._from_config(config, dtype=dtype)
@@ -132,17 +131,6 @@ def _missing_head(checkpoint: Checkpoint, family: Family) -> ModelError:
     )
 
 
-def _look_both_ways(config: Any, checkpoint: Checkpoint, family: Family) -> None:
-    if family.model_type in ("gemma3", "idefics3"):
-        raise ModelError(
-            f"{checkpoint.name} asks for bidirectional attention, which {family.name} cannot be run with. "
-            "Pass your own encoder object."
-        )
-    if family.model_type.startswith("qwen"):  # The other families always do.
-        # Only the text model reads this flag. Qwen3.5's recurrent layers stay one-way, as in training.
-        config.text_config.is_causal = False
-
-
 def _read_adapter(
     checkpoint: Checkpoint,
     family: Family,
@@ -152,10 +140,6 @@ def _read_adapter(
 ) -> dict[str, _Lora]:
     """Put the adapter's whole tensors in `sources`, and return its LoRA factors and their scale."""
     config = checkpoint.adapter
-    changes_base = str(config.get("init_lora_weights")).lower() not in ("true", "false", "none", "gaussian")
-    unsupported = [key for key in ("use_dora", "fan_in_fan_out", "alora_invocation_tokens") if config.get(key)]
-    if config.get("peft_type") != "LORA" or changes_base or unsupported:
-        raise ModelError(f"{checkpoint.name} is not a plain LoRA adapter. Merge it with peft, and load the result.")
     factors: dict[str, dict[str, _Tensor]] = {}
     unknown = []
     for tensor in _tensors([checkpoint.folder / "adapter_model.safetensors"]):
@@ -231,7 +215,8 @@ def _tensors(paths: list[Path]) -> list[_Tensor]:
 def head_differs(checkpoint: Checkpoint, head: Any) -> bool:
     """Whether the repository's sentence-transformers projection is another one than the engine's."""
     dense = _tensors(list(checkpoint.folder.glob("1_Dense/*.safetensors")))
-    ours = head.weight.float().cpu()
+    with device_lock(head.weight.device):
+        ours = head.weight.float().cpu()
     theirs = [tensor.read().float() for tensor in dense if tensor.shape == ours.shape]
     return any((weight - ours).norm() > 0.02 * ours.norm() for weight in theirs)
 
