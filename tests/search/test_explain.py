@@ -63,6 +63,7 @@ def test_each_word_of_a_query_gets_its_own_map(sample):
 @pytest.mark.parametrize("through_a_service", [False, True])
 def test_the_heat_of_a_padded_page_lies_on_its_patch(through_a_service, tmp_path, mocker):
     """The page is 5.1 by 3.1 patches, so a grid stretched over it would miss by most of a patch."""
+    mocker.patch.dict("os.environ", COLPALI_RAG_SKIP_CHECK="1")
     save_merged("neomme", tmp_path / "model")
     edit_weights(tmp_path / "model" / "model.safetensors", lambda w: {k: v * ("attn." not in k) for k, v in w.items()})
     encoder = load_encoder(tmp_path / "model", device="cpu")

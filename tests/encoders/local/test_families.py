@@ -7,7 +7,7 @@ from colpali_rag.encoders.families import FAMILIES
 from tests.support import DOOR, SAMPLE
 from tests.support.checkpoints import edit_weights, save_adapter, save_merged, stock_vectors
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("unchecked")]
 
 QUERIES = ["revenue", "what was the total revenue by region in each quarter", "Übersicht 港"]
 each_family = pytest.mark.parametrize("model_type", FAMILIES)

@@ -11,7 +11,7 @@ from colpali_rag import InputError, ModelError, PageIndex, load_encoder
 from tests.support import SAMPLE
 from tests.support.checkpoints import edit_weights
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("unchecked")]
 
 QUERIES = [f"revenue {'by region ' * (n % 5)}{n}" for n in range(24)]
 

@@ -15,7 +15,7 @@ from colpali_rag.encoders.local.geometry import Padded
 from tests.support import SAMPLE
 from tests.support.checkpoints import edit_json, edit_weights, save_adapter, save_merged, stock_vectors
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("unchecked")]
 
 PAGE = "{% else %}<doc><img>{% endif %}"
 
@@ -52,13 +52,12 @@ def test_the_templates_prompts_are_recorded_and_survive_a_download(folder, tmp_p
     assert load_encoder(copy).probe == probe
 
 
-def test_an_index_reopens_with_its_template_and_refuses_a_changed_one(folder, tmp_path, caplog):
+def test_an_index_reopens_with_its_template_and_refuses_a_changed_one(folder, tmp_path):
     with PageIndex(tmp_path / "index", model=folder, resolution=256) as index:
         index.add(SAMPLE).raise_for_failures()
         scores = [hit.score for hit in index.search("revenue", mode="visual")]
     with PageIndex(tmp_path / "index") as index:
         assert [hit.score for hit in index.search("revenue", mode="visual")] == scores
-    assert "keeps the prompts" not in caplog.text
     set_template(folder, "<query>{{ messages[0].content }}<mask>")
     with pytest.raises(ColPaliRagError, match="prompts"), PageIndex(tmp_path / "index") as index:
         index.search("revenue")

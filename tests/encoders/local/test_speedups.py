@@ -7,7 +7,7 @@ from colpali_rag.encoders.families import FAMILIES
 from colpali_rag.encoders.local.geometry import Dynamic
 from tests.support.checkpoints import save_merged, stock_vectors
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("unchecked")]
 
 
 @pytest.fixture
