@@ -1,8 +1,12 @@
 """What only a Qdrant server has."""
 
+import shutil
+import ssl
+import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import httpx
 import pytest
@@ -11,6 +15,8 @@ from qdrant_client.common.client_exceptions import ResourceExhaustedResponse
 from qdrant_client.http.exceptions import ResponseHandlingException, UnexpectedResponse
 
 from colpali_rag import InputError, PageIndex, StoreError
+from colpali_rag.store.backends import transport
+from colpali_rag.store.records import ServerOptions
 from tests.support.colours import ColourEncoder, contents, pdf, vectors
 from tests.support.servers import Qdrant, free_port, wait_until
 
@@ -75,6 +81,73 @@ def test_no_server_and_an_old_one(mocker):
         PageIndex(url)
     with pytest.raises(InputError, match="no credentials"):
         PageIndex(url.replace("//", "//user:secret@"))
+
+
+@pytest.fixture
+def tls_server(tmp_path, monkeypatch):
+    """Starts an https server that tells its version as Qdrant does. Returns its port, and the keys that it is sent."""
+    if not shutil.which("openssl"):
+        pytest.skip("needs openssl, to make a certificate")
+    command = "openssl req -x509 -newkey rsa:2048 -nodes -keyout key -out cert -subj /CN=test"
+    subprocess.run([*command.split(), "-addext", "subjectAltName=IP:127.0.0.1"], cwd=tmp_path, check=True)
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "cert"))
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(tmp_path / "cert", tmp_path / "key")
+
+    def start():
+        keys = []
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_GET(self):
+                keys.append(self.headers["api-key"])
+                self.send_response(200)
+                self.end_headers()
+                self.wfile.write(b'{"title": "qdrant", "version": "1.18.3"}')
+
+        server = stack.enter_context(HTTPServer(("127.0.0.1", 0), Handler))
+        server.socket = context.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        stack.callback(server.shutdown)
+        return server.server_port, keys
+
+    with ExitStack() as stack:
+        yield start
+
+
+@pytest.mark.parametrize("listening", [["web"], ["own"], ["own", "web"]], ids="+".join)
+def test_https_without_a_port_finds_the_server(tls_server, monkeypatch, caplog, listening):
+    servers = {name: tls_server() if name in listening else (free_port(), []) for name in ("own", "web")}
+    monkeypatch.setattr(transport, "_REST_PORT", servers["own"][0])
+    monkeypatch.setattr(transport, "_GRPC_PORT", free_port())
+    monkeypatch.setitem(transport._WEB_PORTS, "https", servers["web"][0])
+    transport.Transport("https://127.0.0.1", ServerOptions(api_key="key")).close()
+    assert [name for name, (_, keys) in servers.items() if "key" in keys] == listening[:1]
+    assert ("No gRPC" in caplog.text) == ("own" in listening)  # Beside a proxy, that port may be another server's.
+
+
+def test_http_without_a_port_finds_the_server(on_server, monkeypatch):
+    url = httpx.URL(on_server["location"])
+    monkeypatch.setattr(transport, "_REST_PORT", free_port())
+    monkeypatch.setitem(transport._WEB_PORTS, url.scheme, url.port)
+    with PageIndex(**on_server | {"location": str(url.copy_with(port=None))}) as index:
+        index.add_vectors("a", [vectors(1)])
+    with PageIndex(**on_server) as index:
+        assert index.count() == 1
+
+
+def test_both_ports_are_named_if_neither_answers(monkeypatch, mocker):
+    mocker.patch("time.sleep")
+    own, web = free_port(), free_port()
+    monkeypatch.setattr(transport, "_REST_PORT", own)
+    monkeypatch.setitem(transport._WEB_PORTS, "https", web)
+    with pytest.raises(StoreError, match=f"port {own}: .*port {web}: .*Check that it is running"):
+        PageIndex("https://127.0.0.1")
+
+
+@pytest.mark.parametrize("port", ["six", "99999"])
+def test_a_malformed_port(port):
+    with pytest.raises(InputError, match="host and port"):
+        PageIndex(f"http://127.0.0.1:{port}")
 
 
 def test_429_and_dropped_connections_are_retried_with_back_off(mocker):

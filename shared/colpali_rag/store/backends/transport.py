@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 import grpc
+import httpx
 import numpy as np
 from qdrant_client import QdrantClient, models
 from qdrant_client import grpc as wire
@@ -30,6 +31,10 @@ _T = TypeVar("_T")
 OLDEST_SERVER = (1, 16)  # The first with collection metadata, which marks a collection as ours.
 _TIMEOUT_SECONDS = 120
 _RETRIES = 7
+_KNOCK_SECONDS = 3
+_REST_PORT = 6333
+_GRPC_PORT = 6334
+_WEB_PORTS = {"http": 80, "https": 443}
 _PASSING = {
     "UNAVAILABLE",
     "DEADLINE_EXCEEDED",
@@ -49,11 +54,13 @@ class Transport:
     def __init__(self, location: Any, options: ServerOptions) -> None:
         self._owned: list[QdrantClient] = []
         self._closed = False
+        self._guard: contextlib.AbstractContextManager[Any] = contextlib.nullcontext()
         if isinstance(location, QdrantClient):
             self.name = "your QdrantClient's server"
             self.client = location
         elif isinstance(location, str) and is_http_url(location) and without_credentials(location) == location:
             self.name = location
+            self._port = _stated_port(location) or self.call(_answering_port, location, retries=2)
             self.client = self._open(options)
         else:
             raise InputError(
@@ -62,8 +69,8 @@ class Transport:
         # Collections are made over REST, where a server refuses an option that it does not know.
         self.admin = self.client
         self.local = type(self.client._client).__name__ == "QdrantLocal"
-        # Local mode is not thread-safe.
-        self._guard = threading.Lock() if self.local else contextlib.nullcontext()
+        if self.local:  # It is not thread-safe.
+            self._guard = threading.Lock()
         try:
             if not self.local:
                 self._check_version()
@@ -135,6 +142,7 @@ class Transport:
                 warnings.filterwarnings("ignore", "Api key is used with an insecure connection")
             client = QdrantClient(
                 self.name,
+                port=self._port,
                 api_key=options.api_key,
                 timeout=_TIMEOUT_SECONDS,
                 check_compatibility=False,
@@ -157,8 +165,7 @@ class Transport:
 
     def _usual_grpc_port(self) -> int | None:
         # Beside any other REST port, 6334 may belong to another server.
-        parts = urlsplit(self.name)
-        return 6334 if parts.port in (None, 6333) and not parts.path.strip("/") else None
+        return _GRPC_PORT if self._port == _REST_PORT and not urlsplit(self.name).path.strip("/") else None
 
     def _try_grpc(self, options: ServerOptions, port: int) -> None:
         client = self._open(options, prefer_grpc=True, grpc_port=port)
@@ -167,6 +174,30 @@ class Transport:
             self.client = client
         except grpc.RpcError:
             logger.warning("No gRPC on port %d of %s; using REST, which writes more slowly.", port, self.name)
+
+
+def _stated_port(url: str) -> int | None:
+    try:
+        httpx.URL(url)
+        return urlsplit(url).port
+    except (ValueError, httpx.InvalidURL) as error:
+        raise InputError(f"This URL is malformed ({error}). Check its host and port.") from None
+
+
+def _answering_port(url: str) -> int:
+    """For a URL that names none. Qdrant's own goes first, so that a program that reached a server there still does."""
+    address = httpx.URL(url)
+    failures = []
+    for port in (_REST_PORT, _WEB_PORTS[address.scheme]):
+        try:
+            httpx.get(address.copy_with(port=port), timeout=_KNOCK_SECONDS)
+        except httpx.ReadTimeout:  # Busy, but there.
+            pass
+        except httpx.TransportError as error:
+            failures.append(f"port {port}: {error}")
+            continue
+        return port
+    raise TransientError("; ".join(failures))
 
 
 def _rest_point(point: Point) -> models.PointStruct:
