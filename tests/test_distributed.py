@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from colpali_rag import InputError, PageIndex
-from colpali_rag.distributed import add_with_ray
+from colpali_rag.distributed import _gpu_share, add_with_ray
 from colpali_rag.errors import UnknownOptionError
 from tests.support import ROOT
 from tests.support.colours import ColourEncoder, contents, write
@@ -52,6 +52,14 @@ def test_a_run_that_loses_a_worker_equals_a_plain_run(on_server, index, tmp_path
         assert spread.documents() == index.documents() and contents(spread) == contents(index)
         ours, theirs = ({hit.page.id: hit.score for hit in each.search("57", 100)} for each in (spread, index))
         assert ours == pytest.approx(theirs, abs=1e-3)
+
+
+def test_every_worker_has_a_place_on_one_gpu():
+    for gpus in range(1, 9):
+        for workers in range(1, 50):
+            on_each = 10_000 // round(_gpu_share(workers, gpus) * 10_000)
+            assert (on_each - 1) * gpus < workers <= on_each * gpus  # And no GPU is fuller than it must be.
+    assert _gpu_share(3, 0) == 0
 
 
 def test_an_embedded_index_is_refused(tmp_path):

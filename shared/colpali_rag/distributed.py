@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 import os
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -141,14 +142,15 @@ def _run(
 
     if not tasks:
         return
+    workers = min(workers, len(tasks))
     dataset = ray.data.range(len(tasks), override_num_blocks=len(tasks))
     dataset.context.enable_progress_bars = False
     results = dataset.map(
         _Worker,
         fn_constructor_args=(tasks, opening, adding),
-        compute=ray.data.ActorPoolStrategy(size=min(workers, len(tasks)), max_tasks_in_flight_per_actor=1),
+        compute=ray.data.ActorPoolStrategy(size=workers, max_tasks_in_flight_per_actor=1),
         num_cpus=0.5,  # Leaves room for the tasks that feed the actors.
-        num_gpus=min(gpus / workers, 1),
+        num_gpus=_gpu_share(workers, gpus),
         max_restarts=-1,
         max_task_retries=3,
     )
@@ -159,6 +161,11 @@ def _run(
         raise ColPaliRagError(
             f"The Ray run failed: {scrubbed(str(error))}\nRun the same command again to finish it."
         ) from None
+
+
+def _gpu_share(workers: int, gpus: int) -> float:
+    """Ray never pieces a share together from two GPUs, so the fullest one decides. It counts in ten-thousandths."""
+    return 10_000 // math.ceil(workers / gpus) / 10_000 if gpus else 0
 
 
 def _merge(report: Report, name: str, entries: list[Entry]) -> None:
