@@ -15,6 +15,15 @@ services:
       QDRANT__TELEMETRY_DISABLED: "true"
     volumes:
       - qdrant:/qdrant/storage
+    healthcheck:
+      # The image has bash, but neither curl nor wget.
+      test:
+        - CMD
+        - bash
+        - -c
+        - exec 3<>/dev/tcp/127.0.0.1/6333 && printf 'GET /readyz HTTP/1.0\r\n\r\n' >&3 && head -n 1 <&3 | grep -q ' 200 '
+      interval: 5s
+      start_period: 10m # A large index takes minutes to load.
     restart: unless-stopped
 
   vllm:
@@ -28,6 +37,10 @@ services:
       VLLM_NO_USAGE_STATS: "1"
     volumes:
       - vllm:/root/.cache/huggingface
+    healthcheck:
+      test: [CMD, python3, -c, "import urllib.request; urllib.request.urlopen('http://127.0.0.1:8000/health')"]
+      interval: 10s
+      start_period: 60m # The first start downloads the model.
     shm_size: 8gb
     deploy: *gpu
     restart: unless-stopped
@@ -48,7 +61,9 @@ services:
       - service:/data # Uploads wait here, and outlive the container.
     ports:
       - 127.0.0.1:8765:8765
-    depends_on: [qdrant, vllm]
+    depends_on:
+      qdrant: { condition: service_healthy }
+      vllm: { condition: service_healthy }
     stop_grace_period: 1m
     deploy: *gpu
     restart: unless-stopped
