@@ -18,6 +18,8 @@ def main(folder: Path) -> int:
     print("Its first run downloads a 500 MB base model. Do not use it for real work.\n")
     wrong = 0
     with PageIndex(folder, model=HERE / "tiny-colsmol", resolution=512) as index:
+        model = index.encoder.info
+        print(f"It runs on {model.device}, in {model.dtype}.\n")
         index.add(HERE / "sample-report.pdf", root=HERE, progress=True).raise_for_failures()
         for question, (number, what) in QUESTIONS.items():
             hit = index.search(question, k=1, where={"source": "sample-report.pdf"})[0]

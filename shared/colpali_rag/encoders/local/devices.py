@@ -1,15 +1,20 @@
 """Choose where and in what precision a model runs."""
 
+import logging
 import re
 
 import torch
 
+from colpali_rag.encoders.local import cuda
 from colpali_rag.errors import InputError, ModelError
 from colpali_rag.util.options import warn_no_effect
+
+logger = logging.getLogger(__name__)
 
 _DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 _UNITS = {"MB": 10**6, "GB": 10**9, "MIB": 2**20, "GIB": 2**30}
 _ROOM_FOR_COLQWEN2 = 8 * 2**30
+_caps: dict[torch.device, float] = {}  # In bytes. Like torch's own, each lasts as long as the process.
 
 
 def choose_device(device: str | None) -> torch.device:
@@ -19,11 +24,8 @@ def choose_device(device: str | None) -> torch.device:
         raise InputError(f"device must be cpu, mps, cuda or cuda:N, not {device!r}.")
     chosen = torch.device(device)
     if chosen.type == "cuda":
-        if (chosen.index or 0) >= torch.cuda.device_count():
-            raise ModelError(
-                f"device={device} was asked for, but torch sees {torch.cuda.device_count()} CUDA devices. "
-                "Check the driver with nvidia-smi, or use device='cpu'."
-            )
+        if problem := cuda.why_unusable(chosen.index):
+            raise ModelError(f"device={device} was asked for, but cannot be used. {problem} Or use device='cpu'.")
         return torch.device("cuda", torch.cuda.current_device() if chosen.index is None else chosen.index)
     if chosen.type == "mps" and not torch.backends.mps.is_available():
         raise ModelError("device=mps was asked for, but torch has no Apple GPU here. Use device='cpu'.")
@@ -31,8 +33,15 @@ def choose_device(device: str | None) -> torch.device:
 
 
 def _best_device() -> str:
-    if torch.cuda.is_available():
-        return "cuda"
+    if cuda.is_expected():
+        problem = cuda.why_unusable()
+        if problem is None:
+            return "cuda"
+        logger.warning(
+            "THE GPU CANNOT BE USED, so the model runs on the CPU, many times more slowly. %s "
+            "To choose the CPU without this warning, use device='cpu' or --device cpu.",
+            problem,
+        )
     return "mps" if torch.backends.mps.is_available() else "cpu"
 
 
@@ -59,14 +68,16 @@ def dtype_name(dtype: object) -> str:
 
 
 def default_model(device: torch.device) -> tuple[str, int | None]:
-    """The best default that fits, and the resolution to run it at."""
+    """Release 1's default: the best that fits the device and its `limit_memory`, and the resolution to run it at."""
     if device.type == "cpu":
         return "vidore/colSmol-256M", 1024
     if device.type == "cuda":
-        roomy = torch.cuda.mem_get_info(device)[0] >= _ROOM_FOR_COLQWEN2
+        room = torch.cuda.mem_get_info(device)[0]
+        needed = _ROOM_FOR_COLQWEN2
     else:
-        roomy = torch.mps.recommended_max_memory() >= 2 * _ROOM_FOR_COLQWEN2  # It runs in float32 there.
-    name = "vidore/colqwen2-v1.0" if roomy else "vidore/colSmol-256M"
+        room = torch.mps.recommended_max_memory()
+        needed = 2 * _ROOM_FOR_COLQWEN2  # It runs in float32 there.
+    name = "vidore/colqwen2-v1.0" if min(room, _caps.get(device, room)) >= needed else "vidore/colSmol-256M"
     return name, None
 
 
@@ -81,11 +92,13 @@ def limit_memory(device: torch.device, limit: float | str | None) -> None:
     if isinstance(limit, str) or not (0 < limit <= 1 or limit >= 2**20):
         raise InputError(f"max_gpu_memory is a size such as '12GB', bytes, or a share up to 1, not {limit!r}.")
     if device.type == "cuda":
-        share = limit if limit <= 1 else limit / torch.cuda.get_device_properties(device).total_memory
-        torch.cuda.set_per_process_memory_fraction(min(float(share), 1.0), device)
+        total = torch.cuda.get_device_properties(device).total_memory
+        _caps[device] = limit * total if limit <= 1 else min(limit, total)
+        torch.cuda.set_per_process_memory_fraction(float(_caps[device] / total), device)
     elif device.type == "mps":
-        share = limit if limit <= 1 else limit / torch.mps.recommended_max_memory()
-        torch.mps.set_per_process_memory_fraction(min(float(share), 1.0))
+        total = torch.mps.recommended_max_memory()
+        _caps[device] = limit * total if limit <= 1 else min(limit, total)
+        torch.mps.set_per_process_memory_fraction(float(_caps[device] / total))
     else:
         warn_no_effect("max_gpu_memory", "the model runs on the CPU")
 
