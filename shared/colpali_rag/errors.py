@@ -3,6 +3,10 @@
 import reprlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import metadata
+
+FULL = "colpali-rag"
+LIGHT = "colpali-rag-light"
 
 
 class ColPaliRagError(Exception):
@@ -48,8 +52,29 @@ def needs_extra(extra: str) -> Iterator[None]:
         yield
     except ModuleNotFoundError as error:
         raise MissingExtraError(
-            f'This needs {error.name}, which is not installed. Run: pip install "colpali-rag[{extra}]"'
+            f"This needs {error.name}, which is not installed. Run: {install_command(extra)}"
         ) from error
+
+
+def distribution_name() -> str:
+    """Which of our two distributions is installed. With both it is the full one, which has all that the other has."""
+    return next((name for name in (FULL, LIGHT) if _is_installed(name)), FULL)
+
+
+def install_command(extra: str) -> str:
+    if extra == "st":  # It brings torch, so the light install's is empty.
+        return full_install_command(f'"{FULL}[st]"')
+    return f'pip install "{distribution_name()}[{extra}]"'
+
+
+def full_install_command(requirement: str = FULL) -> str:
+    # The two own the same files, so removing the light one afterwards would break the full one.
+    first = f"pip uninstall -y {LIGHT} && " if distribution_name() == LIGHT else ""
+    return f"{first}pip install {requirement}"
+
+
+def _is_installed(name: str) -> bool:
+    return any(True for _ in metadata.distributions(name=name))
 
 
 def require_positive(name: str, value: object) -> None:

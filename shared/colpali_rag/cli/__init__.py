@@ -11,6 +11,7 @@ import typer
 from colpali_rag import ColPaliRagError, __version__
 from colpali_rag.cli import indexing, models, searching, tools, upkeep
 from colpali_rag.cli.output import printable
+from colpali_rag.errors import distribution_name
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -24,7 +25,7 @@ for module in (indexing, upkeep, searching, models, tools):
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        print(f"colpali-rag {__version__}")
+        print(f"{distribution_name()} {__version__}")
         raise typer.Exit
 
 
