@@ -1,11 +1,16 @@
 """colpali-rag-light, which deploy/light builds."""
 
+import json
+import os
 import shutil
 import subprocess
 import sys
+import sysconfig
 import tomllib
+import venv
 import zipfile
 from importlib import metadata
+from pathlib import Path
 
 import pytest
 from packaging.requirements import Requirement
@@ -13,6 +18,8 @@ from packaging.utils import canonicalize_name
 
 from colpali_rag import errors
 from tests.support import ROOT
+from tests.support.colours import write
+from tests.support.servers import serving
 
 FULL = tomllib.loads((ROOT / "pyproject.toml").read_text())
 SWAP = "pip uninstall -y colpali-rag-light && pip install"
@@ -68,6 +75,44 @@ def test_it_is_the_full_project_less_torch(wheel, light):
         if path.is_file() and "__pycache__" not in path.parts
     }
     assert {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name} == files
+
+
+@pytest.fixture
+def run(wheel, light, tmp_path):
+    """Runs Python in an environment that holds the wheel, and links to the dependencies that it declares."""
+    home = tmp_path / "venv"
+    venv.create(home, symlinks=True)
+    site = Path(sysconfig.get_path("purelib", "venv", {"base": home}))
+    zipfile.ZipFile(wheel).extractall(site)
+    for each in needed(light.requires).values():
+        for top in {file.parts[0] for file in each.files} - {"..", "__pycache__"}:
+            if not (site / top).exists():
+                (site / top).symlink_to(each.locate_file(top))
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+
+    def run(*arguments):
+        command = [home / "bin" / "python", *arguments]
+        result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+        return result.stderr if result.returncode else result.stdout
+
+    return run
+
+
+@pytest.mark.slow
+def test_it_indexes_and_searches_through_a_service(run, index, tmp_path):
+    write(tmp_path / "a.pdf", 4, 12)
+    with serving(index) as url:
+        assert "2 new pages" in run("-m", "colpali_rag", "index", "a.pdf", "--model", url)
+        assert json.loads(run("-m", "colpali_rag", "search", "12", "--json", "--model", url))[0]["page_number"] == 2
+
+
+@pytest.mark.slow
+def test_it_knows_its_name_and_names_the_install_that_has_models(run, light):
+    assert run("-m", "colpali_rag", "--version") == f"colpali-rag-light {light.version}\n"
+    assert 'pip install "colpali-rag-light[serve]"' in run("-c", "import colpali_rag.service")
+    for module, function in (("colpali_rag", "load_encoder"), ("colpali_rag.evaluation.dense", "load_text_model")):
+        refusal = run("-c", f"from {module} import {function}; {function}('./model')")
+        assert "ModelError" in refusal and refusal.endswith(f"{SWAP} colpali-rag\n")
 
 
 @pytest.mark.slow

@@ -3,7 +3,6 @@
 import reprlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib import metadata
 
 FULL = "colpali-rag"
 LIGHT = "colpali-rag-light"
@@ -74,6 +73,8 @@ def full_install_command(requirement: str = FULL) -> str:
 
 
 def _is_installed(name: str) -> bool:
+    from importlib import metadata  # Slow to import, and every child process imports this file.
+
     return any(True for _ in metadata.distributions(name=name))
 
 

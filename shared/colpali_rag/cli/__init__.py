@@ -4,11 +4,12 @@ import io
 import logging
 import os
 import sys
+from importlib import metadata
 from typing import Annotated
 
 import typer
 
-from colpali_rag import ColPaliRagError, __version__
+from colpali_rag import ColPaliRagError
 from colpali_rag.cli import indexing, models, searching, tools, upkeep
 from colpali_rag.cli.output import printable
 from colpali_rag.errors import distribution_name
@@ -25,7 +26,8 @@ for module in (indexing, upkeep, searching, models, tools):
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        print(f"{distribution_name()} {__version__}")
+        name = distribution_name()
+        print(name, metadata.version(name))
         raise typer.Exit
 
 
