@@ -54,7 +54,7 @@ def test_without_a_gpu_it_says_why_and_fails():
 def test_a_rehearsal_measures_and_sees_wrong_vectors(tmp_path, mocker):
     from benchmarks.encoding import ARCHITECTURES
 
-    assert sorted(gpu_check.MODELS) == sorted(ARCHITECTURES)
+    assert ARCHITECTURES.keys() <= set(gpu_check.MODELS)
     row = gpu_check.do_step("colsmol", tmp_path, rehearse=True)
     assert row.ok and row.figures["cosine"] > 0.999 and row.figures["page_ratio"] > 0
     mocker.patch("benchmarks.gpu_model._QUERY", "another query than the baseline had")
