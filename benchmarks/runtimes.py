@@ -20,11 +20,11 @@ import onnx
 import onnxruntime
 import pypdfium2
 import torch
-import transformers
 from colpali_engine.models import ColIdefics3Processor
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
 from benchmarks.corpus import MODEL, Corpus
+from benchmarks.random_models import build
 from colpali_rag.encoders.checkpoint import find_checkpoint
 from colpali_rag.encoders.families import FAMILIES, Family
 from colpali_rag.encoders.local.queries import query_model
@@ -38,7 +38,7 @@ _CANDIDATES = 100
 
 
 class Call(torch.nn.Module):
-    """A model as a function of one tensor: a query's tokens, or a tile's pixels."""
+    """A model as a function of one tensor: a query's tokens, or a tile's patches."""
 
     def __init__(self, model: Any) -> None:
         super().__init__()
@@ -47,13 +47,12 @@ class Call(torch.nn.Module):
     def forward(self, values: torch.Tensor) -> Any:
         if not values.is_floating_point():
             return ask(self.model, values)
-        whole = torch.ones(1, 32, 32, dtype=torch.bool)
-        return self.model.model.vision_model(pixel_values=values.to(self.model.dtype), patch_attention_mask=whole)[0]
+        tower = self.model.model.vision_model
+        return tower.post_layernorm(tower.encoder(values.to(self.model.dtype))[0])
 
 
 def ask(model: Any, ids: torch.Tensor) -> Any:
-    output = model(input_ids=ids, attention_mask=torch.ones_like(ids), use_cache=False)
-    return getattr(output, "embeddings", output)
+    return model(input_ids=ids, attention_mask=torch.ones_like(ids), use_cache=False)
 
 
 @dataclass
@@ -107,7 +106,9 @@ def compiled(subject: Subject) -> Forward:
 def onnx_float32(subject: Subject, path: Path) -> Forward:
     example = subject.inputs[0]
     axes = {} if example.is_floating_point() else {"values": {1: "tokens"}}
-    torch.onnx.export(Call(subject.model).eval(), (example,), path, input_names=["values"], dynamic_axes=axes, dynamo=False)
+    torch.onnx.export(
+        Call(subject.model).eval(), (example,), path, input_names=["values"], dynamic_axes=axes, dynamo=False
+    )
     return _session(str(path))
 
 
@@ -138,24 +139,16 @@ def subjects(folder: Path, names: list[str], questions: int) -> Iterator[Subject
         best = [np.argsort(-_scores(corpus.queries[at], corpus.pages))[:_CANDIDATES] for at in sample]
         yield Subject("colSmol, a query", colsmol, family, ids, [[corpus.pages[at] for at in each] for each in best])
     if "neomme" in names:
-        yield Subject("NeoMME-260M with random weights, a query", *_neomme(), ids[::4])
+        neomme = build("neomme", full=True)[0].requires_grad_(False)
+        yield Subject("NeoMME-260M with random weights, a query", neomme, FAMILIES["neomme"], ids[::4])
     if "tile" in names:
         with pypdfium2.PdfDocument(min((folder / "pdf").glob("*.pdf"))) as pdf:
             page = pdf[0].render(scale=2).to_pil()
         tiles = processor.process_images([page])["pixel_values"][0]
         busiest = tiles[tiles.flatten(1).std(1).topk(3).indices]
-        yield Subject("colSmol's vision tower, one tile", colsmol, family, list(busiest.split(1)))
-
-
-def _neomme() -> tuple[Any, Family]:
-    import dataclasses
-
-    torch.manual_seed(0)
-    model = transformers.NeoMMEForRetrieval(transformers.NeoMMEConfig()).eval().requires_grad_(False)
-    for weight in model.parameters():
-        if not weight.any():  # Or no layer would reach the output.
-            weight.normal_(std=0.02)
-    return model, dataclasses.replace(FAMILIES["modernvbert"], head="multi_vector_head.proj")
+        # Embedded here, since ONNX Runtime refuses the export of this one step.
+        patches = colsmol.model.vision_model.embeddings(busiest, torch.ones(3, 32, 32, dtype=torch.bool))
+        yield Subject("colSmol's vision tower, one tile", colsmol, family, list(patches.split(1)))
 
 
 def _scores(query: Vectors, pages: list[Vectors]) -> Any:
@@ -215,8 +208,9 @@ def compare(subject: Subject, runtimes: list[tuple[str, Forward, float]]) -> Non
         low, ratio, high = np.percentile(np.divide(times[_BASELINE], times[name]), [25, 50, 75])
         cosines = (np.concatenate(vectors[name]) * np.concatenate(vectors[_BASELINE])).sum(axis=1)
         line = (
-            f"  {name:10} {1000 * np.median(times[name]):6.0f} ms, {ratio:.2f} times as fast ({low:.2f} to {high:.2f}); "
-            f"first result in {first:.1f} s; cosine {cosines.mean():.5f}, least {cosines.min():.5f}"
+            f"  {name:10} {1000 * np.median(times[name]):6.0f} ms, {ratio:.2f} times as fast "
+            f"({low:.2f} to {high:.2f}); first result in {first:.1f} s; "
+            f"cosine {cosines.mean():.5f}, least {cosines.min():.5f}"
         )
         if subject.pages:
             new, old = (np.array(list(map(_scores, vectors[each], subject.pages))) for each in (name, _BASELINE))

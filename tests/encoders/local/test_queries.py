@@ -7,7 +7,7 @@ from tests.support.checkpoints import lively, save_merged
 
 pytestmark = pytest.mark.slow
 
-LEAN = [model_type for model_type in ("idefics3", "neomme") if model_type in FAMILIES]
+LEAN = ["idefics3", "neomme"]
 
 
 def tokens(length, count=1):

@@ -10,17 +10,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
+_CPU: Any = getattr(torch.cpu, "get_capabilities", dict)()  # Older versions of torch do not say.
 # MKL is slow on AMD, and other libraries are unmeasured, so there each layer keeps its own product.
-_WEIGHT_FIRST = torch.backends.mkl.is_available() and "Intel" in str(
-    getattr(torch.cpu, "get_capabilities", dict)().get("cpu_name")  # Older versions of torch do not say.
-)
+_WEIGHT_FIRST = torch.backends.mkl.is_available() and "Intel" in _CPU.get("cpu_name", "")
 
 
 def _llama(model: Any, ids: Tensor) -> Tensor:
     state = _columns(model.embed_tokens(ids))
     positions = torch.arange(len(ids))
     size = model.layers[0].self_attn.head_dim
-    rotate = _Rotation(*model.rotary_emb(state, positions[None]), size)
+    rotate = _Rotation(model.rotary_emb(state, positions[None]), size)
     mask = _mask(positions[:, None] > positions)
     for layer in model.layers:
         attention, mlp = layer.self_attn, layer.mlp
@@ -38,7 +37,7 @@ def _neomme(model: Any, ids: Tensor) -> Tensor:
     positions = torch.arange(len(ids))
     size = model.layers[0].self_attn.head_dim
     kinds = {layer.attention_type for layer in model.layers}
-    rotations = {kind: _Rotation(*model.rotary_emb(state, positions[None], kind), size) for kind in kinds}
+    rotations = {kind: _Rotation(model.rotary_emb(state, positions[None], kind), size) for kind in kinds}
     windows = {layer.self_attn.sliding_window for layer in model.layers}
     masks = {window: _mask((positions[:, None] - positions).abs() >= (window or len(ids))) for window in windows}
     for number, layer in enumerate(model.layers):
@@ -109,7 +108,8 @@ def _attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor) -> Tensor:
 class _Rotation:
     """Rotary positions. Features beyond those that the angles cover stay as they are."""
 
-    def __init__(self, cos: Tensor, sin: Tensor, size: int) -> None:
+    def __init__(self, angles: tuple[Tensor, Tensor], size: int) -> None:
+        cos, sin = angles
         _, tokens, turned = cos.shape
         self._cos = torch.cat((cos[0].T, cos.new_ones(size - turned, tokens)))
         self._sin = torch.cat((sin[0].T, sin.new_zeros(size - turned, tokens)))
