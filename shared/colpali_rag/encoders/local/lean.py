@@ -1,7 +1,7 @@
 """The small text backbones, for one unpadded query: the same float32 arithmetic in far fewer steps.
 
-On a query, transformers spends a quarter of its time between the matrix products. Large backbones do not, and have no
-pass here. Activations are (features, tokens) throughout, which lets a product read its weight where it lies.
+With these, transformers spends a quarter of a query's time between the matrix products. Activations are
+(features, tokens) throughout, which lets a product read its weight where it lies.
 """
 
 from collections.abc import Callable

@@ -11,7 +11,7 @@ from colpali_rag.encoders.families import Family
 from colpali_rag.encoders.local.lean import BACKBONES
 from colpali_rag.encoders.local.speedups import Speedup
 
-# Beyond this many tokens, as in a batch, the arithmetic outweighs all that a lean pass saves.
+# Beyond this many tokens, as in a batch, the model's own matrix products are as fast or faster.
 _LONGEST = 64
 
 
