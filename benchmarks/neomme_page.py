@@ -36,8 +36,8 @@ def main() -> None:
     def stock(image: Any) -> Any:
         return model(**processor.process_images([image]))[0].numpy()
 
-    # Long enough for the bands, so that they are compared with the stock code before the clock starts.
-    small = page.resize((544, 544))
+    # Long enough for every shortcut, so that each is compared with the stock code before the clock starts.
+    small = page.resize((736, 736))
     stock(small)
     encoder.encode_pages([small])
     usual, expected = timed(lambda: stock(page))

@@ -187,13 +187,14 @@ def test_a_checkpoint_without_the_head_is_refused(folder, saved_as):
         load_encoder(folder)
 
 
-def test_windows_cost_no_square(folder, stock, mocker):
+def test_windows_cost_no_square(folder, stock, mocker, caplog):
     from torch.nn import functional
 
     model, processor = stock
-    pages = list(map(Image.fromarray, np.random.default_rng(0).integers(0, 256, (2, 590, 590, 3), dtype=np.uint8)))
+    processor.image_processor.max_side = 800
+    pages = list(map(Image.fromarray, np.random.default_rng(0).integers(0, 256, (2, 750, 780, 3), dtype=np.uint8)))
     expected = [stock_vectors(model, processor.process_images([page])) for page in pages]
-    encoder = load_encoder(folder, device="cpu", batch_size=2)
+    encoder = load_encoder(folder, device="cpu", batch_size=2, resolution=800)
     encoder.encode_pages(pages[:1])  # The first is compared with the stock code.
     attention = mocker.spy(functional, "scaled_dot_product_attention")
     masks = mocker.patch("transformers.models.neomme.modeling_neomme.create_bidirectional_sliding_window_mask")
@@ -201,6 +202,7 @@ def test_windows_cost_no_square(folder, stock, mocker):
     keys = [call.args[1].shape[2] for call in attention.call_args_list]
     assert keys.count(len(expected[0])) == 1  # The one layer that has no window.
     assert not masks.called
+    assert "Not using" not in caplog.text
 
 
 def test_windows_still_hold_if_the_bands_are_dropped(folder, stock, images, mocker, caplog):

@@ -6,6 +6,7 @@ applies, and is dropped for good if it fails or disagrees.
 
 import functools
 import logging
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -18,6 +19,8 @@ from colpali_rag.encoders.local import bands
 from colpali_rag.encoders.local.devices import is_out_of_memory
 
 logger = logging.getLogger(__name__)
+
+_SLICE = 512  # Tokens.
 
 
 class Speedup:
@@ -70,6 +73,9 @@ def speed_up(model: Any, family: Family) -> list[Speedup]:
         plans.append((Speedup("the blank tile cache", _BlankTiles()), towers))
     if family.model_type == "neomme":
         plans.append((Speedup("banded attention", bands.banded_attention), bands.defer_masks(model.model)))
+        if model.device.type == "cpu":
+            mlps = [layer.mlp for layer in model.model.layers]
+            plans.append((Speedup("a slice of tokens at a time", _slice_by_slice), mlps))
     for speedup, modules in plans:
         for module in modules:
             speedup.install(module)
@@ -164,6 +170,14 @@ def _tile_by_tile(module: Any, stock: Any, pixel_values: Any, patch_attention_ma
     tiles = zip(pixel_values.split(1), patch_attention_mask.split(1), strict=True)
     features = [stock(pixel_values=tile, patch_attention_mask=mask, **kwargs)[0] for tile, mask in tiles]
     return BaseModelOutput(last_hidden_state=torch.cat(features))
+
+
+def _slice_by_slice(module: Any, stock: Any, states: torch.Tensor) -> Any:
+    """An MLP treats each token alone. A whole page's activations are so large that each pays for fresh memory."""
+    count = math.ceil(states.shape[1] / _SLICE)
+    if count == 1:
+        return None
+    return torch.cat([stock(each) for each in states.chunk(count, dim=1)], dim=1)
 
 
 class _BlankTiles:
