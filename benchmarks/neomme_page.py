@@ -1,6 +1,7 @@
 """One page through NeoMME-260M with random weights: our CPU time beside the stock code's. No download."""
 
 import argparse
+import os
 import tempfile
 import time
 from collections.abc import Callable
@@ -24,6 +25,7 @@ def main() -> None:
     parser.add_argument("pdf", type=Path)
     parser.add_argument("--resolution", type=int, default=2048)
     args = parser.parse_args()
+    os.environ["COLPALI_RAG_SKIP_CHECK"] = "1"  # Random weights would fail it.
     page = next(read_pages(args.pdf, image_size=args.resolution)).image()
     model, processor = build("neomme", full=True)
     processor.image_processor.max_side = args.resolution

@@ -205,6 +205,13 @@ def test_windows_cost_no_square(folder, stock, mocker, caplog):
     assert "Not using" not in caplog.text
 
 
+def test_bfloat16_keeps_the_bands(folder, stock, images, caplog):
+    model, processor = stock
+    ours = load_encoder(folder, device="cpu", dtype="bfloat16").encode_pages(images[:1])[0]
+    assert (ours * stock_vectors(model, processor.process_images(images[:1]))).sum(axis=1).mean() > 0.99
+    assert "Not using" not in caplog.text
+
+
 def test_windows_still_hold_if_the_bands_are_dropped(folder, stock, images, mocker, caplog):
     model, processor = stock
     mocker.patch("colpali_rag.encoders.local.bands._attend", lambda query, *_: query)
