@@ -135,6 +135,7 @@ def main() -> None:
     parser.add_argument("--resolution", type=int, help="for neomme and colsmol")
     parser.add_argument("--dtype", help="for ours alone")
     args = parser.parse_args()
+    os.environ["COLPALI_RAG_SKIP_CHECK"] = "1"  # Random weights would fail it.
     device = torch.cuda.get_device_name() if torch.cuda.is_available() else f"{torch.get_num_threads()} CPU threads"
     print(f"{device}; COLPALI_RAG_EXPERIMENTAL_GPU={os.environ.get('COLPALI_RAG_EXPERIMENTAL_GPU', '0')}")
     for name in [args.only] if args.only else ARCHITECTURES:

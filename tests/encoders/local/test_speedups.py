@@ -71,8 +71,8 @@ def test_no_layers_output_outlives_the_layers_after_it(model_type, tmp_path, ima
     for name, module in encoder._model.named_modules():
         if name.endswith(("layers.0", "blocks.0")):
             module.register_forward_hook(watch)
-    head = encoder._model.get_submodule(FAMILIES[model_type].head)
-    head.register_forward_pre_hook(lambda *_: kept.extend(each() is not None for each in outputs))
+            tower = encoder._model.get_submodule(name.rsplit(".", 2)[0])
+            tower.register_forward_hook(lambda *_: kept.append(outputs[-1]() is not None))
     encoder.encode_pages(images[:1])
     assert kept and not any(kept)
 
