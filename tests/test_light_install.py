@@ -93,7 +93,7 @@ def run(wheel, light, tmp_path):
     def run(*arguments):
         command = [home / "bin" / "python", *arguments]
         result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
-        return result.stderr if result.returncode else result.stdout
+        return result.stdout + result.stderr if result.returncode else result.stdout
 
     return run
 
@@ -104,6 +104,8 @@ def test_it_indexes_and_searches_through_a_service(run, index, tmp_path):
     with serving(index) as url:
         assert "2 new pages" in run("-m", "colpali_rag", "index", "a.pdf", "--model", url)
         assert json.loads(run("-m", "colpali_rag", "search", "12", "--json", "--model", url))[0]["page_number"] == 2
+        report = run("-m", "colpali_rag", "check", url)
+        assert "colpali-rag-light" in report and "retrieved" in report
 
 
 @pytest.mark.slow
