@@ -6,7 +6,7 @@ PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist lo
 # Set-up skips compiling thousands of unused modules, so Python must be free to cache the ones that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-quick lint docs
+.PHONY: demo test test-quick lint docs gpu-check
 
 demo: .venv/demo-ready
 	$(BIN)/python examples/demo.py
@@ -16,6 +16,9 @@ test: .venv/dev-ready
 
 test-quick: .venv/dev-ready
 	$(PYTEST) -m "not slow" $(ARGS)
+
+gpu-check: .venv/dev-ready
+	$(BIN)/python -m benchmarks.gpu_check
 
 lint: .venv/dev-ready
 	$(BIN)/ruff check .

@@ -50,7 +50,7 @@ else:
 
     def __getattr__(name: str) -> object:
         if name == "__version__":
-            value = import_module("importlib.metadata").version("colpali-rag")
+            value = import_module("importlib.metadata").version(import_module(f"{__name__}.errors").distribution_name())
         elif name in _HOMES:
             value = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
         else:

@@ -26,14 +26,14 @@ def check(embed_once, llm, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "reports").mkdir()
     shutil.copy(SAMPLE, "reports/annual.pdf")
-    monkeypatch.setattr("colpali_rag.encoders.local.devices.default_model", lambda _: (str(MODEL), 512))
+    monkeypatch.setattr("colpali_rag.encoders.local.loading._default", lambda *_: (str(MODEL), 512))
 
     async def check(*examples):
         names = {"SERVER": QdrantClient(":memory:")}
         wrong = []
         for code in examples:
             local = code.replace("http://localhost:8000/v1", llm.url).replace('"http://localhost:6333"', "SERVER")
-            local = re.sub(r'"vidore/[^"]+"', repr(str(MODEL)), local)
+            local = re.sub(r'"(vidore|Hcompany)/[^"]+"', repr(str(MODEL)), local)
             assert "://" not in local.replace(llm.url, "")
             wrong += differences(code, await run(local, names))
         assert not wrong, "\n".join(wrong)

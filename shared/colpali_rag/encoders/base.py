@@ -174,6 +174,17 @@ class BaseEncoder(ABC):
         """
         raise ModelError(f"{self.info.name} does not say where its vectors lie, so it has no heat maps.")
 
+    def extent(self, size: tuple[int, int]) -> tuple[float, float]:
+        """Say how far the grid of `locate` reaches.
+
+        Args:
+            size: The width and height of the page's image, in pixels.
+
+        Returns:
+            The grid's width and height, as shares of the page's. They are over 1 for a model that pads the page.
+        """
+        return 1.0, 1.0
+
     def words(self, query: str) -> list[Word]:
         """Say which of a query's vectors belong to each of its words.
 

@@ -71,7 +71,7 @@ def load_encoder(
         ```python
         from colpali_rag import load_encoder, read_pages
 
-        encoder = load_encoder("Hcompany/NeoMME-260M-Retriever", device="cpu")
+        encoder = load_encoder("Hcompany/NeoMME-260M-Retriever", device="cpu", resolution=512)
         page = next(read_pages("reports/annual.pdf"))
         page_vectors = encoder.encode_pages([page.image()])[0]
         query_vectors = encoder.encode_queries(["revenue by region"])[0]

@@ -36,6 +36,9 @@ class Narrowed(BaseEncoder):
     def locate(self, size: tuple[int, int]) -> tuple[NDArray[np.int64], int]:
         return self.inner.locate(size)
 
+    def extent(self, size: tuple[int, int]) -> tuple[float, float]:
+        return self.inner.extent(size)
+
     def words(self, query: str) -> list[Word]:
         return self.inner.words(query)
 

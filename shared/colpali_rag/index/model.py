@@ -172,7 +172,9 @@ class IndexModel:
         """Refuse settings that conflict with the caller's. They come back changed if the model has moved."""
         renamed = settings.model if self._name and settings.model and self._name != settings.model.name else None
         wanted = self._choices.over(settings)
-        if settings.resolution is None and not settings.probe:  # No model has been run, so it is still open.
+        # No model has been run, or it ran at its own size through sentence-transformers, as NeoMME once did.
+        ran_portably = settings.model and settings.model.family == "sentence-transformers"
+        if settings.resolution is None and (not settings.probe or (ran_portably and self._given)):
             wanted = replace(wanted, resolution=None)
         elif isinstance(self._given, BaseEncoder) and not isinstance(self._given, ForeignEncoder):
             wanted = replace(wanted, resolution=self._given.info.resolution)

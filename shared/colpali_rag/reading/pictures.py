@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 
 from PIL import Image, ImageCms
 
-from colpali_rag.errors import ReadError
+from colpali_rag.errors import ReadError, install_command
 from colpali_rag.reading.content import PageContent
 from colpali_rag.reading.limits import Limits, past_limit
 from colpali_rag.util.images import as_seen, shrink
@@ -68,7 +68,7 @@ def _enable_heic() -> None:
     try:
         import pillow_heif
     except ImportError:
-        raise ReadError('HEIC is unsupported without a decoder: pip install "colpali-rag[heic]"') from None
+        raise ReadError(f"HEIC is unsupported without a decoder: {install_command('heic')}") from None
     pillow_heif.register_heif_opener()
 
 

@@ -7,7 +7,6 @@ from colpali_rag.errors import NotFoundError
 from colpali_rag.store.pages import Pages
 from colpali_rag.store.records import FoundPage
 from colpali_rag.types import Explanation, Grid
-from colpali_rag.util.extent import grid_extent
 
 
 def explain(query: str, found: FoundPage, pages: Pages, encoder: BaseEncoder) -> Explanation:
@@ -30,4 +29,4 @@ def explain(query: str, found: FoundPage, pages: Pages, encoder: BaseEncoder) ->
         if rows:
             maps.setdefault(word, similarity[rows].mean(axis=0))
     # The words alone, since a query's padding tokens match blank paper.
-    return Explanation(page, score, np.max(list(maps.values()) or similarity, axis=0), maps, grid_extent(encoder, size))
+    return Explanation(page, score, np.max(list(maps.values()) or similarity, axis=0), maps, encoder.extent(size))

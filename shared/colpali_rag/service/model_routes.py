@@ -8,7 +8,6 @@ from fastapi import APIRouter, HTTPException, Query
 from colpali_rag import InputError, ModelError, PageIndex
 from colpali_rag.service.body_limit import EMBEDDINGS_MB, MB
 from colpali_rag.service.schemas import Embeddings, EmbeddingsRequest, WordsRequest, decode_image
-from colpali_rag.util.extent import grid_extent
 from colpali_rag.util.text import check_queries
 from colpali_rag.util.vectors import pack
 
@@ -32,7 +31,7 @@ def model_routes(index: PageIndex) -> APIRouter:
             grid, total = index.encoder.locate((width, height))
         except ModelError as error:
             raise HTTPException(409, str(error)) from None
-        return {"grid": grid.tolist(), "vectors": total, "extent": grid_extent(index.encoder, (width, height))}
+        return {"grid": grid.tolist(), "vectors": total, "extent": index.encoder.extent((width, height))}
 
     @router.post("/model/words")
     def words(body: WordsRequest) -> list[tuple[str, list[int]]]:

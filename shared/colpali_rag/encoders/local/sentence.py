@@ -12,10 +12,14 @@ import torch
 from colpali_rag.encoders.base import BaseEncoder, checked
 from colpali_rag.encoders.checkpoint import Checkpoint
 from colpali_rag.encoders.local.devices import dtype_name, is_out_of_memory
+from colpali_rag.encoders.local.locks import device_lock
+from colpali_rag.encoders.options import DEFAULT_MODEL
 from colpali_rag.errors import ModelError, needs_extra
 from colpali_rag.types import ModelInfo
 from colpali_rag.util.text import check_queries
 from colpali_rag.util.vectors import Vectors
+
+_NEOMME_QUERY = 12  # Its marker, a word and ten masks.
 
 
 class SentenceEncoder(BaseEncoder):
@@ -40,7 +44,8 @@ class SentenceEncoder(BaseEncoder):
             model_kwargs={"dtype": dtype, "use_safetensors": True},
         )
         check_loaded_whole(self._model, checkpoint)
-        self._model.to(device)
+        with device_lock(device):
+            self._model.to(device)
         if info.attention:
             _look_both_ways(self._model[0].auto_model)
         # The same weights under a second tokenizer, since one cannot serve two threads.
@@ -51,6 +56,7 @@ class SentenceEncoder(BaseEncoder):
             network.forward = functools.wraps(network.forward)(
                 functools.partial(_on_the_grid, network, network.forward)
             )
+        self._device = device
         self._page_lock = threading.Lock()
         self._query_lock = threading.Lock()
         self.batch_size = batch_size or (1 if device.type == "cpu" else 8)
@@ -58,12 +64,17 @@ class SentenceEncoder(BaseEncoder):
         self.info = replace(
             info, family="sentence-transformers", prompts=prompts, device=str(device), dtype=dtype_name(dtype)
         )
+        if checkpoint.config.get("model_type") == "neomme" and len(self.encode_queries(["a"])[0]) < _NEOMME_QUERY:
+            raise ModelError(
+                f"sentence-transformers gives the queries of {info.name} no template, so they would be wrong. Name "
+                f"a checkpoint saved as NeoMMEForRetrieval, such as {DEFAULT_MODEL}."
+            )
 
     def encode_prepared(self, pages: Sequence[Any]) -> list[Vectors]:
         self._before_pages()
         while True:
             try:
-                with self._page_lock:
+                with self._page_lock, device_lock(self._device):
                     output = self._model.encode_document(
                         list(pages), batch_size=self.batch_size, show_progress_bar=False
                     )
@@ -77,7 +88,7 @@ class SentenceEncoder(BaseEncoder):
         # As dictionaries, or a query that looks like a path or URL is fetched as an image. One at a time,
         # since nothing is known of how these models treat padding.
         queries = [{"text": text} for text in check_queries(texts)]
-        with self._query_lock:
+        with self._query_lock, device_lock(self._device):
             output = self._query_model.encode_query(queries, batch_size=1, show_progress_bar=False)
         return checked(output, len(texts), self.info.name)
 
