@@ -167,7 +167,7 @@ class BaseEncoder(ABC):
 
         Returns:
             A `(rows, columns)` grid over the page, each cell holding the index of the vector that lies
-            there, and the number of vectors that such a page has in all.
+            there, and the number of vectors that such a page has in all. See also `extent`.
 
         Raises:
             ModelError: This model does not say where its vectors lie.

@@ -4,6 +4,7 @@ from importlib.util import find_spec
 
 from colpali_rag.encoders.checkpoint import Checkpoint
 from colpali_rag.encoders.families import FAMILIES
+from colpali_rag.encoders.options import DEFAULT_MODEL
 from colpali_rag.encoders.training import needs_bidirectional
 from colpali_rag.errors import InputError, ModelError, needs_extra
 
@@ -16,6 +17,10 @@ def refuse_by_config(found: Checkpoint, trust_remote_code: bool) -> None:
             f"{found.name} has the model type {found.config.get('model_type')!r}, an unknown family. Known: "
             f"{', '.join(FAMILIES)}, and what sentence-transformers saves as a MultiVectorEncoder. For "
             "another, pass your own encoder object."
+        )
+    if found.config.get("model_type") == "neomme" and not found.adapter and not found.is_portable:
+        raise ModelError(
+            f"{found.name} gives no vectors for late interaction. Name a retriever, such as {DEFAULT_MODEL}."
         )
     if found.has_own_code and not trust_remote_code:
         raise ModelError(

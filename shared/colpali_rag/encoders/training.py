@@ -43,7 +43,8 @@ _CONTRACTS = {"causal": False, "bidirectional": True}
 
 def prompts_of(found: Checkpoint, family: Family, recorded: ModelInfo | None = None) -> Prompts:
     """What the folder states, over what an index recorded, over what is known of the checkpoint."""
-    if recorded and recorded.family == family.name and recorded.prompts.keys() == vars(family.prompts).keys():
+    is_ours_to_choose = family.model_type != "neomme"  # Its template states them.
+    if recorded and recorded.family == family.name and is_ours_to_choose:
         prompts = Prompts(**recorded.prompts)
     else:
         prompts = _trained_prompts(found, family)

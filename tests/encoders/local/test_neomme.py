@@ -52,12 +52,13 @@ def test_the_templates_prompts_are_recorded_and_survive_a_download(folder, tmp_p
     assert load_encoder(copy).probe == probe
 
 
-def test_an_index_reopens_with_its_template_and_refuses_a_changed_one(folder, tmp_path):
+def test_an_index_reopens_with_its_template_and_refuses_a_changed_one(folder, tmp_path, caplog):
     with PageIndex(tmp_path / "index", model=folder, resolution=256) as index:
         index.add(SAMPLE).raise_for_failures()
         scores = [hit.score for hit in index.search("revenue", mode="visual")]
     with PageIndex(tmp_path / "index") as index:
         assert [hit.score for hit in index.search("revenue", mode="visual")] == scores
+    assert "keeps the prompts" not in caplog.text
     set_template(folder, "<query>{{ messages[0].content }}<mask>")
     with pytest.raises(ColPaliRagError, match="prompts"), PageIndex(tmp_path / "index") as index:
         index.search("revenue")
@@ -185,6 +186,20 @@ def test_a_checkpoint_without_the_head_is_refused(folder, saved_as):
         (folder / "modules.json").write_text("[]")
     with pytest.raises(ModelError, match="NeoMME-260M-Retriever"):
         load_encoder(folder)
+
+
+@pytest.mark.slow
+def test_a_late_export_gets_its_template_or_is_refused(folder, tmp_path, mocker):
+    library = pytest.importorskip("sentence_transformers")
+    import transformers
+
+    for each in (transformers.NeoMMEModel, transformers.NeoMMEProcessor):
+        each.from_pretrained(folder).save_pretrained(tmp_path / "bare")
+    library.MultiVectorEncoder(str(tmp_path / "bare"), device="cpu").save(str(tmp_path / "late"))
+    assert len(load_encoder(tmp_path / "late").encode_queries(["a"])[0]) == 12
+    mocker.patch.object(library.MultiVectorEncoder, "encode_query", return_value=[np.ones((1, 128))])
+    with pytest.raises(ModelError, match="no template"):
+        load_encoder(tmp_path / "late", batch_size=3)
 
 
 def test_windows_cost_no_square(folder, stock, mocker, caplog):

@@ -21,6 +21,7 @@ from colpali_rag.encoders.checkpoint import Checkpoint, read_json
 from colpali_rag.encoders.families import Family
 from colpali_rag.encoders.local import neomme
 from colpali_rag.encoders.local.locks import device_lock
+from colpali_rag.encoders.options import DEFAULT_MODEL
 from colpali_rag.errors import ModelError
 
 # Parts of a generative backbone that retrieval never runs.
@@ -121,11 +122,8 @@ def load_model(
 
 def _missing_head(checkpoint: Checkpoint, family: Family) -> ModelError:
     problem = f"{checkpoint.name} has no retrieval projection ({family.head}.weight)"
-    if family.model_type == "neomme":  # Never left to sentence-transformers, which may skip the query template.
-        return ModelError(
-            f"{problem}. A base model and the -ST-dense and -ST-late exports cannot be used: name one saved as "
-            "NeoMMEForRetrieval, such as Hcompany/NeoMME-260M-Retriever."
-        )
+    if family.model_type == "neomme" and not any(checkpoint.folder.glob("*_Dense")):
+        return ModelError(f"{problem}. Name a retriever, such as {DEFAULT_MODEL}.")
     return MissingHeadError(
         f"{problem}, so it would rank at random. It looks like a base model: name the adapter that was trained on it."
     )
