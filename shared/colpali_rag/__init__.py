@@ -29,6 +29,7 @@ _HOMES = {
     "Document": "types",
     "Explanation": "types",
     "Hit": "types",
+    "Hits": "types",
     "Page": "types",
     "Progress": "types",
     "Report": "types",
@@ -43,7 +44,7 @@ if TYPE_CHECKING:
     from colpali_rag.index import PageIndex
     from colpali_rag.reading.limits import Limits
     from colpali_rag.reading.reader import read_pages
-    from colpali_rag.types import Answer, Document, Explanation, Hit, Page, Progress, Report
+    from colpali_rag.types import Answer, Document, Explanation, Hit, Hits, Page, Progress, Report
 
     __version__: str
 else:
@@ -70,6 +71,7 @@ __all__ = [
     "Encoder",
     "Explanation",
     "Hit",
+    "Hits",
     "ImagePart",
     "InputError",
     "Limits",

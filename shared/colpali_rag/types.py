@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 
-from colpali_rag.errors import NotFoundError, ReadError
-from colpali_rag.util.images import JPEG, from_bytes, shrink, to_jpeg
+from colpali_rag.errors import InputError, NotFoundError, ReadError, require_positive
+from colpali_rag.util.images import JPEG, from_bytes, resize, shrink, to_jpeg
 from colpali_rag.util.metadata import Metadata
 from colpali_rag.util.names import file_name_of
 
@@ -22,6 +22,18 @@ UserMetadata = Mapping[str, Any] | Callable[[str], Mapping[str, Any] | None] | N
 Grid = NDArray[np.float32]
 
 _HEAT_COLOUR = (255, 64, 0)
+_LARGEST_DRAWING = 12_000
+
+
+@dataclass(frozen=True)
+class Drawing:
+    """The `loader` of a page whose original is kept."""
+
+    jpeg: Callable[[], bytes]
+    draw: Callable[[int], Image.Image]
+
+    def __call__(self) -> bytes:
+        return self.jpeg()
 
 
 @dataclass(frozen=True)
@@ -62,17 +74,27 @@ class Page:
         """False for a page that was indexed without an image."""
         return self.loader is not None
 
-    def image(self) -> Image.Image:
+    def image(self, size: int | None = None) -> Image.Image:
         """Load the page's picture.
+
+        Args:
+            size: The longest edge, in pixels, up to 12,000. Where the index keeps the original, the page is
+                drawn afresh at that size; otherwise its image is scaled. By default, the index's `image_size`.
 
         Returns:
             An RGB image.
 
         Raises:
+            InputError: `size` is out of range.
             NotFoundError: The page has no image, or its document has since been replaced or deleted.
         """
-        loaded = self._load()
-        return from_bytes(loaded) if isinstance(loaded, bytes) else loaded.copy()
+        if size is None:
+            loaded = self._load()
+            return from_bytes(loaded) if isinstance(loaded, bytes) else loaded.copy()
+        require_positive("size", size)
+        if size > _LARGEST_DRAWING:
+            raise InputError(f"size may be at most {_LARGEST_DRAWING:,} pixels.")
+        return resize(self.loader.draw(size) if isinstance(self.loader, Drawing) else self.image(), size)
 
     def jpeg(self, max_size: int | None = None) -> bytes:
         """Load the page's picture as a JPEG file.
@@ -141,7 +163,13 @@ class Hit:
 
 
 class Hits(list[Hit]):
-    """A plain list that Jupyter shows as thumbnails."""
+    """What a search returns: a list of hits, best first, that Jupyter shows as thumbnails.
+
+    Attributes:
+        pending: How many of the pages searched have not been embedded yet, and so could match only by text.
+    """
+
+    pending: int = 0
 
     def _repr_html_(self) -> str:
         return "".join(hit._repr_html_() for hit in self) or "<p>No pages found.</p>"
@@ -258,9 +286,9 @@ class Progress:
     Args:
         source: The document in hand.
         files_done: Files that have ended, well or badly.
-        files_total: Files in the run.
+        files_total: Files in the run. It is 0 in `wait`, which counts pages.
         pages_done: Pages written in this run.
-        fraction: The share of the run that is done, by bytes.
+        fraction: The share of the run that is done: by bytes, or in `wait` by pages.
     """
 
     source: str

@@ -148,7 +148,7 @@ async def test_cancelling_aadd_stops_it_and_keeps_finished_pages(index, tmp_path
 @pytest.fixture
 def oversized(encoder, monkeypatch):
     """The page with the key 99 gets more vectors than a page may have."""
-    monkeypatch.setattr("colpali_rag.ingest.pipeline.MAX_FLOATS", 200)
+    monkeypatch.setattr("colpali_rag.ingest.writer.MAX_FLOATS", 200)
     monkeypatch.setattr("tests.support.colours.vectors", lambda key: vectors(key, 400 if key == 99 else 6))
 
 

@@ -119,7 +119,7 @@ def test_heic_without_its_decoder(monkeypatch):
     monkeypatch.setitem(sys.modules, "pillow_heif", None)
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", Image.MAX_IMAGE_PIXELS)
     with pytest.raises(ReadError, match=r"HEIC.*colpali-rag\[heic\]"):
-        PictureFile(str(INPUTS / "photo.heic"), "heic", None)
+        PictureFile(None, "heic", None)
 
 
 def test_libraries_in_the_workers_say_nothing_to_the_terminal():

@@ -16,7 +16,7 @@ CASES = DATA / "cases"
 
 
 def read(path, number=1):
-    with closing(PdfFile(str(path), None)) as file:
+    with open(path, "rb") as stream, closing(PdfFile(stream, None)) as file:
         return file.page(number, 64)
 
 

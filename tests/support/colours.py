@@ -1,6 +1,7 @@
 """A cheap deterministic encoder. A page is one flat colour that stands for a number, and the query "7" finds page 7."""
 
 import io
+import threading
 
 import numpy as np
 from PIL import Image
@@ -27,15 +28,15 @@ def picture(key):
     return Image.new("RGB", (64, 48), colour(key))
 
 
-def pdf(*keys):
-    """One page for each key, with the text "sheet wKEY"."""
+def pdf(*keys, words=""):
+    """One page for each key, with the text "sheet wKEY". Without more `words`, that is as little as a scan has."""
     buffer = io.BytesIO()
     canvas = Canvas(buffer, (200, 150), invariant=True)
     for key in keys:
         canvas.setFillColorRGB(*(value / 255 for value in colour(key)))
         canvas.rect(0, 0, 200, 150, stroke=0, fill=1)
         canvas.setFillGray(0)
-        canvas.drawString(5, 5, f"sheet w{key}")
+        canvas.drawString(5, 5, f"sheet w{key} {words}".strip())
         canvas.showPage()
     canvas.save()
     return buffer.getvalue()
@@ -65,3 +66,29 @@ class ColourEncoder:
 def contents(index):
     """Each document's keys, read from its stored images."""
     return {doc.source: [key_of(page.image()) for page in index.pages(doc.source)] for doc in index.documents()}
+
+
+class HeldEncoder(ColourEncoder):
+    """It embeds only as many pages as it has been allowed."""
+
+    def __init__(self):
+        super().__init__()
+        self._tickets = threading.Semaphore(0)
+        self.reached = threading.Event()
+
+    def allow(self, pages=10**4):
+        self._tickets.release(pages)
+
+    def encode_pages(self, images):
+        self.reached.set()
+        assert all(self._tickets.acquire(timeout=120) for _ in images)
+        return super().encode_pages(images)
+
+
+def noisy_pdf(pages, side=300):
+    """Each page is a picture that does not compress."""
+    buffer = io.BytesIO()
+    random = np.random.default_rng(0)
+    first, *rest = (Image.fromarray(random.integers(0, 256, (side, side, 3), np.uint8)) for _ in range(pages))
+    first.save(buffer, "PDF", save_all=True, append_images=rest, quality=95)
+    return buffer.getvalue()

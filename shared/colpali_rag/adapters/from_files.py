@@ -16,7 +16,7 @@ from colpali_rag.reading.sources import Sources
 _Retriever = TypeVar("_Retriever")
 
 # The rest of `PageIndex`'s options cannot be read back from an open index.
-_IN_INFO = ("model", "resolution", "dim", "compression", "image_size")
+_IN_INFO = ("model", "resolution", "dim", "compression", "image_size", "originals")
 
 
 class FromFilesOptions(OpenOptions, AddOptions, total=False):

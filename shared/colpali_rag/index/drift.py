@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from colpali_rag.encoders.base import BaseEncoder
+from colpali_rag.encoders.narrowed import narrowed
 from colpali_rag.errors import InputError, ModelError
 from colpali_rag.store.records import Settings
 from colpali_rag.types import ModelInfo
@@ -32,8 +33,18 @@ def verify_model(encoder: BaseEncoder, settings: Settings) -> None:
         )
 
 
+def is_recorded_model(encoder: BaseEncoder, settings: Settings) -> bool:
+    if not settings.probe:
+        return settings.model is not None and settings.model.name == encoder.info.name
+    narrow = (
+        narrowed(encoder, settings.cut) if unpack(encoder.probe["query"]).shape[1] >= (settings.cut or 0) else encoder
+    )
+    return _drift(settings, narrow.info, narrow.probe) is None
+
+
 def check_archive(ours: Settings, theirs: Settings) -> None:
-    for key in ("dim", "compression", "resolution", "image_size"):
+    embedded = ours.dim and theirs.dim  # Until then, the model is open.
+    for key in ("dim", "compression", "resolution", "image_size") if embedded else ("compression", "image_size"):
         if getattr(ours, key) != getattr(theirs, key):
             raise InputError(f"The archive has {key}={getattr(theirs, key)}, but the index {getattr(ours, key)}.")
     our_name = ours.model.name if ours.model else None
@@ -42,7 +53,7 @@ def check_archive(ours: Settings, theirs: Settings) -> None:
         differs = _drift(ours, theirs.model, theirs.probe) is not None
     else:
         differs = our_name != their_name
-    if differs:
+    if differs and embedded:
         raise ModelError(f"The archive was built with {their_name}, but the index with {our_name}.")
 
 

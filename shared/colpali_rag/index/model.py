@@ -18,11 +18,13 @@ from colpali_rag.store.records import FORMAT_VERSION, Settings
 from colpali_rag.store.store import Store
 from colpali_rag.types import ModelInfo
 from colpali_rag.util.urls import is_url
+from colpali_rag.util.vectors import unpack
 
 Model = str | os.PathLike[str] | Encoder | None
 
-_DEFAULTS = Settings(compression="none", image_size=DEFAULT_IMAGE_SIZE)
+_DEFAULTS = Settings(compression="none", image_size=DEFAULT_IMAGE_SIZE, originals=True)
 _ATTEMPTS = 5
+_FIXED_BY_ANY_PAGE = ("image_size", "compression", "originals")
 _NEVER_TOLD = "a model that it was never told"
 
 
@@ -34,6 +36,7 @@ class Choices:
     resolution: int | None
     compression: str | None
     dim: int | None
+    originals: bool | None
 
     def __post_init__(self) -> None:
         if self.image_size not in (..., None):
@@ -42,21 +45,27 @@ class Choices:
             require_positive("resolution", self.resolution)
         if self.dim is not None:
             require_positive("dim", self.dim)
+        if self.originals not in (None, True, False):
+            raise InputError(f"originals must be True or False, not {self.originals!r}.")
+        if self.originals and self.image_size is None:
+            raise InputError("image_size=None stores nothing to show, so it keeps no originals. Omit one of the two.")
         if self.compression is not None and self.compression not in COMPRESSIONS:
             raise InputError(f"compression must be one of {', '.join(COMPRESSIONS)}, not {self.compression!r}.")
 
     def over(self, settings: Settings) -> Settings:
+        image_size = settings.image_size if isinstance(self.image_size, EllipsisType) else self.image_size
         return replace(
             settings,
-            image_size=settings.image_size if isinstance(self.image_size, EllipsisType) else self.image_size,
+            image_size=image_size,
+            originals=settings.originals and bool(image_size) if self.originals is None else self.originals,
             resolution=self.resolution or settings.resolution,
             compression=self.compression or settings.compression,
-            cut=settings.cut if settings.dim else self.dim,
+            cut=settings.cut if settings.dim else self.dim or settings.cut,
         )
 
 
 class IndexModel:
-    """Settings are recorded with the first pages; until then, any may be changed."""
+    """Settings are recorded with the first pages. Those of the model may change until a page has vectors."""
 
     def __init__(self, store: Store, model: Model, choices: Choices, options: LoadOptions) -> None:
         self._store = store
@@ -86,8 +95,8 @@ class IndexModel:
         self.recorded()
 
     def recorded(self) -> Settings | None:
-        """Another writer may record settings at any time, so this looks until one has."""
-        if self._recorded is None:
+        """Another writer may record settings at any time, so this looks until they are final."""
+        if self._recorded is None or not self._recorded.dim:
             found = self._store.read_settings()
             if found:
                 checked = self._checked(found)
@@ -98,7 +107,17 @@ class IndexModel:
 
     def settings(self) -> Settings:
         """What is recorded, or else what would be."""
-        return self.recorded() or self._choices.over(_DEFAULTS)
+        settings = self.recorded() or _DEFAULTS
+        if settings.dim:
+            return settings
+        if self._name and settings.model and self._name != settings.model.name:
+            settings = replace(settings, model=None, resolution=None, cut=None)
+        return self._choices.over(settings)
+
+    @property
+    def given(self) -> Model:
+        """The model as the caller named it."""
+        return self._given or self._name
 
     def name(self) -> str | None:
         model = self.settings().model
@@ -121,34 +140,55 @@ class IndexModel:
             raise _unnamed(_NEVER_TOLD)
         return self.encoder()
 
-    def record(self, dim: int, assumed: Settings) -> None:
-        """Called before each write of vectors, with the settings that they were made under."""
+    def page_edge(self) -> int:
+        """The size at which the model sees a page, as far as that can be told without loading it."""
+        encoder = self._verified or self._given
+        return encoder.page_edge if encoder else self.settings().resolution or DEFAULT_IMAGE_SIZE
+
+    def record(self, dim: int | None, assumed: Settings) -> None:
+        """Called before each write, with the settings that the pages were made under. Pending ones have no `dim`."""
+        if dim is None and not self._store.can_wait_for_dim and not self.settings().dim:
+            dim = unpack(self.page_encoder().probe["query"]).shape[1]
         with self._store.settings_lock:
             for _ in range(_ATTEMPTS):
                 settings = self.settings()
-                settings.check_dim(dim, "These vectors have")
-                if (settings.compression, settings.image_size) != (assumed.compression, assumed.image_size):
+                if dim:
+                    settings.check_dim(dim, "These vectors have")
+                if any(getattr(settings, key) != getattr(assumed, key) for key in _FIXED_BY_ANY_PAGE):
                     raise StoreError(
-                        f"Another writer has just made this index, with compression={settings.compression!r} and "
-                        f"image_size={settings.image_size}. Run the same command again to use those."
+                        f"Another writer has just made this index, with compression={settings.compression!r}, "
+                        f"image_size={settings.image_size} and originals={settings.originals}. Run the same "
+                        "command again to use those."
                     )
-                if self._write(self._with_model(replace(settings, dim=dim))):
+                if self._write(self._with_model(replace(settings, dim=dim or settings.dim))):
                     return
         raise StoreError("Other writers kept changing this index's settings. Run the same command again.")
 
     def restore(self, theirs: Settings) -> None:
         """Take on an archive's settings, if they do not conflict with this index's."""
         with self._store.settings_lock:
-            if self.recorded() is None:
-                self._write(self._checked(replace(theirs, format=FORMAT_VERSION)))
+            ours = self.recorded()
+            if ours is None or (theirs.dim and not ours.dim):
+                self._write(self._checked(self._adopted(theirs, ours)))
             ours = self.settings()
             check_archive(ours, theirs)
             self._create_pages(ours)
 
+    def _adopted(self, theirs: Settings, ours: Settings | None) -> Settings:
+        """Whether originals are kept is this index's own affair."""
+        if ours:
+            check_archive(ours, theirs)
+            originals = ours.originals
+        elif self._choices.originals is not None:
+            originals = self._choices.originals
+        else:
+            originals = theirs.originals or theirs.format == 1
+        return replace(theirs, originals=originals and bool(theirs.image_size), format=FORMAT_VERSION)
+
     def _with_model(self, settings: Settings) -> Settings:
         encoder = self._verified
-        guessed = self._recorded and not self._recorded.model and not self._name
-        if encoder and not settings.probe and not guessed:
+        guessed = self._recorded and self._recorded.dim and not self._recorded.model and not self._name
+        if encoder and settings.dim and not settings.probe and not guessed:
             resolution = encoder.info.resolution or settings.resolution
             return replace(settings, model=encoder.info, probe=encoder.probe, resolution=resolution)
         if self._name and not settings.model:
@@ -165,11 +205,13 @@ class IndexModel:
         return True
 
     def _create_pages(self, settings: Settings) -> None:
-        assert settings.dim
         self._store.pages.create(settings.dim, COMPRESSIONS[settings.compression].bits)
 
     def _checked(self, settings: Settings) -> Settings:
         """Refuse settings that conflict with the caller's. They come back changed if the model has moved."""
+        if not settings.dim:
+            self._require(settings, self._choices.over(settings), _FIXED_BY_ANY_PAGE)
+            return settings
         renamed = settings.model if self._name and settings.model and self._name != settings.model.name else None
         wanted = self._choices.over(settings)
         # No model has been run, or it ran at its own size through sentence-transformers, as NeoMME once did.
@@ -178,13 +220,8 @@ class IndexModel:
             wanted = replace(wanted, resolution=None)
         elif isinstance(self._given, BaseEncoder) and not isinstance(self._given, ForeignEncoder):
             wanted = replace(wanted, resolution=self._given.info.resolution)
-        for key in ("image_size", "resolution", "compression"):
-            if getattr(settings, key) != getattr(wanted, key):
-                models = f" (its model is {renamed.name}, not {self._name})" if renamed else ""
-                raise InputError(
-                    f"The index was built with {key}={getattr(settings, key)!r}, not {getattr(wanted, key)!r}"
-                    f"{models}. Omit {key}, or build a new index elsewhere."
-                )
+        models = f" (its model is {renamed.name}, not {self._name})" if renamed else ""
+        self._require(settings, wanted, (*_FIXED_BY_ANY_PAGE, "resolution"), models)
         if self._choices.dim not in (None, settings.dim):
             raise InputError(
                 f"The index was built with dim={settings.dim}, not {self._choices.dim}. Omit dim, or build a new "
@@ -195,6 +232,15 @@ class IndexModel:
         elif self._verified:
             verify_model(self._verified, settings)
         return settings
+
+    @staticmethod
+    def _require(settings: Settings, wanted: Settings, keys: tuple[str, ...], aside: str = "") -> None:
+        for key in keys:
+            if getattr(settings, key) != getattr(wanted, key):
+                raise InputError(
+                    f"The index was built with {key}={getattr(settings, key)!r}, not {getattr(wanted, key)!r}"
+                    f"{aside}. Omit {key}, or build a new index elsewhere, as `reindex` does."
+                )
 
     def _under_new_name(self, settings: Settings, old: ModelInfo) -> Settings:
         """A folder, service or object may be the recorded model under another name: the probe decides."""
@@ -217,7 +263,7 @@ class IndexModel:
         old = settings.model
         if self._given:
             return narrowed(as_recorded(self._given, old), settings.cut)
-        if settings.dim and not self._name:
+        if (settings.dim or old) and not self._name:
             _require_loadable(settings)
         options = replace(
             self._options,

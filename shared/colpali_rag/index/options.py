@@ -1,6 +1,8 @@
 """The keyword arguments that wrappers pass on to `PageIndex`, as types that an editor can complete."""
 
+import os
 from collections.abc import Mapping
+from pathlib import Path
 from types import EllipsisType
 from typing import TYPE_CHECKING, TypeAlias, TypedDict, Union
 
@@ -10,6 +12,7 @@ from colpali_rag.reading.limits import Limits
 from colpali_rag.reading.reader import Password
 from colpali_rag.reading.sources import PathLike
 from colpali_rag.types import OnProgress, UserMetadata
+from colpali_rag.util.urls import is_url
 
 if TYPE_CHECKING:
     from qdrant_client import QdrantClient
@@ -17,17 +20,13 @@ if TYPE_CHECKING:
 Location: TypeAlias = Union[PathLike, "QdrantClient"]
 
 
-class OpenOptions(TypedDict, total=False):
-    """The keyword arguments of `PageIndex`, which describes each."""
+class PlaceOptions(TypedDict, total=False):
+    """The keyword arguments of `PageIndex` that `reindex` does not spell out."""
 
     collection: str
-    model: Model
-    resolution: int | None
-    dim: int | None
     device: str | None
-    compression: str | None
     image_size: int | EllipsisType | None
-    create: bool
+    originals: bool | None
     dtype: str | None
     max_gpu_memory: float | str | None
     trust_remote_code: bool
@@ -39,6 +38,16 @@ class OpenOptions(TypedDict, total=False):
     quantize: bool
 
 
+class OpenOptions(PlaceOptions, total=False):
+    """The keyword arguments of `PageIndex`, which describes each."""
+
+    model: Model
+    resolution: int | None
+    dim: int | None
+    compression: str | None
+    create: bool
+
+
 class AddOptions(TypedDict, total=False):
     """The keyword arguments of `PageIndex.add`, which describes each."""
 
@@ -47,6 +56,15 @@ class AddOptions(TypedDict, total=False):
     root: PathLike | None
     name: str | None
     progress: bool | OnProgress | None
+    wait: bool
+
+
+def place_of(location: Location) -> object:
+    """Equal for two spellings of one location."""
+    if not isinstance(location, str | os.PathLike):
+        return location
+    text = os.fspath(location)
+    return text.rstrip("/") if is_url(text) else Path(text).expanduser().resolve()
 
 
 def refuse_unknown(given: Mapping[str, object], *known: type) -> None:

@@ -5,6 +5,7 @@ import os
 import threading
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from types import EllipsisType
 from typing import Any, Self, Unpack
@@ -14,13 +15,17 @@ from PIL import Image
 
 from colpali_rag.encoders.base import BaseEncoder
 from colpali_rag.encoders.options import LoadOptions
-from colpali_rag.errors import StoreError
+from colpali_rag.errors import InputError, ReadError, StoreError
 from colpali_rag.index.model import Choices, IndexModel, Model
-from colpali_rag.index.options import AddOptions, Location
+from colpali_rag.index.options import AddOptions, Location, PlaceOptions, place_of, refuse_unknown
+from colpali_rag.index.reindexing import plan_reindex
 from colpali_rag.index.summary import summary
+from colpali_rag.ingest.background import Background, describe
 from colpali_rag.ingest.export import export
 from colpali_rag.ingest.folders import FileOptions
 from colpali_rag.ingest.indexer import Indexer, cancellation
+from colpali_rag.ingest.painter import Painter
+from colpali_rag.ingest.progress import progress_callback
 from colpali_rag.ingest.repair import Repair
 from colpali_rag.ingest.verification import verify
 from colpali_rag.quantization.upkeep import Codebooks
@@ -33,7 +38,7 @@ from colpali_rag.search.searcher import Searcher
 from colpali_rag.store.connect import connect
 from colpali_rag.store.records import ServerOptions
 from colpali_rag.store.store import Store
-from colpali_rag.types import Document, Explanation, Hit, Mode, OnProgress, Page, Query, Report, UserMetadata, Where
+from colpali_rag.types import Document, Explanation, Hits, Mode, OnProgress, Page, Query, Report, UserMetadata, Where
 
 
 class PageIndex:
@@ -51,7 +56,9 @@ class PageIndex:
         dim: Keep the first `dim` numbers of each vector, made unit length again.
         device: "cpu", "mps", "cuda" or "cuda:N". By default the best there is.
         compression: "none" (the default), "balanced", "compact" or "tiny".
-        image_size: The longest edge of the stored images, 1536 by default. `None` stores no images.
+        image_size: The longest edge of a page's image, 1536 by default. `None` stores no images or originals.
+        originals: Keep each file, and draw its pages when they are asked for. On for new indexes. With `False`,
+            an image of each page is stored.
         create: Make the index if it is not there. With `False`, a missing index is an error.
         dtype: The model's precision: "float32", "bfloat16" or "float16". By default it suits the device.
         max_gpu_memory: The most that the model may take: a size such as "12GB", bytes, or a share up to 1.
@@ -91,6 +98,7 @@ class PageIndex:
         device: str | None = None,
         compression: str | None = None,
         image_size: int | EllipsisType | None = ...,
+        originals: bool | None = None,
         create: bool = True,
         dtype: str | None = None,
         max_gpu_memory: float | str | None = None,
@@ -102,13 +110,15 @@ class PageIndex:
         replicas: int | None = None,
         quantize: bool = False,
     ) -> None:
-        choices = Choices(image_size, resolution, compression, dim)
+        choices = Choices(image_size, resolution, compression, dim, originals)
         running = LoadOptions(
             device=device, dtype=dtype, max_gpu_memory=max_gpu_memory, trust_remote_code=trust_remote_code
         )
         server = ServerOptions(api_key, grpc_port, shards, replicas, quantize)
         store, release = connect(location, collection, create, server)
-        self._release = weakref.finalize(self, release)
+        cleanup = ExitStack()
+        cleanup.callback(release)
+        self._release = weakref.finalize(self, cleanup.close)
         try:
             store.upgrade()
             self._model = IndexModel(store, model, choices, running)
@@ -116,8 +126,21 @@ class PageIndex:
             self._release()
             raise
         self._open_store = store
+        self._place = (place_of(location), collection)
+        self._inherited = PlaceOptions(
+            device=device,
+            dtype=dtype,
+            max_gpu_memory=max_gpu_memory,
+            trust_remote_code=trust_remote_code,
+            limits=limits,
+        )
+        self._access = PlaceOptions(api_key=api_key, grpc_port=grpc_port)
         self._limits = limits or Limits()
         self._codebooks = Codebooks(store)
+        self._painter = store.pages.painter = Painter(store.originals, self._limits)
+        self._background = Background(store, self._model, self._codebooks, self._painter)
+        cleanup.callback(self._codebooks.close)
+        cleanup.callback(self._background.close)
 
     # Adding and removing
 
@@ -130,6 +153,7 @@ class PageIndex:
         root: PathLike | None = None,
         name: str | None = None,
         progress: bool | OnProgress | None = None,
+        wait: bool = True,
     ) -> Report:
         """Index files. A changed file replaces its old pages, and an unchanged one costs nothing.
 
@@ -141,6 +165,8 @@ class PageIndex:
             root: Name the sources relative to this folder, so that the folder can move.
             name: The source's name, for bytes or a file object.
             progress: `True` draws a bar on stderr. A function is called with each `Progress`.
+            wait: With `False`, return once the pages can be listed, viewed and found by their text. They are then
+                embedded in the background, while the index is open.
 
         Returns:
             What happened to each file. One bad file never stops the rest.
@@ -159,7 +185,7 @@ class PageIndex:
                 # 1 added
             ```
         """
-        return self._indexer.add(sources, name, self._file_options(metadata, password, root), progress)
+        return self._indexer.add(sources, name, self._file_options(metadata, password, root), progress, wait)
 
     async def aadd(self, sources: Sources, **options: Unpack[AddOptions]) -> Report:
         """`add`, off the event loop. Cancelling stops it after the batch in hand, and keeps finished work.
@@ -188,6 +214,7 @@ class PageIndex:
         root: PathLike | None = None,
         progress: bool | OnProgress | None = None,
         allow_empty: bool = False,
+        wait: bool = True,
     ) -> Report:
         """`add` a folder, then remove the documents that have left it.
 
@@ -198,6 +225,7 @@ class PageIndex:
             root: As for `add`.
             progress: As for `add`.
             allow_empty: Believe a folder that has become empty, and remove all its documents.
+            wait: As for `add`.
 
         Returns:
             What happened to each file and document.
@@ -215,7 +243,50 @@ class PageIndex:
                 # 1 unchanged
             ```
         """
-        return self._indexer.sync(folder, self._file_options(metadata, password, root), allow_empty, progress)
+        return self._indexer.sync(folder, self._file_options(metadata, password, root), allow_empty, progress, wait)
+
+    def pending(self) -> int:
+        """Count the pages that have not been embedded yet.
+
+        Returns:
+            How many can be found only by their text.
+        """
+        return self._store.queue.count()
+
+    def wait(self, timeout: float | None = None, *, progress: bool | OnProgress | None = None) -> bool:
+        """Embed the pending pages, starting the work if no process is doing it.
+
+        Args:
+            timeout: The most seconds to wait. The work goes on afterwards. With 0, it is only started.
+            progress: As for `add`.
+
+        Returns:
+            Whether every page has been embedded. `False` if the time ran out.
+
+        Raises:
+            ModelError: The model cannot be loaded, or failed. Calling again tries again.
+            ReadError: Some pages cannot be drawn. All the others have been embedded.
+            StoreError: The index cannot be written.
+
+        Example:
+            ```python
+            from colpali_rag import PageIndex
+
+            with PageIndex("./index") as index:
+                index.add("reports/", root="reports/", wait=False)
+                print(index.search("hydrogen", k=1, mode="text")[0].page.id)
+                # annual.pdf#page=3
+                print(index.wait(), index.pending())
+                # True 0
+            ```
+        """
+        if timeout is not None and not (isinstance(timeout, int | float) and timeout >= 0):
+            raise InputError(f"timeout must be a number of seconds, 0 or more, not {timeout!r}.")
+        with progress_callback(progress if self.pending() else None) as callback:
+            reasons = self._background.wait(timeout=timeout, callback=callback)
+        if reasons:
+            raise ReadError(describe(reasons))
+        return reasons is not None
 
     def add_pages(self, pages: Iterable[Page | Node]) -> Report:
         """Index pages that have been read already.
@@ -290,7 +361,7 @@ class PageIndex:
         mode: Mode = "visual",
         exact: bool = False,
         max_per_document: int | None = None,
-    ) -> list[Hit]:
+    ) -> Hits:
         """Find the pages that best match a query.
 
         Args:
@@ -302,7 +373,7 @@ class PageIndex:
             max_per_document: The most hits from any one document.
 
         Returns:
-            Up to `k` hits, best first.
+            Up to `k` hits, best first. The list's `pending` is how many pages could match only by their text.
 
         Raises:
             InputError: The query is empty, or an argument or the filter is malformed.
@@ -329,7 +400,7 @@ class PageIndex:
         mode: Mode = "visual",
         exact: bool = False,
         max_per_document: int | None = None,
-    ) -> list[Hit]:
+    ) -> Hits:
         """`search`, off the event loop.
 
         Args:
@@ -356,7 +427,7 @@ class PageIndex:
         mode: Mode = "visual",
         exact: bool = False,
         max_per_document: int | None = None,
-    ) -> list[list[Hit]]:
+    ) -> list[Hits]:
         """`search` for each of several queries, encoding them together.
 
         Args:
@@ -372,8 +443,10 @@ class PageIndex:
         """
         return self._searcher.search(queries, k, where, mode, exact, max_per_document)
 
-    def rerank(self, query: Query, page_ids: Iterable[str], k: int | None = None) -> list[Hit]:
+    def rerank(self, query: Query, page_ids: Iterable[str], k: int | None = None) -> Hits:
         """Give exact visual scores to pages that were found some other way, from their stored vectors.
+
+        Any that are pending are embedded first.
 
         Args:
             query: As for `search`.
@@ -386,7 +459,7 @@ class PageIndex:
         Raises:
             NotFoundError: A page is not in the index.
         """
-        return self._searcher.rerank(query, page_ids, k)
+        return self._searcher.rerank(query, page_ids, k, self._background.embed_now)
 
     def explain(self, query: str, page_id: str | Page) -> Explanation:
         """Show where on a page a query matches.
@@ -402,7 +475,9 @@ class PageIndex:
             ModelError: The model does not say where its vectors lie.
             NotFoundError: The page is not in the index.
         """
-        found = self._store.documents.find_page(page_id.id if isinstance(page_id, Page) else page_id)
+        name = page_id.id if isinstance(page_id, Page) else page_id
+        self._background.embed_now([self._store.documents.find_page(name)])
+        found = self._store.documents.find_page(name)
         return explain(query, found, self._store.pages, self.encoder)
 
     # Looking
@@ -435,6 +510,21 @@ class PageIndex:
         """
         return self._store.documents.pages_of(os.fspath(source))
 
+    def original(self, source: PathLike) -> bytes:
+        """Get a document's file back.
+
+        Args:
+            source: Its source. An unambiguous file name will do.
+
+        Returns:
+            The file as it was added. It may hold more than its pages show.
+
+        Raises:
+            NotFoundError: There is no such document, or the index does not keep its file.
+            StoreError: The stored file is damaged.
+        """
+        return self._store.original(os.fspath(source))
+
     def documents(self) -> list[Document]:
         """List what is indexed.
 
@@ -455,8 +545,9 @@ class PageIndex:
         """Describe the index.
 
         Returns:
-            Its `format`, `model`, `dim`, `resolution`, `compression` and `image_size`, and its numbers of
-            `documents` and `pages`. `unfinished` lists the sources whose writing was interrupted, or is under way.
+            Its `format`, `model`, `dim`, `resolution`, `compression`, `image_size` and `originals`, and its numbers
+            of `documents`, `pages` and `pending` pages. `embedding_error` says why those are not being embedded, if
+            that has failed. `unfinished` lists the sources whose writing was interrupted, or is under way.
         """
         return summary(self._store, self._model)
 
@@ -505,7 +596,7 @@ class PageIndex:
         Returns:
             Each mended document in `added`, and each one that is still damaged in `failed`, with the way out.
         """
-        report = Repair(self._store, self._model, self._file_options(None, password, None)).run(progress)
+        report = Repair(self._store, self._model, self._painter, self._file_options(None, password, None)).run(progress)
         self._indexer.optimize()
         return report
 
@@ -541,9 +632,72 @@ class PageIndex:
         """
         return self._indexer.import_archive(Path(path).expanduser(), progress)
 
+    def reindex(
+        self,
+        location: Location,
+        *,
+        model: Model = None,
+        resolution: int | None = None,
+        compression: str | None = None,
+        dim: int | None = None,
+        progress: bool | OnProgress | None = None,
+        **options: Unpack[PlaceOptions],
+    ) -> Report:
+        """Build another index from this one alone, which is not changed and can be searched meanwhile.
+
+        What is not given stays as it is here. The model is not run if the stored vectors will do: from
+        `compression="none"` to any compression or a lower `dim`, and from "compact" to "tiny". Run it again to
+        finish an interrupted run, or to take in what has been added since.
+
+        Args:
+            location: Where the new index is, as for `PageIndex`.
+            model: The new index's model. Another one brings its own `resolution` and `dim`.
+            resolution: As for `PageIndex`.
+            compression: As for `PageIndex`.
+            dim: As for `PageIndex`.
+            progress: As for `add`.
+            **options: The other keyword arguments of `PageIndex`, such as `collection`.
+
+        Returns:
+            What happened to each document.
+
+        Raises:
+            InputError: The new index is this one, or exists with other settings.
+            ModelError: The model is needed, and cannot be loaded.
+
+        Example:
+            ```python
+            from colpali_rag import PageIndex
+
+            with PageIndex("./index") as index:
+                index.add("reports/")
+                print(index.reindex("./small-index", compression="compact"))
+                # 1 added
+            ```
+        """
+        refuse_unknown(options, PlaceOptions)
+        place, collection = self._place
+        here = place_of(location) == place
+        options = self._inherited | (self._access if here else {}) | options
+        if here and options.get("collection", "pages") == collection:
+            raise InputError("That is this index. Give another location, or another collection.")
+        choices = Choices(options.get("image_size", ...), resolution, compression, dim, options.get("originals"))
+        settings, reuse = plan_reindex(self._model.settings(), model, choices)
+        options |= PlaceOptions(image_size=settings.image_size, originals=settings.originals)
+        with PageIndex(
+            location,
+            model=self._model.given if model is None else model,
+            resolution=settings.resolution,
+            compression=settings.compression,
+            dim=settings.cut,
+            **options,
+        ) as new:
+            report = new._indexer.copy(self._store, settings, reuse, progress)
+            new.optimize()
+        return report
+
     def close(self) -> None:
-        """Flush the index and let go of its folder or connection. A `with` block does this at its end."""
-        self._codebooks.close()
+        """Flush the index and let go of its folder or connection. Pending pages stay in the queue."""
         self._release()
 
     def __enter__(self) -> Self:
@@ -563,7 +717,7 @@ class PageIndex:
 
     @property
     def _indexer(self) -> Indexer:
-        return Indexer(self._store, self._model, self._codebooks)
+        return Indexer(self._store, self._model, self._codebooks, self._painter, self._background)
 
     @property
     def _searcher(self) -> Searcher:

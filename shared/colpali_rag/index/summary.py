@@ -9,6 +9,7 @@ from colpali_rag.store.store import Store
 
 def summary(store: Store, model: IndexModel) -> dict[str, Any]:
     settings = model.settings()
+    pending = store.queue.count()
     documents, pages = store.documents.totals()
     return {
         "format": FORMAT_VERSION,
@@ -17,8 +18,11 @@ def summary(store: Store, model: IndexModel) -> dict[str, Any]:
         "resolution": settings.resolution,
         "compression": settings.compression,
         "image_size": settings.image_size,
+        "originals": settings.originals,
         "documents": documents,
         "pages": pages,
+        "pending": pending,
+        "embedding_error": store.queue.failure() if pending else None,
         "agreement": store.codebooks.state().agreement,
         "unfinished": store.documents.unfinished(),
     }

@@ -2,13 +2,16 @@
 
 import io
 import json
+import shutil
+import tempfile
 import uuid
 import zipfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import IO, Any, NoReturn
 
 import numpy as np
 
@@ -16,9 +19,10 @@ from colpali_rag.errors import ReadError, StoreError
 from colpali_rag.ingest.inputs import DocumentInput, VectorsInput
 from colpali_rag.quantization.pooling import COMPRESSIONS
 from colpali_rag.reading.render import Recipe, Renderer
-from colpali_rag.store.records import Settings, StoredPage, check_format
+from colpali_rag.store.originals import FILE, KINDS, Original, is_hash, parts_of
+from colpali_rag.store.records import Drawn, Settings, StoredPage, check_format
 from colpali_rag.util.metadata import check_metadata
-from colpali_rag.util.vectors import as_vectors
+from colpali_rag.util.vectors import NO_VECTORS, Vectors, as_vectors
 
 
 @dataclass(kw_only=True)
@@ -58,7 +62,7 @@ class Archive:
             check_format(manifest["format"], f"The archive {path}")
             described = manifest["settings"]
             self.settings = Settings.from_json(described, f"The archive {path}") if described else None
-            if self.settings and not (self.settings.dim and self.settings.compression in COMPRESSIONS):
+            if self.settings and self.settings.compression not in COMPRESSIONS:
                 raise ValueError("its settings make no sense")
             self.documents = int(manifest["documents"])
             self.removed = [str(uuid.UUID(each)) for each in manifest.get("removed", [])]
@@ -83,8 +87,12 @@ class Archive:
             if not (pages and isinstance(document["source"], str) and isinstance(document["root"], str | None)):
                 raise ValueError("it has no source or no pages")
 
+            original = self._original(document["original"], document["content"]) if document.get("original") else None
+            # The index that takes it in says at what size, and under which content.
+            drawn = Drawn(document["original"]["folder"], original.kind, 0) if original else None
+
             def load(number: int) -> StoredPage:
-                return self._page(folder, number, pages[number])
+                return self._page(folder, number, pages[number], drawn)
 
             own = {number: page["metadata"] for number, page in pages.items() if page["metadata"]}
             return _Archived(
@@ -93,29 +101,54 @@ class Archive:
                 page_metadata={number: check_metadata(metadata, limited=False) for number, metadata in own.items()},
                 root=document["root"],
                 file_digest=document.get("file"),
+                original=original,
                 content=str(document["content"]),
                 numbers=sorted(pages),
                 load=load,
                 damage=document.get("damage"),
             )
 
-    def _page(self, folder: str, number: int, described: dict[str, Any]) -> StoredPage:
+    def _original(self, described: dict[str, str], content: object) -> Original:
+        kind = described["kind"]
+        if kind not in KINDS or not is_hash(content):
+            raise ValueError("its original makes no sense")
+        entries = {part: self._zip.getinfo(f"{described['folder']}/{part}") for part in parts_of(kind)}
+        parts = {part: partial(self._extracted, entry) for part, entry in entries.items()}
+        return Original(kind, parts, entries[FILE].file_size)
+
+    @contextmanager
+    def _extracted(self, entry: zipfile.ZipInfo) -> Iterator[IO[bytes]]:
+        """A copy, which has passed the ZIP's checksum before any of it is used."""
+        with tempfile.TemporaryFile() as copy:
+            with self._reading(entry.filename), self._zip.open(entry) as file:
+                shutil.copyfileobj(file, copy)
+            copy.seek(0)
+            yield copy
+
+    def _vectors(self, name: str) -> Vectors:
+        vectors = np.load(io.BytesIO(self._zip.read(name)), allow_pickle=False)
+        as_vectors(vectors, "It")  # Checked, but stored as they were, so that scores stay equal.
+        if not self.settings or vectors.shape[1] != self.settings.dim:
+            raise ValueError("its vectors do not fit the archive's settings")
+        stored: Vectors = vectors.astype(np.float32)
+        return stored
+
+    def _page(self, folder: str, number: int, described: dict[str, Any], drawn: Drawn | None) -> StoredPage:
         with self._reading(f"Page {number}"):
-            vectors = np.load(io.BytesIO(self._zip.read(f"{folder}/{number}.npy")), allow_pickle=False)
-            as_vectors(vectors, "It")  # Checked, but stored as they were, so that scores stay equal.
-            if not self.settings or vectors.shape[1] != self.settings.dim:
-                raise ValueError("its vectors do not fit the archive's settings")
+            pending = described.get("pending")
             if not (isinstance(described["label"], str) and isinstance(described["text"], str)):
                 raise ValueError("its text is not text")
             size = described["size"]
             return StoredPage(
                 number,
-                vectors.astype(np.float32),
+                NO_VECTORS if pending else self._vectors(f"{folder}/{number}.npy"),
                 label=described["label"],
                 text=described["text"],
                 jpeg=self._zip.read(f"{folder}/{number}.jpg") if described["has_image"] else None,
                 size=(int(size[0]), int(size[1])) if size else None,
                 pixels=described.get("pixels"),
+                drawn=drawn,
+                draft=self._zip.read(f"{folder}/{number}.draft") if pending and not drawn else None,
             )
 
     @contextmanager

@@ -1,8 +1,9 @@
-"""Write an index as a ZIP of JSON, .npy and JPEG files, which no version of Qdrant is needed to read."""
+"""Write an index as a ZIP of JSON, .npy, images and originals, which no version of Qdrant is needed to read."""
 
 import io
 import json
 import os
+import shutil
 import zipfile
 from contextlib import closing, suppress
 from dataclasses import replace
@@ -15,9 +16,12 @@ from colpali_rag.ingest.inputs import digest
 from colpali_rag.ingest.progress import note
 from colpali_rag.ingest.verification import Health, each_document, was_replaced
 from colpali_rag.store.inspection import Fault
-from colpali_rag.store.records import FORMAT_VERSION, DocumentRecord, Settings, StoredPage
+from colpali_rag.store.originals import parts_of
+from colpali_rag.store.records import FORMAT_VERSION, DocumentRecord, Drawn, Settings, StoredPage
 from colpali_rag.store.store import Store
 from colpali_rag.types import Entry, Report
+
+_CHUNK = 4 << 20
 
 
 def export(store: Store, settings: Settings | None, path: Path) -> Report:
@@ -47,6 +51,7 @@ class _Writer:
         self._archive = archive
         self._report = Report()
         self._sources: list[str] = []
+        self._originals: set[str] = set()
 
     def write(self, settings: Settings | None) -> Report:
         with closing(each_document(self._store)) as records:
@@ -71,11 +76,16 @@ class _Writer:
         folder = f"documents/{len(self._sources)}"
         health = Health(record)
         pages = []
+        drawn = None
         for number, found in self._store.audit.inspect(record):
             # What follows from the rest is not exported, so damage to it costs nothing here.
             health.note(number, replace(found, faults=found.faults - {Fault.LOOKUP}))
-            if found.page and Fault.VECTORS not in found.faults:
-                pages.append(self._page(folder, record, found.page))
+            page = found.page
+            if page and Fault.ORIGINAL in found.faults:
+                page = None if page.is_pending else replace(page, drawn=None)
+            if page and Fault.VECTORS not in found.faults:
+                pages.append(self._page(folder, record, page))
+                drawn = drawn or page.drawn
         if health.is_sound:
             self._report.added.append(Entry(record.source, pages=record.pages))
         else:
@@ -90,6 +100,7 @@ class _Writer:
                 "metadata": record.metadata,
                 "root": record.root,
                 "damage": None if health.is_sound else str(health),
+                "original": self._original(drawn, record.source) if drawn else None,
                 "pages": pages,
             }
             self._archive.writestr(f"{folder}/document.json", json.dumps(described), zipfile.ZIP_DEFLATED)
@@ -97,9 +108,12 @@ class _Writer:
         return health.is_sound
 
     def _page(self, folder: str, record: DocumentRecord, page: StoredPage) -> dict[str, object]:
-        buffer = io.BytesIO()
-        np.save(buffer, page.vectors.astype("<f2"))
-        self._archive.writestr(f"{folder}/{page.number}.npy", buffer.getvalue())
+        if not page.is_pending:
+            buffer = io.BytesIO()
+            np.save(buffer, page.vectors.astype("<f2"))
+            self._archive.writestr(f"{folder}/{page.number}.npy", buffer.getvalue())
+        if page.draft:
+            self._archive.writestr(f"{folder}/{page.number}.draft", page.draft)
         if page.jpeg:
             self._archive.writestr(f"{folder}/{page.number}.jpg", page.jpeg)
         return {
@@ -110,4 +124,17 @@ class _Writer:
             "pixels": page.pixels,
             "metadata": {key: value for key, value in page.metadata.items() if key not in record.metadata},
             "has_image": bool(page.jpeg),
+            "pending": page.is_pending,
         }
+
+    def _original(self, drawn: Drawn, source: str) -> dict[str, str]:
+        folder = f"originals/{drawn.content}"
+        if folder not in self._originals:
+            for part in parts_of(drawn.kind):
+                with (
+                    self._store.originals.open(drawn.content, part, source) as file,
+                    self._archive.open(f"{folder}/{part}", "w", force_zip64=True) as copy,
+                ):
+                    shutil.copyfileobj(file, copy, _CHUNK)
+            self._originals.add(folder)
+        return {"kind": drawn.kind, "folder": folder}

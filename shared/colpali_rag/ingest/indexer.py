@@ -12,17 +12,23 @@ from PIL import Image
 
 from colpali_rag.errors import InputError
 from colpali_rag.ingest.archive import Archive
+from colpali_rag.ingest.background import Background
 from colpali_rag.ingest.folders import FileOptions, departed, file_inputs, in_doubt
 from colpali_rag.ingest.inputs import DocumentInput, vectors_input
 from colpali_rag.ingest.moves import Moves
 from colpali_rag.ingest.page_inputs import spool_pages
-from colpali_rag.ingest.pipeline import ModelAndSettings, Pipeline
-from colpali_rag.ingest.progress import Tracker, progress_callback, warn_if_idle
+from colpali_rag.ingest.painter import Painter
+from colpali_rag.ingest.pipeline import Pipeline
+from colpali_rag.ingest.progress import Tracker, note, progress_callback, warn_if_idle
+from colpali_rag.ingest.stored_inputs import Reuse, stored_input
 from colpali_rag.ingest.succession import Succession
+from colpali_rag.ingest.writer import ModelAndSettings
 from colpali_rag.quantization.pooling import COMPRESSIONS
 from colpali_rag.quantization.upkeep import Codebooks
 from colpali_rag.reading.nodes import Node
 from colpali_rag.reading.sources import PathLike, Sources, discover, locate, source_name
+from colpali_rag.store.records import Settings
+from colpali_rag.store.selection import ALL_PAGES
 from colpali_rag.store.store import Store
 from colpali_rag.types import Document, Entry, OnProgress, Page, Report
 from colpali_rag.util.metadata import check_metadata
@@ -33,22 +39,26 @@ cancellation: ContextVar[threading.Event | None] = ContextVar("cancellation", de
 
 
 class Indexer:
-    def __init__(self, store: Store, model: ModelAndSettings, codebooks: Codebooks) -> None:
+    def __init__(
+        self, store: Store, model: ModelAndSettings, codebooks: Codebooks, painter: Painter, background: Background
+    ) -> None:
+        self._painter = painter
+        self._background = background
         self._store = store
         self._model = model
         self._codebooks = codebooks
 
     def add(
-        self, sources: Sources, name: str | None, options: FileOptions, progress: bool | OnProgress | None
+        self, sources: Sources, name: str | None, options: FileOptions, progress: bool | OnProgress | None, wait: bool
     ) -> Report:
         report = Report()
         found = list(discover(sources, name, options.root))
-        self._write(file_inputs(found, options, report), report, progress)
+        self._write(file_inputs(found, options, report), report, progress, text_first=not wait)
         warn_if_idle(report)
-        return self._finish(report)
+        return self._embed(self._finish(report), progress, wait)
 
     def sync(
-        self, folder: PathLike, options: FileOptions, allow_empty: bool, progress: bool | OnProgress | None
+        self, folder: PathLike, options: FileOptions, allow_empty: bool, progress: bool | OnProgress | None, wait: bool
     ) -> Report:
         report = Report()
         documents = self._store.documents
@@ -65,7 +75,7 @@ class Indexer:
         # Each source that is to go, with the source that its file would have in this folder.
         leaving = {record.source: record.source for record in gone}
         leaving |= {record.source: here for record, here in moves.from_other_paths()}
-        self._write(inputs, report, progress, Succession(self._store, "sync", leaving))
+        self._write(inputs, report, progress, Succession(self._store, "sync", leaving), text_first=not wait)
         self._store.flush(force=bool(leaving))
         is_in_doubt = in_doubt(report)
         for source, here in leaving.items():
@@ -74,13 +84,13 @@ class Indexer:
                 reason = None if here == source else f"Its folder has moved to {location}."
                 report.removed.append(Entry(source, reason, removed.pages))
         warn_if_idle(report)
-        return self._finish(report)
+        return self._embed(self._finish(report), progress, wait)
 
     def add_pages(self, pages: Iterable[Page | Node]) -> Report:
         report = Report()
         with ExitStack() as cleanup:
             self._write(spool_pages(pages, cleanup), report, None)
-        return self._finish(report)
+        return self._embed(self._finish(report), None, wait=True)
 
     def add_vectors(
         self,
@@ -105,9 +115,27 @@ class Indexer:
             if archive.settings:
                 self._model.restore(archive.settings)
             tracker = Tracker(callback, archive.documents, archive.documents)
-            self._pipeline(report, tracker, Succession(self._store, "import")).run(archive.inputs())
+            self._pipeline(report, tracker, Succession(self._store, "import"), False).run(archive.inputs())
             self._store.documents.removed.add_hashes(archive.removed)
         return self._finish(report)
+
+    def copy(self, old: Store, settings: Settings, reuse: Reuse | None, progress: bool | OnProgress | None) -> Report:
+        """Take in every document of another index. Without `reuse`, its pages are embedded again."""
+        report = Report()
+        self._model.restore(settings)
+        records = [record for record in old.documents.all() if record.version]
+        records.sort(key=lambda record: record.source)
+        image_size = self._model.settings().image_size
+        with progress_callback(progress) as callback:
+            tracker = Tracker(callback, len(records), sum(record.pages for record in records))
+            inputs = (stored_input(old, record, reuse, image_size) for record in records)
+            self._pipeline(report, tracker, Succession(self._store, "import"), False).run(inputs)
+        self._store.documents.removed.add_hashes(old.documents.removed.hashes())
+        copied = {record.source for record in records}
+        for document in self._store.documents.visible():
+            if document.source not in copied:
+                note(report.warnings, document.source, "It is in the new index only. Delete it, if it should not be.")
+        return self._embed(self._finish(report), progress, wait=True)
 
     def delete(self, name: str) -> Document:
         record = self._store.documents.resolve(name, unfinished=True)
@@ -127,6 +155,7 @@ class Indexer:
                         documents.clean(record.source)
                     finally:
                         documents.writers.release(record.source)
+        self._store.originals.sweep(documents.hidden_versions)
         self._store.pages.ranges.drop_unused()
         self._maintain_codebooks(wait=True)
         self._store.compact()
@@ -138,14 +167,39 @@ class Indexer:
         report: Report,
         progress: bool | OnProgress | None,
         succession: Succession | None = None,
+        text_first: bool = False,
     ) -> None:
         with progress_callback(progress) as callback:
             tracker = Tracker(callback, len(inputs), sum(each.weight for each in inputs))
-            self._pipeline(report, tracker, succession or Succession(self._store, "add")).run(inputs)
+            self._pipeline(report, tracker, succession or Succession(self._store, "add"), text_first).run(inputs)
 
-    def _pipeline(self, report: Report, tracker: Tracker, succession: Succession) -> Pipeline:
+    def _pipeline(self, report: Report, tracker: Tracker, succession: Succession, text_first: bool) -> Pipeline:
         stop = cancellation.get() or threading.Event()
-        return Pipeline(self._store, self._model, self._codebooks, report, tracker, stop, succession)
+        return Pipeline(
+            self._store, self._model, self._codebooks, self._painter, report, tracker, stop, succession, text_first
+        )
+
+    def _embed(self, report: Report, progress: bool | OnProgress | None, wait: bool) -> Report:
+        """Have the run's pending pages embedded. An earlier run may have left them, or had the same content."""
+        queue = self._store.queue
+        if not queue.count():
+            return report
+        if not wait:
+            self._background.start()
+            return report
+        records = self._store.documents.get_many(entry.source for entry in report.added + report.unchanged)
+        versions = [record.version for record in records.values() if record.version]
+        ours = ALL_PAGES.of_versions(versions)
+        if not versions or not queue.count(ours):
+            return report
+        queue.want(versions=versions)
+        with progress_callback(progress) as callback:
+            reasons = self._background.wait(ours, None, callback, cancellation.get()) or {}
+        for source in sorted(reasons.keys() & records.keys()):
+            note(report.failed, source, f"It can be found only by its text. {reasons[source]}")
+        report.added = [entry for entry in report.added if entry.source not in reasons]
+        report.unchanged = [entry for entry in report.unchanged if entry.source not in reasons]
+        return report
 
     def _finish(self, report: Report) -> Report:
         self._maintain_codebooks(wait=False)

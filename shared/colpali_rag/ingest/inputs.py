@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
+from typing import IO
 
 from numpy.typing import ArrayLike
 from PIL import Image
@@ -18,6 +19,7 @@ from colpali_rag.reading.limits import Limits
 from colpali_rag.reading.reader import digest_of_file
 from colpali_rag.reading.render import Job, Recipe, Rendered, Renderer, finish
 from colpali_rag.reading.sources import File, fingerprint
+from colpali_rag.store.originals import FILE, Original
 from colpali_rag.store.records import Settings, StoredPage
 from colpali_rag.store.store import Store
 from colpali_rag.util.images import as_seen, check_image, opening
@@ -35,6 +37,7 @@ class DocumentInput(ABC):
     root: str | None = None
     weight: int = 1  # Its share of the progress bar.
     file_digest: str | None = None  # Of the file that its pages come from, where that is known.
+    original: Original | None = None  # Known once it has been inspected.
     needs_model = True
 
     def prepare(self, store: Store) -> None:  # noqa: B027
@@ -71,24 +74,33 @@ class FileInput(DocumentInput):
         check_source(self.source)
 
     def open(self, cleanup: ExitStack) -> str:
-        path, kind = cleanup.enter_context(self.file.on_disk(self.limits))
-        self._job = Job(path, kind, self.limits, self.password)
+        self._path, self._kind = cleanup.enter_context(self.file.on_disk(self.limits))
+        self._job = Job(self._path, self._kind, self.limits, self.password)
         self._seen = self._fingerprint()
         if self.file.path and self.stamp != self._seen:
             self.stamp = None
-        content = digest_of_file(path)
+        self._content = digest_of_file(self._path)
         if self.root is None:  # With a root, the record shows already that its content is a file's digest.
-            self.file_digest = content
-        return content
+            self.file_digest = self._content
+        return self._content
 
     def inspect(self, renderer: Renderer) -> tuple[list[int], list[str]]:
         with self._unchanged():
-            count, warnings = renderer.inspect(self._job)
-        return list(range(1, count + 1)), warnings
+            survey = renderer.inspect(self._job)
+            size = os.path.getsize(self._path)
+        if not survey.is_locked:
+            self.original = Original(self._kind, {FILE: self._open_file}, size, self._content)
+        return list(range(1, survey.pages + 1)), survey.warnings
 
     def read(self, number: int, renderer: Renderer, recipe: Recipe) -> Rendered | str:
         with self._unchanged():
             return renderer.render(self._job, number, recipe)
+
+    def _open_file(self) -> IO[bytes]:
+        try:
+            return open(self._path, "rb")
+        except OSError as error:
+            raise ReadError(f"It cannot be read: {error.strerror}.") from None
 
     @contextmanager
     def _unchanged(self) -> Iterator[None]:
@@ -101,7 +113,7 @@ class FileInput(DocumentInput):
 
     def _fingerprint(self) -> str | None:
         try:
-            return fingerprint(os.stat(self._job.path))
+            return fingerprint(os.stat(self._path))
         except OSError:
             return None
 

@@ -4,7 +4,8 @@ The calling thread plans documents and hands their pages on in batches. Each sta
 that waits on the stage before it; heavy work happens in other processes or outside the GIL. Only a few
 batches are under way at once, so memory stays flat.
 
-A page is `Rendered` until it has vectors, and a `StoredPage` from then on.
+A page is `Rendered` until it has vectors, and a `StoredPage` from then on. A run that takes the text first
+loads no model, and writes pending pages for `embedding` to finish.
 """
 
 import threading
@@ -13,38 +14,28 @@ from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
-from typing import Protocol
 
 from colpali_rag.encoders.base import BaseEncoder
 from colpali_rag.errors import InputError, ReadError
 from colpali_rag.ingest.inputs import DocumentInput
+from colpali_rag.ingest.keeping import Keeping
+from colpali_rag.ingest.painter import Painter
 from colpali_rag.ingest.progress import Tracker, note
 from colpali_rag.ingest.succession import Claim, Succession
-from colpali_rag.quantization.pooling import COMPRESSIONS, pool
-from colpali_rag.quantization.upkeep import CHECK_EVERY, Codebooks
-from colpali_rag.reading.render import Recipe, Rendered, Renderer
-from colpali_rag.store.pages import COMPACT_EVERY
-from colpali_rag.store.records import DocumentRecord, Settings, StoredPage
+from colpali_rag.ingest.writer import ModelAndSettings, Writer, render_workers
+from colpali_rag.quantization.upkeep import Codebooks
+from colpali_rag.reading.render import Rendered, Renderer
+from colpali_rag.store.records import DocumentRecord, PageKey, StoredPage
 from colpali_rag.store.selection import ALL_PAGES
 from colpali_rag.store.store import Store
 from colpali_rag.types import Entry, Report
 from colpali_rag.util.metadata import Metadata
 from colpali_rag.util.names import given_name
-from colpali_rag.util.processes import usable_cores
-from colpali_rag.util.vectors import MAX_FLOATS
+from colpali_rag.util.vectors import NO_VECTORS
 
-_MAX_WORKERS = 16
 _MAX_OPEN_DOCUMENTS = 128
 _BATCH_WITHOUT_MODEL = 8
-
-
-class ModelAndSettings(Protocol):
-    """What writing needs of the tie between an index and its model."""
-
-    def settings(self) -> Settings: ...
-    def page_encoder(self) -> BaseEncoder: ...
-    def record(self, dim: int, assumed: Settings) -> None: ...
-    def restore(self, theirs: Settings) -> None: ...
+_BATCH_OF_TEXT = 32
 
 
 @dataclass(eq=False)
@@ -53,6 +44,7 @@ class _Document:
     cleanup: ExitStack
     record: DocumentRecord
     claim: Claim
+    keeping: Keeping = field(init=False)  # Once it is scheduled.
     total: int = 0
     done: int = 0
     left_out: int = 0
@@ -80,10 +72,12 @@ class Pipeline:
         store: Store,
         model: ModelAndSettings,
         codebooks: Codebooks,
+        painter: Painter,
         report: Report,
         tracker: Tracker,
         stop: threading.Event,
         succession: Succession,
+        text_first: bool,
     ) -> None:
         self._store = store
         self._documents = store.documents
@@ -93,22 +87,21 @@ class Pipeline:
         self._tracker = tracker
         self._stop = stop
         self._succession = succession
-        self._settings = model.settings()
-        self._compression = COMPRESSIONS[self._settings.compression]
-        self._workers = min(max(usable_cores() - 2, 2), _MAX_WORKERS)
+        self._painter = painter
+        self._text_first = text_first
+        self._writing = Writer(store, model, codebooks, stop)
+        self._workers = render_workers()
         self._renderer = Renderer()
         self._readers = ThreadPoolExecutor(self._workers, "colpali-rag-render")
         self._encoders = ThreadPoolExecutor(1, "colpali-rag-encode")
         self._compressors = ThreadPoolExecutor(max(self._workers // 3, 1), "colpali-rag-compress")
         self._writer = ThreadPoolExecutor(1, "colpali-rag-write")
         self._encoder: BaseEncoder | None = None
-        self._recipe = Recipe(0)
         self._batch: list[Future[_Task]] = []
         self._ending: list[_Document] = []  # Committed once `_batch` is written.
         self._writes: deque[Future[None]] = deque()
         self._open: set[_Document] = set()
         self._to_clean: list[str] = []
-        self._uncompacted = 0
         self._broken = False
 
     def run(self, inputs: Iterable[DocumentInput]) -> None:
@@ -196,9 +189,12 @@ class Pipeline:
             self._drain()  # A copy of a file still under way, whose pages can then be reused.
         stored = list(self._store.pages.keys(ALL_PAGES.with_content(str(record.content))))
         written = {page.number for page in stored if page.version == record.version}
-        copies = {page.number: page.key for page in stored}
-        if document.input.needs_model and not copies.keys() >= set(numbers):
+        copies = self._copies(document.input, stored)
+        if self._embeds(document) and not copies.keys() >= set(numbers):
             self._load_model()
+        document.keeping = Keeping(
+            document.input, str(record.content), self._writing.settings, self._painter, self._model.page_edge()
+        )
         document.record = replace(record, pages=len(numbers))
         document.total = len(numbers)
         if document.claim.reason and self._succession.only_adds(document.input, document.claim, numbers):
@@ -206,7 +202,7 @@ class Pipeline:
         moved = self._succession.left_behind(document.input, document.claim, stored)
         document.warnings = dict.fromkeys([*warnings, *document.claim.warnings, *moved])
         self._documents.begin(record)
-        batch_size = self._encoder.batch_size if self._encoder else _BATCH_WITHOUT_MODEL
+        batch_size = self._batch_size(document)
         for number in numbers:
             if number not in written and not document.error:
                 self._batch.append(self._readers.submit(self._read, _Task(document, number, copies.get(number))))
@@ -215,6 +211,20 @@ class Pipeline:
         self._ending.append(document)
         if not self._batch or len(self._open) > _MAX_OPEN_DOCUMENTS:
             self._submit()
+
+    def _copies(self, given: DocumentInput, stored: list[PageKey]) -> dict[int, str]:
+        """For each number, a page with the same content. An input that brings vectors beats one that has none."""
+        pending = {page.number: page.key for page in stored if page.is_pending and given.needs_model}
+        return pending | {page.number: page.key for page in stored if not page.is_pending}
+
+    def _embeds(self, document: _Document) -> bool:
+        return document.input.needs_model and not self._text_first
+
+    def _batch_size(self, document: _Document) -> int:
+        if self._encoder:
+            return self._encoder.batch_size
+        is_light = self._text_first and document.keeping.for_text().edge is None
+        return _BATCH_OF_TEXT if is_light else _BATCH_WITHOUT_MODEL
 
     def _check_room(self, document: _Document, record: DocumentRecord) -> None:
         own = [record.metadata, *document.input.page_metadata.values()]
@@ -231,10 +241,7 @@ class Pipeline:
 
     def _load_model(self) -> BaseEncoder:
         if self._encoder is None:
-            encoder = self._model.page_encoder()
-            size = self._settings.image_size
-            self._recipe = Recipe(max(size or 0, encoder.page_edge), size, encoder.prepare)
-            self._encoder = encoder
+            self._encoder = self._model.page_encoder()
         return self._encoder
 
     def _submit(self) -> None:
@@ -265,23 +272,20 @@ class Pipeline:
         document = task.document
         if document.error or self._stop.is_set():
             return task
-        if task.copy_of:
-            task.page = self._store.pages.load(task.copy_of)
-            if task.page:
-                return task
-        if document.input.needs_model:
-            self._load_model()
         try:
-            result = document.input.read(task.number, self._renderer, self._recipe)
+            result: Rendered | StoredPage | str | None = self._store.pages.load(task.copy_of) if task.copy_of else None
+            if result is None:
+                keeping = document.keeping
+                recipe = keeping.for_model(self._load_model()) if self._embeds(document) else keeping.for_text()
+                result = document.input.read(task.number, self._renderer, recipe)
+            if isinstance(result, StoredPage):
+                task.page = document.keeping.adopt(result, self._renderer)
+            elif isinstance(result, Rendered):
+                task.rendered = result
+            else:
+                task.why_left_out = result
         except ReadError as error:
             document.error = document.error or str(error)
-            return task
-        if isinstance(result, StoredPage):
-            task.page = result
-        elif isinstance(result, Rendered):
-            task.rendered = result
-        else:
-            task.why_left_out = result
         return task
 
     def _encode(self, batch: list[Future[_Task]]) -> list[_Task]:
@@ -295,11 +299,10 @@ class Pipeline:
                 task.document.warnings[task.why_left_out] = None
                 task.document.left_out += 1
         if waiting and not self._stop.is_set():
-            results = self._load_model().encode_prepared([rendered.picture for _, rendered in waiting])
+            pictures = [rendered.picture for _, rendered in waiting]
+            results = [NO_VECTORS] * len(waiting) if self._text_first else self._load_model().encode_prepared(pictures)
             for (task, rendered), vectors in zip(waiting, results, strict=True):
-                task.page = StoredPage(
-                    task.number, vectors, rendered.label, rendered.text, rendered.jpeg, rendered.size
-                )
+                task.page = task.document.keeping.page(task.number, rendered, vectors)
         return tasks
 
     def _compress(self, encoded: Future[list[_Task]]) -> list[tuple[_Document, StoredPage]]:
@@ -308,23 +311,15 @@ class Pipeline:
             if task.page is None or task.document.error:
                 continue
             given = task.document.input
-            vectors = task.page.vectors
-            if task.rendered:  # The others have been pooled already.
-                vectors = pool(vectors, self._compression.pooling)
-            self._model.settings().check_dim(vectors.shape[1], "These vectors have")
-            if vectors.size > MAX_FLOATS:
-                task.document.error = (
-                    f"Page {task.number} has {vectors.size:,} numbers; Qdrant takes {MAX_FLOATS:,}. Build the "
-                    f"index with dim={MAX_FLOATS // len(vectors)} or less, a lower resolution, or compression."
-                )
+            try:
+                page = self._writing.finish(task.page, fresh=task.rendered is not None)
+            except ReadError as error:
+                task.document.error = str(error)
                 continue
-            page = replace(task.page, vectors=vectors, metadata=given.page_metadata.get(task.number, {}))
-            page = replace(page, pixels=given.pixels_of(task.number) or page.pixels)
-            books = self._codebooks.live
-            if books:
-                codes = books[0].page_codes(vectors, self._compression.codes)
-                page = replace(page, codes=codes, generation=books[0].generation)
-            pages.append((task.document, page))
+            pixels = given.pixels_of(task.number) or page.pixels
+            pages.append(
+                (task.document, replace(page, metadata=given.page_metadata.get(task.number, {}), pixels=pixels))
+            )
         return pages
 
     def _write(self, compressed: Future[list[tuple[_Document, StoredPage]]], ending: list[_Document]) -> None:
@@ -333,28 +328,26 @@ class Pipeline:
         self._broken = True
         pages = compressed.result()
         if pages:
-            _, first = pages[0]
-            self._model.record(first.vectors.shape[1], self._settings)
-            keys = self._store.pages.write([(document.record, page) for document, page in pages])
-            self._codebooks.note_written(zip(keys, [page.vectors for _, page in pages], strict=True))
-        for document, page in pages:
+            stored = [page for _, page in pages]
+            self._writing.before(stored)
+            self._writing.after(self._store.pages.write([(document.record, page) for document, page in pages]), stored)
+        for document, _ in pages:
             document.done += 1
-            self._uncompacted += len(page.vectors)
             self._tracker.advance(document.input.source, document.input.weight / document.total, pages=1)
         for document in ending:
             if not self._stop.is_set():
                 self._commit(document)
-        if self._store.pages.unreckoned >= CHECK_EVERY and not self._stop.is_set():
-            self._codebooks.maintain(self._compression, wait=False, stop=self._stop)
-        if self._uncompacted >= COMPACT_EVERY:
-            self._uncompacted = 0
-            self._store.compact()
-        self._store.flush()
+        self._writing.keep_up()
         self._broken = False
 
     def _commit(self, document: _Document) -> None:
         source = document.input.source
         pages = document.total - document.left_out
+        if pages and not document.error:
+            try:
+                document.keeping.keep(self._store.originals)
+            except ReadError as error:
+                document.error = str(error)
         if document.error or not pages:
             note(self._report.failed, source, document.error or "The PDF is damaged: none of its pages can be read.")
             self._documents.abandon(source)

@@ -77,5 +77,11 @@ def progress_callback(progress: bool | OnProgress | None) -> Iterator[OnProgress
         yield lambda now: bar.update(
             task,
             completed=now.fraction,
-            description=f"{now.files_done}/{now.files_total} files, {now.pages_done} pages",
+            description=_described(now),
         )
+
+
+def _described(now: Progress) -> str:
+    if not now.files_total:
+        return f"{now.pages_done} pages embedded"
+    return f"{now.files_done}/{now.files_total} files, {now.pages_done} pages"

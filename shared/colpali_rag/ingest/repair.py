@@ -6,23 +6,27 @@ A page is rewritten under its own key, and no sound page is touched, so a repair
 import os
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
+from functools import partial
 
 from colpali_rag.errors import InputError, ModelError, ReadError
 from colpali_rag.ingest.folders import FileOptions, file_inputs
-from colpali_rag.ingest.inputs import DocumentInput
-from colpali_rag.ingest.pipeline import ModelAndSettings
+from colpali_rag.ingest.inputs import DocumentInput, FileInput
+from colpali_rag.ingest.keeping import Keeping
+from colpali_rag.ingest.painter import Painter
 from colpali_rag.ingest.progress import note
 from colpali_rag.ingest.verification import WHOLE_INDEX, Health, each_document, examine, list_pages, was_replaced
+from colpali_rag.ingest.writer import ModelAndSettings
 from colpali_rag.quantization.pooling import COMPRESSIONS, pool
 from colpali_rag.reading.render import Recipe, Rendered, Renderer
-from colpali_rag.reading.sources import discover
+from colpali_rag.reading.sources import File, discover
 from colpali_rag.store.inspection import Fault
+from colpali_rag.store.originals import FILE, is_hash
 from colpali_rag.store.records import DocumentRecord, StoredPage
 from colpali_rag.store.selection import ALL_PAGES
 from colpali_rag.store.store import Store
 from colpali_rag.types import Entry, OnProgress, Report
 from colpali_rag.util.images import from_bytes
-from colpali_rag.util.vectors import Vectors
+from colpali_rag.util.vectors import NO_VECTORS, Vectors
 
 _WAY_OUT = "Put its file back and repair again, or delete the document and add it again."
 
@@ -30,7 +34,8 @@ _WAY_OUT = "Put its file back and repair again, or delete the document and add i
 class Repair:
     """One run. Use it once."""
 
-    def __init__(self, store: Store, model: ModelAndSettings, options: FileOptions) -> None:
+    def __init__(self, store: Store, model: ModelAndSettings, painter: Painter, options: FileOptions) -> None:
+        self._painter = painter
         self._store = store
         self._model = model
         self._options = options
@@ -104,7 +109,7 @@ class Repair:
     def _from_stored(self, health: Health) -> None:
         """From the page itself, where only what follows from it is damaged, or from a copy of its document."""
         record = health.record
-        damaged = {number for number, _ in health.faults.values()}
+        damaged = _damaged_pages(health)
         done = set()
         for stored in list(self._store.pages.keys(ALL_PAGES.with_content(str(record.content)))):
             if stored.number in done or (stored.number in health.numbers and stored.number not in damaged):
@@ -119,17 +124,30 @@ class Repair:
         if health.is_sound:
             return
         record = health.record
-        damaged = {number for number, _ in health.faults.values()}
+        damaged = _damaged_pages(health)
+        lost_original = any(Fault.ORIGINAL in faults for _, faults in health.faults.values())
         with ExitStack() as cleanup, closing(Renderer()) as renderer:
-            given = self._file_of(record)
+            given = (None if lost_original else self._original_of(record)) or self._file_of(record)
             if given.open(cleanup) != record.content:
                 raise ReadError("Its file has changed since it was indexed.")
             numbers, _ = given.inspect(renderer)
+            keeping = Keeping(
+                given, str(record.content), self._model.settings(), self._painter, self._model.page_edge()
+            )
             for number in numbers:
                 if number in damaged or number not in health.numbers:
-                    page = self._read_again(record, number, given, renderer)
+                    page = self._read_again(record, number, given, keeping, renderer)
                     if page:
                         self._write(record, page)
+            keeping.keep(self._store.originals, again=lost_original)
+
+    def _original_of(self, record: DocumentRecord) -> DocumentInput | None:
+        originals = self._store.originals
+        content = str(record.content)
+        if not (is_hash(content) and originals.is_sound(content, FILE)):
+            return None
+        file = File(record.source, 0, partial(originals.open, content, FILE, record.source))
+        return FileInput(record.source, file=file, limits=self._options.limits, password=None)
 
     def _file_of(self, record: DocumentRecord) -> DocumentInput:
         """Local files only: an index may come from anyone, and must not decide which servers are called."""
@@ -142,20 +160,21 @@ class Repair:
         raise ReadError("Its file is not on this machine's disk.")
 
     def _read_again(
-        self, record: DocumentRecord, number: int, given: DocumentInput, renderer: Renderer
+        self, record: DocumentRecord, number: int, given: DocumentInput, keeping: Keeping, renderer: Renderer
     ) -> StoredPage | None:
         left = self._store.audit.what_is_left(record, number)
-        size = self._model.settings().image_size
+        settings = self._model.settings()
         if left.page and Fault.VECTORS not in left.faults:  # Only the image is needed, and so no model.
-            edge = max(left.page.size or (0,))
-            rendered = given.read(number, renderer, Recipe(max(edge, size or 0), size))
+            edge = max(*left.page.size or (0,), settings.image_size or 0)
+            rendered = given.read(number, renderer, Recipe(edge, settings.image_size))
             return replace(left.page, jpeg=rendered.jpeg) if isinstance(rendered, Rendered) else None
-        encoder = self._model.page_encoder()
-        rendered = given.read(number, renderer, Recipe(max(size or 0, encoder.page_edge), size, encoder.prepare))
+        # Where no page has been embedded yet, this one can wait with the rest.
+        encoder = self._model.page_encoder() if settings.dim else None
+        rendered = given.read(number, renderer, keeping.for_model(encoder) if encoder else keeping.for_text())
         if not isinstance(rendered, Rendered):
             return None
-        vectors = self._pooled(encoder.encode_prepared([rendered.picture])[0])
-        return StoredPage(number, vectors, rendered.label, rendered.text, rendered.jpeg, rendered.size)
+        vectors = self._pooled(encoder.encode_prepared([rendered.picture])[0]) if encoder else NO_VECTORS
+        return keeping.page(number, rendered, vectors)
 
     def _from_images(self, health: Health) -> None:
         """The last resort, since the model then sees a JPEG and not the page as it was first drawn."""
@@ -176,5 +195,10 @@ class Repair:
         return pool(vectors, COMPRESSIONS[self._model.settings().compression].pooling)
 
     def _write(self, record: DocumentRecord, page: StoredPage) -> None:
-        self._model.record(page.vectors.shape[1], self._model.settings())
+        self._model.record(None if page.is_pending else page.vectors.shape[1], self._model.settings())
         self._store.pages.write([(record, page)])
+
+
+def _damaged_pages(health: Health) -> set[int | None]:
+    """Those that must be written again, which a damaged original alone does not call for."""
+    return {number for number, faults in health.faults.values() if faults != {Fault.ORIGINAL}}

@@ -33,6 +33,8 @@ def pool(vectors: Vectors, factor: int) -> Vectors:
     keep = pooled_count(len(vectors), factor)
     if keep == len(vectors):
         return vectors
+    # From what an uncompressed index stores, so that compressing one later gives the same.
+    vectors = vectors.astype(np.float16).astype(np.float32)
     centroids = spread_out(vectors, keep)
     for _ in range(3):
         centroids = move_to_means(vectors, (vectors @ centroids.T).argmax(axis=1), centroids)

@@ -73,7 +73,7 @@ class Codebooks:
             fresh = store.pages.unreckoned
             store.pages.unreckoned = 0
             written = store.codebooks.count_written(fresh)
-            pages = store.pages.count()
+            pages = store.pages.count(ALL_PAGES.embedded())
             state = store.codebooks.state()
             outgrown = state.trained_on < _SAMPLE_PAGES and pages >= max(TRAIN_AT, GROWTH * state.trained_on)
             train = outgrown or self._is_lost(wait)

@@ -1,9 +1,11 @@
 """Render PDFs with PDFium. It is not thread-safe and can crash, so this runs in worker processes only."""
 
 import ctypes
+import functools
 import io
-from contextlib import ExitStack, closing
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from typing import IO, Any
 
 import pypdfium2 as pdfium
 import pypdfium2.raw as raw
@@ -13,33 +15,21 @@ from colpali_rag.errors import ReadError
 from colpali_rag.reading.content import PageContent
 from colpali_rag.reading.kinds import HEAD_BYTES
 from colpali_rag.reading.pdf_text import field_values, shown_text
+from colpali_rag.util.streams import RangedFile
 from colpali_rag.util.text_layer import clean, is_garbled
 
 _DOCUMENT_SUFFIXES = (".pdf", ".doc", ".docx", ".xls", ".xlsx", ".ppt", ".pptx", ".msg", ".eml", ".tif")
 _BEYOND_LATIN = 0x250
-
-
-class _Shifted(io.FileIO):
-    """A file seen from its PDF header on: PDFium looks for that in the first kilobyte only."""
-
-    start = 0
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET, /) -> int:
-        if whence == io.SEEK_SET:
-            offset += self.start
-        return super().seek(offset, whence) - self.start
-
-    def tell(self) -> int:
-        return super().tell() - self.start
+_EDGE_TO_SEE_FONTS = 1024
 
 
 class PdfFile:
-    def __init__(self, path: str, password: str | None) -> None:
+    """The caller closes `stream`, after this."""
+
+    def __init__(self, stream: IO[bytes], password: str | None) -> None:
         with ExitStack() as stack:
-            stream = stack.enter_context(_Shifted(path))
-            stream.start = max(stream.read(HEAD_BYTES).find(b"%PDF-"), 0)
-            stream.seek(0)
-            self._document = stack.enter_context(closing(_load(stream, password, stack)))
+            document, self.is_locked = _load(_from_header(stream), password, stack)
+            self._document = stack.enter_context(closing(document))
             self._document.init_forms()  # Before any page loads, or filled fields are not drawn.
             self.count: int = len(self._document)
             if not self.count:
@@ -57,36 +47,66 @@ class PdfFile:
             found.append(f"Its embedded files were not indexed: {', '.join(inner)}. Extract and add them.")
         return found
 
-    def page(self, number: int, edge: int) -> PageContent:
-        try:
-            with closing(self._document[number - 1]) as page, closing(page.get_textpage()) as layer:
-                # Just under, since PDFium rounds the size up.
-                scale = (edge - 1e-3) / max(page.get_size())
-                with closing(page.render(scale=scale, rev_byteorder=True)) as bitmap:
-                    image = bitmap.to_pil().convert("RGB")
-                    text = layer.get_text_range()
-                    warnings = _missing_fonts(layer, text, image, bitmap.get_posconv(page))
-                text = shown_text(page, layer, text)
-                values = field_values(page, self._document.formenv)
-        except (pdfium.PdfiumError, ValueError, ZeroDivisionError) as error:
-            raise ReadError(f"Page {number} is unreadable and was left out: {error}") from None
+    def draw(self, number: int, edge: int) -> Image.Image:
+        with self._page(number) as page:
+            return _draw(page, edge)[0]
+
+    def page(self, number: int, edge: int | None) -> PageContent:
+        """With no `edge`, only its text."""
+        with self._page(number) as page, closing(page.get_textpage()) as layer:
+            drawing = functools.cache(lambda: _draw(page, edge or _EDGE_TO_SEE_FONTS))
+            image = drawing()[0] if edge else None
+            size = page.get_size()
+            text = layer.get_text_range()
+            warnings = _missing_fonts(layer, text, drawing)
+            text = shown_text(page, layer, text)
+            values = field_values(page, self._document.formenv)
         if is_garbled(text):
             warnings.append(
                 "Its text is garbled on some pages, since a font has no Unicode map. Those pages are searched by "
                 "image only, like scans. Run OCR on the file to search their words."
             )
         text = "\n".join([clean(text), *values]).strip()
-        return PageContent(image, text, self._document.get_page_label(number - 1), warnings)
+        return PageContent(image, size, text, self._document.get_page_label(number - 1), warnings)
+
+    @contextmanager
+    def _page(self, number: int) -> Iterator[Any]:
+        try:
+            with closing(self._document[number - 1]) as page:
+                if not min(page.get_size()) > 0:
+                    raise ValueError("it has no size")
+                yield page
+        except (pdfium.PdfiumError, ValueError) as error:
+            raise ReadError(f"Page {number} is unreadable and was left out: {error}") from None
 
 
-def _load(stream: _Shifted, password: str | None, stack: ExitStack) -> Any:
+def _draw(page: Any, edge: int) -> tuple[Image.Image, Any]:
+    """The image, and what converts the page's coordinates to its own."""
+    scale = (edge - 1e-3) / max(page.get_size())  # Just under, since PDFium rounds the size up.
+    with closing(page.render(scale=scale, rev_byteorder=True)) as bitmap:
+        return bitmap.to_pil().convert("RGB"), bitmap.get_posconv(page)
+
+
+def _from_header(stream: IO[bytes]) -> RangedFile:
+    """The file from its PDF header on: PDFium looks for that in the first kilobyte only."""
+    start = max(stream.read(HEAD_BYTES).find(b"%PDF-"), 0)
+
+    def fetch(offset: int, length: int) -> bytes:
+        stream.seek(start + offset)
+        return stream.read(length)
+
+    return RangedFile(stream.seek(0, io.SEEK_END) - start, fetch)
+
+
+def _load(stream: RangedFile, password: str | None, stack: ExitStack) -> tuple[Any, bool]:
+    """The document, and whether it took the password to open it."""
     # Not PdfDocument(stream): for a PDF with no pages it reports the previous file's error.
     access, keep_alive = pdfium.internal.get_bufreader(stream)
     stack.callback(lambda: (access, keep_alive))
-    for attempt in dict.fromkeys([password, None]):  # One password for a folder must not lock out open files.
+    for attempt in dict.fromkeys([None, password]):
         handle = raw.FPDF_LoadCustomDocument(access, attempt.encode() if attempt else None)
         if handle:
-            return pdfium.PdfDocument(handle)
+            return pdfium.PdfDocument(handle), bool(attempt)
     code = raw.FPDF_GetLastError()
     if code == raw.FPDF_ERR_PASSWORD:
         problem = "The password is wrong" if password else "The PDF needs a password"
@@ -96,7 +116,7 @@ def _load(stream: _Shifted, password: str | None, stack: ExitStack) -> Any:
     raise ReadError("The PDF is damaged or incomplete. Copy or download it again.")
 
 
-def _missing_fonts(layer: Any, text: str, image: Image.Image, positions: Any) -> list[str]:
+def _missing_fonts(layer: Any, text: str, drawing: Callable[[], tuple[Image.Image, Any]]) -> list[str]:
     """Name fonts that are neither embedded nor installed, whose letters PDFium leaves blank."""
     drawn: dict[str, bool] = {}
     letters = [at for at, letter in enumerate(text) if ord(letter) >= _BEYOND_LATIN and letter.isalpha()]
@@ -108,6 +128,7 @@ def _missing_fonts(layer: Any, text: str, image: Image.Image, positions: Any) ->
         font = raw.FPDFTextObj_GetFont(owner)
         if raw.FPDFFont_GetIsEmbedded(font):
             continue
+        image, positions = drawing()
         buffer = ctypes.create_string_buffer(256)
         raw.FPDFFont_GetBaseFontName(font, buffer, len(buffer))
         left, bottom, right, top = layer.get_charbox(char, loose=True)

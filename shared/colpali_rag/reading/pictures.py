@@ -3,6 +3,7 @@
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import IO
 
 from PIL import Image, ImageCms
 
@@ -11,12 +12,15 @@ from colpali_rag.reading.content import PageContent
 from colpali_rag.reading.limits import Limits, past_limit
 from colpali_rag.util.images import as_seen, shrink
 
+_EDGE_TO_SEE_SHAPE = 512
 _NEW_SUBFILE_TYPE = 254
 _REDUCED_OR_MASK = 0b101
 
 
 class PictureFile:
-    def __init__(self, path: str, kind: str, limits: Limits) -> None:
+    is_locked = False
+
+    def __init__(self, stream: IO[bytes], kind: str, limits: Limits) -> None:
         Image.MAX_IMAGE_PIXELS = None  # Ours, below, is adjustable.
         self._limits = limits
         formats = ["PNG", "JPEG", "WEBP", "TIFF"]
@@ -24,7 +28,7 @@ class PictureFile:
             _enable_heic()
             formats = ["HEIF"]
         with _decoding():
-            self._image = Image.open(path, formats=formats)
+            self._image = Image.open(stream, formats=formats)
             # Other formats' extra frames are previews or animation.
             self._frames = self._tiff_pages() if self._image.format == "TIFF" else [self._image.tell()]
         self.count = len(self._frames)
@@ -33,7 +37,12 @@ class PictureFile:
     def warnings(self) -> list[str]:
         return []
 
-    def page(self, number: int, edge: int) -> PageContent:
+    def page(self, number: int, edge: int | None) -> PageContent:
+        """With no `edge` it is still decoded, so that damage shows at once."""
+        image = self.draw(number, edge or _EDGE_TO_SEE_SHAPE)
+        return PageContent(image if edge else None, image.size, text="", label="", warnings=[])
+
+    def draw(self, number: int, edge: int) -> Image.Image:
         with _decoding():
             self._image.seek(self._frames[number - 1])
             image: Image.Image = self._image
@@ -45,7 +54,7 @@ class PictureFile:
             if image.mode in ("1", "L") and not image.has_transparency_data:
                 image = shrink(image.convert("L"), 2 * edge)  # Before RGB makes a huge scan 4 times larger.
             image = as_seen(_in_srgb(_with_square_pixels(image)))
-            return PageContent(shrink(image, edge).copy(), text="", label="", warnings=[])
+            return shrink(image, edge).copy()
 
     def _tiff_pages(self) -> list[int]:
         pages = []

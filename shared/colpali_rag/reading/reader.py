@@ -95,7 +95,7 @@ def _read(file: File, renderer: Renderer, password: str | None, edge: int, limit
     with file.on_disk(limits) as (path, kind):
         job = Job(path, kind, limits, password)
         digest = digest_of_file(path)
-        count, warnings = renderer.inspect(job)
+        count, warnings, _ = renderer.inspect(job)
         logged: set[str] = set()
         readable = False
         for number in range(1, count + 1):

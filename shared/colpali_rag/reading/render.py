@@ -1,19 +1,22 @@
 """Render pages in worker processes, so that a file that hangs or crashes its decoder fails alone."""
 
+import io
 import math
 import os
 import threading
 import uuid
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 from PIL import Image, ImageOps
 
 from colpali_rag.errors import ReadError
 from colpali_rag.reading.limits import Limits, past_limit
 from colpali_rag.util.images import shrink, to_jpeg
-from colpali_rag.util.processes import Child, ChildFailedError
+from colpali_rag.util.processes import Answer, Child, ChildFailedError, ask_parent, usable_cores
+from colpali_rag.util.streams import RangedFile
 from colpali_rag.util.text import storable_text
 
 if TYPE_CHECKING:
@@ -24,25 +27,26 @@ DEFAULT_IMAGE_SIZE = 1536
 _LONG_ASPECT = 5
 _MAX_ASPECT = 32  # Qwen's processor refuses far thinner images.
 _REOPEN_EVERY = 100  # PDFium caches what it has parsed until the document closes.
-_IDLE_WORKERS = 2
+IDLE_WORKERS = min(max(usable_cores(), 2), 4)
 
 
 @dataclass(frozen=True)
 class Job:
     """A file to render."""
 
-    path: str
+    path: str | None  # None if the parent lends its bytes.
     kind: str
     limits: Limits
     password: str | None = field(default=None, repr=False)
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
+    size: int = 0  # Of a lent file.
 
 
 @dataclass(frozen=True)
 class Recipe:
     """What to make of each page: one rendering gives both the stored image and the model's input."""
 
-    edge: int
+    edge: int | None  # None reads only the text.
     stored_size: int | None = None
     prepare: Callable[[Image.Image], Any] | None = None  # Must be picklable.
 
@@ -51,27 +55,39 @@ class Recipe:
 class Rendered:
     picture: Any  # A PIL image, or what `Recipe.prepare` made of it.
     jpeg: bytes | None
-    size: tuple[int, int]
+    size: tuple[int, int] | None
     text: str
     label: str
     warnings: list[str]
 
 
+class Survey(NamedTuple):
+    """What is known of a whole file."""
+
+    pages: int
+    warnings: list[str]
+    is_locked: bool
+
+
 def finish(image: Image.Image, text: str, label: str, warnings: list[str], recipe: Recipe) -> Rendered:
-    aspect = max(image.size) / min(image.size)
-    if aspect > _LONG_ASPECT:
-        warnings = [
-            *warnings,
-            f"A page is {aspect:.0f} times as long as it is wide, so it was shrunk to a narrow strip that "
-            "may be illegible. Split it into ordinary pages.",
-        ]
-    if aspect > _MAX_ASPECT:
+    warnings = [*warnings, *_shape_warnings(image.size)]
+    if max(image.size) / min(image.size) > _MAX_ASPECT:
         least = math.ceil(max(image.size) / _MAX_ASPECT)
         extra = (0, 0, max(least - image.width, 0), max(least - image.height, 0))
         image = ImageOps.expand(image, extra, fill="white")
     jpeg = to_jpeg(shrink(image, recipe.stored_size)) if recipe.stored_size else None
     picture = recipe.prepare(image) if recipe.prepare else image
     return Rendered(picture, jpeg, image.size, storable_text(text), storable_text(label), warnings)
+
+
+def _shape_warnings(size: tuple[float, float]) -> list[str]:
+    aspect = max(size) / min(size)
+    if aspect <= _LONG_ASPECT:
+        return []
+    return [
+        f"A page is {aspect:.0f} times as long as it is wide, so it was shrunk to a narrow strip that "
+        "may be illegible. Split it into ordinary pages."
+    ]
 
 
 class Worker:
@@ -83,29 +99,37 @@ class Worker:
             os.dup2(nowhere.fileno(), 1)
             os.dup2(nowhere.fileno(), 2)
         self._file: PdfFile | PictureFile | None = None
+        self._cleanup = ExitStack()
         self._token = ""
         self._uses = 0
 
-    def inspect(self, job: Job) -> tuple[int, list[str]]:
+    def inspect(self, job: Job) -> Survey:
         file = self._open(job)
         if file.count > job.limits.max_pages:
             raise ReadError(past_limit(f"It has {file.count:,} pages", "max_pages", job.limits.max_pages))
-        return file.count, file.warnings()
+        return Survey(file.count, file.warnings(), file.is_locked)
 
     def render(self, job: Job, number: int, recipe: Recipe) -> Rendered | str:
         """Return the page, or why it alone was left out."""
         file = self._open(job)
         try:
-            return finish(*file.page(number, recipe.edge), recipe)
+            page = file.page(number, recipe.edge)
         except ReadError as error:
             if job.kind != "pdf":
                 raise
             return str(error)
+        if page.image is None:
+            warnings = [*page.warnings, *_shape_warnings(page.size)]
+            return Rendered(None, None, None, storable_text(page.text), storable_text(page.label), warnings)
+        return finish(page.image, page.text, page.label, page.warnings, recipe)
+
+    def draw(self, job: Job, number: int, recipe: Recipe) -> Rendered:
+        assert recipe.edge
+        return finish(self._open(job).draw(number, recipe.edge), "", "", [], recipe)
 
     def release(self) -> None:
-        if self._file:
-            self._file.close()
         self._file = None
+        self._cleanup.close()
 
     def _open(self, job: Job) -> "PdfFile | PictureFile":
         # Imported here so that PDFium never loads in the parent.
@@ -115,8 +139,11 @@ class Worker:
         self._uses += 1
         if self._file is None or self._token != job.token or self._uses > _REOPEN_EVERY:
             self.release()
+            raw = io.FileIO(job.path) if job.path else RangedFile(job.size, ask_parent)
+            stream = self._cleanup.enter_context(io.BufferedReader(raw))
             is_pdf = job.kind == "pdf"
-            self._file = PdfFile(job.path, job.password) if is_pdf else PictureFile(job.path, job.kind, job.limits)
+            self._file = PdfFile(stream, job.password) if is_pdf else PictureFile(stream, job.kind, job.limits)
+            self._cleanup.callback(self._file.close)
             self._token = job.token
             self._uses = 0
         return self._file
@@ -133,13 +160,27 @@ class Renderer:
         self._idle: list[Child] = []
         self._busy: set[Child] = set()
 
-    def inspect(self, job: Job) -> tuple[int, list[str]]:
-        """Return the page count and the warnings about the whole file."""
-        result: tuple[int, list[str]] = self._call("inspect", job)
+    def inspect(self, job: Job) -> Survey:
+        result: Survey = self._call("inspect", job)
         return result
 
     def render(self, job: Job, number: int, recipe: Recipe) -> Rendered | str:
         result: Rendered | str = self._call("render", job, number, recipe)
+        return result
+
+    def draw(self, file: IO[bytes], kind: str, token: str, limits: Limits, number: int, recipe: Recipe) -> Rendered:
+        """A page without its text. Of a file that is not on disk, only the parts that the page needs are read.
+
+        Files with the same `token` have the same bytes.
+        """
+
+        def lend(offset: int, length: int) -> bytes:
+            file.seek(offset)
+            return file.read(length)
+
+        path = str(file.name) if isinstance(file, io.FileIO) else None
+        job = Job(path, kind, limits, token=token, size=file.seek(0, io.SEEK_END))
+        result: Rendered = self._call("draw", job, number, recipe, answer=lend)
         return result
 
     def abort(self) -> None:
@@ -155,19 +196,19 @@ class Renderer:
             except ChildFailedError:
                 continue
             with _spare_lock:
-                if len(_spare) < _IDLE_WORKERS:
+                if len(_spare) < IDLE_WORKERS:
                     _spare.append(child)
                 else:
                     child.kill()
 
-    def _call(self, method: str, job: Job, *args: Any) -> Any:
+    def _call(self, method: str, job: Job, *args: Any, answer: Answer | None = None) -> Any:
         with _spare_lock:
             _spare[:] = [child for child in _spare if child.owner == os.getpid()]
             pool = self._idle or _spare
             child = pool.pop() if pool else Child(f"{__name__}:Worker")
         self._busy.add(child)
         try:
-            return child.call(method, job, *args, timeout=job.limits.max_seconds)
+            return child.call(method, job, *args, timeout=job.limits.max_seconds, answer=answer)
         except ChildFailedError as error:
             raise ReadError(
                 f"The renderer failed on this file: {error}. Save it again from a PDF viewer; if it is "

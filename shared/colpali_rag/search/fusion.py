@@ -3,15 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from colpali_rag.util.text_layer import is_garbled
-
 Scores = NDArray[np.float64]
-
-_FEWEST_LETTERS = 25  # A scan often carries a stamp or a page number as its only text.
-
-
-def lacks_text(text: str) -> bool:
-    return len(text) < _FEWEST_LETTERS or is_garbled(text)
 
 
 def fuse(visual: Scores, text: Scores, scanned: NDArray[np.bool_]) -> Scores:

@@ -1,5 +1,6 @@
 """Rank pages for one encoded query, as the index stood at one moment."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -9,11 +10,14 @@ from colpali_rag.errors import StoreError
 from colpali_rag.quantization.codebook import Codebook
 from colpali_rag.quantization.upkeep import Codebooks
 from colpali_rag.search.caps import Rank, capped_ranking, within_cap
-from colpali_rag.search.fusion import fuse, lacks_text
+from colpali_rag.search.fusion import fuse
+from colpali_rag.search.pending import merge
 from colpali_rag.search.visual import exact_search, fast_search
 from colpali_rag.store.records import FoundPage
 from colpali_rag.store.selection import ALL_PAGES, Selection
 from colpali_rag.store.store import Store
+from colpali_rag.types import Mode
+from colpali_rag.util.text_layer import lacks_text
 from colpali_rag.util.vectors import Vectors
 
 _HYBRID_DEPTH = 30
@@ -23,10 +27,12 @@ _ROOMY_DEPTH = 2**16  # An engine sets memory aside for a limit, so a larger one
 
 @dataclass(frozen=True)
 class Request:
-    """Visual with `vectors`, text with `text`, and hybrid with both."""
+    """A query may lack `vectors` while no page has any, and lacks `text` if it is an image or an array."""
 
+    mode: Mode
     vectors: Vectors | None
     text: str | None
+    has_pending: bool
     k: int
     selection: Selection
     candidates: int | None  # None scores every page.
@@ -57,24 +63,37 @@ class Ranker:
             hidden |= self._documents.hidden_versions()
         raise StoreError("The index kept changing during the search. Try again.")
 
-    def rerank(self, vectors: Vectors, page_ids: list[str]) -> list[FoundPage]:
+    def rerank(
+        self, vectors: Vectors, page_ids: list[str], embed: Callable[[list[FoundPage]], None]
+    ) -> list[FoundPage]:
         for _ in range(_ATTEMPTS):
-            keys = {self._documents.find_page(page_id).key for page_id in page_ids}
+            pages = [self._documents.find_page(page_id) for page_id in page_ids]
+            embed(pages)
+            keys = {found.key for found in pages}
             ranked = exact_search(self._pages, vectors, ALL_PAGES.only(keys), len(keys))
             if len(ranked) == len(keys):
                 return _best_first(ranked)
         raise StoreError("The pages kept changing while they were being ranked. Try again.")
 
     def _rank(self, request: Request, books: list[Codebook]) -> list[FoundPage]:
+        words = partial(self._by_words, str(request.text))
+        if request.mode == "text":
+            return _capped(words, request.selection, request)
+        if not request.has_pending:
+            return self._rank_embedded(request, books)
+        if request.text is None:
+            return self._rank_embedded(replace(request, selection=request.selection.embedded()), books)
+        by_text = _capped(words, request.selection, request) + _capped(words, request.selection.pending(), request)
+        embedded = self._rank_embedded(replace(request, selection=request.selection.embedded()), books)
+        return within_cap(merge(embedded, by_text), request.max_per_document or request.k)[: request.k]
+
+    def _rank_embedded(self, request: Request, books: list[Codebook]) -> list[FoundPage]:
         if request.vectors is None:
-            rank: Rank = partial(self._by_words, str(request.text))
-        else:
-            rank = partial(self._visual, request.vectors, request.candidates, books)
-            if request.text is not None:
-                return self._hybrid(request.vectors, request.text, request, rank)
-        top = rank(request.selection, request.k, False)
-        cap = request.max_per_document
-        return capped_ranking(rank, request.selection, top, request.k, cap) if cap else top
+            return []
+        visual = partial(self._visual, request.vectors, request.candidates, books)
+        if request.mode == "hybrid":
+            return self._hybrid(request.vectors, str(request.text), request, visual)
+        return _capped(visual, request.selection, request)
 
     def _by_words(self, text: str, selection: Selection, depth: int, exact: bool) -> list[FoundPage]:
         return _best_first(self._pages.best_by_words(text, selection, self._limit(depth)))
@@ -132,6 +151,12 @@ class Ranker:
             np.array([lacks_text(found.page.text) for found in pool]),
         )
         return _best_first([replace(found, score=float(score)) for found, score in zip(pool, fused, strict=True)])
+
+
+def _capped(rank: Rank, selection: Selection, request: Request) -> list[FoundPage]:
+    top = rank(selection, request.k, False)
+    cap = request.max_per_document
+    return capped_ranking(rank, selection, top, request.k, cap) if cap else top
 
 
 def _best_first(ranked: list[FoundPage]) -> list[FoundPage]:

@@ -29,6 +29,7 @@ class Searcher:
         self, store: Store, codebooks: Codebooks, settings: Callable[[], Settings], encoder: Callable[[], BaseEncoder]
     ) -> None:
         self._pages = store.pages
+        self._queue = store.queue
         self._ranker = Ranker(store, codebooks)
         self._settings = settings
         self._encoder = encoder
@@ -41,7 +42,7 @@ class Searcher:
         mode: Mode,
         exact: bool,
         max_per_document: int | None,
-    ) -> list[list[Hit]]:
+    ) -> list[Hits]:
         _check_count("k", k)
         if max_per_document is not None:
             _check_count("max_per_document", max_per_document)
@@ -56,25 +57,37 @@ class Searcher:
         selection = self._pages.select(where)
         pages = self._pages.rough_count()
         if not pages:
-            return [[] for _ in queries]
-        candidates = None if exact else candidates_for(COMPRESSIONS[self._settings().compression].candidates, pages)
-        encoded = [None] * len(queries) if mode == "text" else self._encode(queries)
+            return [Hits() for _ in queries]
+        pending = self._queue.count(selection)
+        settings = self._settings()
+        candidates = None if exact else candidates_for(COMPRESSIONS[settings.compression].candidates, pages)
+        # Until a page has vectors, there is no need to wait for the model.
+        encoded = [None] * len(queries) if mode == "text" or not settings.dim else self._encode(queries)
+        of_texts = iter(texts)
         results = []
-        for at, vectors in enumerate(encoded):
-            text = None if mode == "visual" else texts[at]
-            request = Request(vectors, text, min(k, _MOST_HITS), selection, candidates, max_per_document)
-            results.append(_hits(self._ranker.search(request)))
+        for query, vectors in zip(queries, encoded, strict=True):
+            text = next(of_texts) if isinstance(query, str) else None
+            request = Request(
+                mode, vectors, text, bool(pending), min(k, _MOST_HITS), selection, candidates, max_per_document
+            )
+            ranked = self._ranker.search(request)
+            wanted = [found.key for found in ranked if found.is_pending]
+            if wanted:
+                self._queue.want(keys=wanted)
+            results.append(_hits(ranked, pending))
         return results
 
-    def rerank(self, query: Query, page_ids: Iterable[str], k: int | None) -> list[Hit]:
+    def rerank(
+        self, query: Query, page_ids: Iterable[str], k: int | None, embed: Callable[[list[FoundPage]], None]
+    ) -> Hits:
         if k is not None:
             _check_count("k", k)
         if isinstance(page_ids, str):
             raise InputError("page_ids is a list of page ids.")
         page_ids = list(page_ids)
         if not page_ids:
-            return []
-        return _hits(self._ranker.rerank(self._encode([_checked(query)])[0], page_ids)[:k])
+            return Hits()
+        return _hits(self._ranker.rerank(self._encode([_checked(query)])[0], page_ids, embed)[:k], 0)
 
     def _encode(self, queries: list[Query]) -> list[Vectors]:
         """Texts go to the model together, and so do images."""
@@ -122,5 +135,7 @@ def _checked(query: Query) -> Query:
     return query
 
 
-def _hits(ranked: list[FoundPage]) -> list[Hit]:
-    return Hits(Hit(found.page, found.score) for found in ranked)
+def _hits(ranked: list[FoundPage], pending: int) -> Hits:
+    hits = Hits(Hit(found.page, found.score) for found in ranked)
+    hits.pending = pending
+    return hits

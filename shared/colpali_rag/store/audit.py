@@ -1,5 +1,6 @@
 """Hold the documents' records against the pages that are really there."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -7,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from colpali_rag.store.backends.base import Backend, UnreadableError, among, scan, with_ids
 from colpali_rag.store.documents import Documents
 from colpali_rag.store.inspection import Fault, Inspection, inspect_page
+from colpali_rag.store.originals import Originals, parts_of
 from colpali_rag.store.pages import Pages
 from colpali_rag.store.payloads import page_key, value_of
 from colpali_rag.store.records import DocumentRecord
@@ -25,7 +27,8 @@ class Strays:
 
 
 class Audit:
-    def __init__(self, backend: Backend, pages: Pages, documents: Documents) -> None:
+    def __init__(self, backend: Backend, pages: Pages, documents: Documents, originals: Originals) -> None:
+        self._originals = originals
         self._backend = backend
         self._pages = pages
         self._documents = documents
@@ -33,12 +36,16 @@ class Audit:
     def inspect(self, record: DocumentRecord) -> Iterator[tuple[int | None, Inspection]]:
         """Each page that a document has, with its number where that can be told."""
         numbers = {page_key(record.version, number): number for number in range(1, record.pages + 1)}
+        has_original = functools.cache(self._originals.is_sound)
         for key in self._keys([str(record.version)]):
             found = inspect_page(self._backend, key)
             if found is None:
                 continue
             if not all(map(self._pages.ranges.has, found.range_fields)):
                 found = replace(found, faults=found.faults | {Fault.LOOKUP})
+            drawn = found.page.drawn if found.page else None
+            if drawn and not has_original(drawn.content, *parts_of(drawn.kind)):
+                found = replace(found, faults=found.faults | {Fault.ORIGINAL})
             yield found.page.number if found.page else numbers.get(key), found
 
     def what_is_left(self, record: DocumentRecord, number: int) -> Inspection:

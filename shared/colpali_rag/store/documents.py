@@ -35,10 +35,10 @@ _UNSETTLED = among("state", ["writing", "cleaning"])
 
 
 class Documents:
-    def __init__(self, backend: Backend, pages: Pages) -> None:
+    def __init__(self, backend: Backend, pages: Pages, writers: WriterLocks) -> None:
         self._backend = backend
         self._pages = pages
-        self.writers = WriterLocks()
+        self.writers = writers
         self.removed = RemovedNames(backend)
 
     # Records

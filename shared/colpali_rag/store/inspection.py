@@ -1,14 +1,26 @@
 """Read one stored page against its checksums."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 import numpy as np
 
 from colpali_rag.store.backends.base import ALL_VECTORS, CODES, WORDS, Backend, Point, UnreadableError, is_range_field
 from colpali_rag.store.checksums import fits, is_signed, sparse_checksum
-from colpali_rag.store.payloads import image_checksum, metadata_of, page_checksum, page_key, page_point, size_of
+from colpali_rag.store.originals import read_draft
+from colpali_rag.store.payloads import (
+    NO_FINGERPRINT,
+    drawn_of,
+    image_checksum,
+    is_pending,
+    metadata_of,
+    page_checksum,
+    page_key,
+    page_point,
+    size_of,
+)
 from colpali_rag.store.records import DocumentRecord, Sparse, StoredPage
+from colpali_rag.util.vectors import NO_VECTORS
 
 
 class Fault(StrEnum):
@@ -18,6 +30,7 @@ class Fault(StrEnum):
     TEXT = "text or metadata"
     VECTORS = "vectors"
     IMAGE = "image"
+    ORIGINAL = "original file"
     LOOKUP = "search entries"  # Its codes, word weights or filter fields, which all follow from the rest.
 
 
@@ -49,13 +62,21 @@ def inspect_page(backend: Backend, key: str) -> Inspection | None:
     if payload.get("checksum") != page_checksum(payload) or key != page_key(payload["version"], payload["number"]):
         return Inspection(key, frozenset([Fault.TEXT]))
     faults = set()
-    if point.vectors is None or not fits(payload.get("fingerprint"), point.vectors):
+    draft = None
+    if is_pending(payload) and payload.get("fingerprint") in (None, NO_FINGERPRINT):
+        point.vectors = None  # A kill may have cut their writing short.
+        if not payload["drawn"]:
+            draft = read_draft(backend.files, payload["version"], payload["number"])
+            if draft is None:
+                faults.add(Fault.VECTORS)
+    elif point.vectors is None or not fits(payload.get("fingerprint"), point.vectors):
         faults.add(Fault.VECTORS)
     jpeg = backend.get_image(payload["version"], payload["number"]) if payload["has_image"] else None
     if payload["has_image"] and (not jpeg or image_checksum(jpeg) != payload["image"]):
         faults.add(Fault.IMAGE)
         jpeg = None
     owner, page = read_page(point, jpeg)
+    page = replace(page, draft=draft)
     if not _can_be_found(point, page_point(owner, page)):
         faults.add(Fault.LOOKUP)
     return Inspection(key, frozenset(faults), page, owner, frozenset(filter(is_range_field, payload)))
@@ -68,13 +89,14 @@ def read_page(point: Point, jpeg: bytes | None) -> tuple[DocumentRecord, StoredP
     )
     page = StoredPage(
         payload["number"],
-        np.empty((0, 0), np.float32) if point.vectors is None else point.vectors,
+        NO_VECTORS if point.vectors is None else point.vectors,
         label=payload["label"],
         text=payload["text"],
         jpeg=jpeg,
         size=size_of(payload),
         metadata=metadata_of(payload),
         pixels=payload.get("pixels"),
+        drawn=drawn_of(payload),
     )
     return owner, page
 
@@ -84,7 +106,9 @@ def _can_be_found(stored: Point, expected: Point) -> bool:
     if sparse_checksum(stored.sparse.get(WORDS, nothing)) != sparse_checksum(expected.sparse.get(WORDS, nothing)):
         return False
     generation = stored.payload.get("generation")
-    if not isinstance(generation, int) or (generation and not is_signed(stored.sparse.get(CODES, nothing))):
+    if not isinstance(generation, int) or (generation < 0) != (stored.vectors is None):
+        return False
+    if generation > 0 and not is_signed(stored.sparse.get(CODES, nothing)):
         return False
     for name in filter(is_range_field, expected.payload):
         try:

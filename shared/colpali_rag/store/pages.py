@@ -3,8 +3,12 @@
 import itertools
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from functools import partial
+from typing import Protocol
+
+from PIL import Image
 
 from colpali_rag.errors import NotFoundError, StoreError
 from colpali_rag.store.backends.base import CODES, VISUAL, WORDS, Backend, Point, among, scan
@@ -12,24 +16,45 @@ from colpali_rag.store.backends.bm25 import query_words
 from colpali_rag.store.checksums import exact_fingerprint, rounded_fingerprint, signed
 from colpali_rag.store.filters import translate
 from colpali_rag.store.inspection import inspect_page
-from colpali_rag.store.payloads import PAGE_FIELDS, image_checksum, metadata_of, page_checksum, page_point, size_of
+from colpali_rag.store.originals import Originals, is_hash
+from colpali_rag.store.payloads import (
+    NO_FINGERPRINT,
+    PAGE_FIELDS,
+    drawn_of,
+    image_checksum,
+    is_pending,
+    metadata_of,
+    page_checksum,
+    page_point,
+    size_of,
+)
 from colpali_rag.store.ranges import RangeIndexes
-from colpali_rag.store.records import DocumentRecord, FoundPage, PageKey, Sparse, StoredPage
-from colpali_rag.store.selection import ALL_PAGES, Selection, filter_of
-from colpali_rag.types import Page, Where
+from colpali_rag.store.records import DocumentRecord, Drawn, FoundPage, PageKey, Sparse, StoredPage
+from colpali_rag.store.selection import ALL_PAGES, PENDING, Selection, filter_of
+from colpali_rag.types import Drawing, Page, Where
 from colpali_rag.util.vectors import Vectors
 
 logger = logging.getLogger(__name__)
 
 COMPACT_EVERY = 400_000  # Vectors written between compactions: about a segment's worth, so that none takes long.
+_KEY_FIELDS = ["number", "version", "source", "content", "fingerprint", "generation"]
 _MEND = "Run `colpali-rag repair`."
 _RECOUNT_SECONDS = 30
 _VECTORS_AT_ONCE = 4  # Few, so that searches get their turn.
 
 
+class Painter(Protocol):
+    """Draws a page from its original. `subject` names the page in errors."""
+
+    def jpeg(self, drawn: Drawn, number: int, subject: str) -> bytes: ...
+    def image(self, drawn: Drawn, number: int, subject: str, edge: int) -> Image.Image: ...
+
+
 class Pages:
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self, backend: Backend, originals: Originals) -> None:
         self._backend = backend
+        self._originals = originals
+        self.painter: Painter | None = None  # The store cannot draw, so its opener sets this.
         self._counted_at = 0.0
         self._rough_count = 0
         self._rounded = False
@@ -38,30 +63,43 @@ class Pages:
 
     # Writing
 
-    def create(self, dim: int, bits: int) -> None:
-        """Called before each write."""
+    def create(self, dim: int | None, bits: int) -> None:
+        """Called before each write. `dim` is None until a page has vectors."""
         self._backend.create_pages(dim, bits)
         self._rounded = bits < 16
 
     def write(self, pages: list[tuple[DocumentRecord, StoredPage]]) -> list[str]:
-        """Store pages of versions that have begun, and return their keys.
-
-        Images go first and fingerprints last: with one, a page is whole.
-        """
-        points = [page_point(record, page) for record, page in pages]
-        self.ranges.cover(points)
+        """Store pages of versions that have begun, and return their keys. Images and drafts go first."""
         images = [(str(record.version), page.number, page.jpeg) for record, page in pages if page.jpeg]
         self._backend.put_images(images)
-        if self._rounded:
-            self._backend.upsert("pages", points)
-            stored = self.vectors([point.id for point in points])
-            self._backend.amend([Point(key, {"fingerprint": rounded_fingerprint(rows)}) for key, rows in stored])
-        else:
-            for point, (_, page) in zip(points, pages, strict=True):
+        for record, page in pages:
+            if page.draft:
+                self._originals.put_draft(str(record.version), page.number, page.draft)
+        self._rough_count += len(pages)
+        return self.put_points(pages)
+
+    def put_points(self, pages: list[tuple[DocumentRecord, StoredPage]]) -> list[str]:
+        """All of these pages but their images. With a fingerprint, a page is whole."""
+        points = [page_point(record, page) for record, page in pages]
+        self.ranges.cover(points)
+        generations = {}
+        for point, (_, page) in zip(points, pages, strict=True):
+            if page.is_pending:
+                point.payload["fingerprint"] = NO_FINGERPRINT
+            elif self._rounded:  # It counts as pending until its vectors have been read back.
+                generations[point.id] = page.generation
+                point.payload["generation"] = PENDING
+            else:
                 point.payload["fingerprint"] = exact_fingerprint(page.vectors)
-            self._backend.upsert("pages", points)
-        self._rough_count += len(points)
-        self.unreckoned += len(points)
+        self._backend.upsert("pages", points)
+        if generations:
+            self._backend.amend(
+                [
+                    Point(key, {"fingerprint": rounded_fingerprint(rows), "generation": generations[key]})
+                    for key, rows in self.vectors(list(generations))
+                ]
+            )
+        self.unreckoned += sum(not page.is_pending for _, page in pages)
         return [point.id for point in points]
 
     def set_codes(self, codes: dict[str, Sparse], generation: int) -> None:
@@ -69,7 +107,13 @@ class Pages:
         self._backend.amend(points)
 
     def delete(self, versions: list[str]) -> None:
-        self._backend.delete("pages", among("version", versions))
+        for version in versions:
+            its_pages = among("version", [version])
+            first, _ = self._backend.scroll("pages", its_pages, ["content"], 1, None)
+            content = first[0].payload.get("content") if first else None
+            with self._originals.releasing(content, version) if is_hash(content) else nullcontext():
+                self._backend.delete("pages", its_pages)
+            self._originals.drop_drafts(version)
         self._backend.delete_images(versions)
 
     # Counting and listing
@@ -89,9 +133,18 @@ class Pages:
         return self._rough_count
 
     def keys(self, selection: Selection) -> Iterator[PageKey]:
-        for point in scan(self._backend, "pages", filter_of(selection), ["number", "version", "fingerprint"]):
+        for point in scan(self._backend, "pages", filter_of(selection), _KEY_FIELDS):
             if point.payload.get("fingerprint") is not None:  # Or a kill cut its writing short.
-                yield PageKey(point.id, point.payload["version"], point.payload["number"])
+                yield _key_of(point)
+
+    def first(self, selection: Selection, limit: int) -> list[PageKey]:
+        points, _ = self._backend.scroll("pages", filter_of(selection), _KEY_FIELDS, limit, None)
+        return [_key_of(point) for point in points]
+
+    def drawn(self, version: str) -> Drawn | None:
+        """How a version's pages are drawn, if they are."""
+        points = scan(self._backend, "pages", among("version", [version]), ["content", "drawn"])
+        return next(filter(None, (drawn_of(point.payload) for point in points)), None)
 
     def keys_as_written(self, selection: Selection) -> list[str]:
         points = scan(self._backend, "pages", filter_of(selection), ["written"])
@@ -99,7 +152,10 @@ class Pages:
 
     def sample(self, count: int) -> list[str]:
         # Keys are hashes, so the first ones are a fair sample.
-        return [point.id for point in itertools.islice(scan(self._backend, "pages", None, False), count)]
+        return [
+            point.id
+            for point in itertools.islice(scan(self._backend, "pages", filter_of(ALL_PAGES.embedded()), False), count)
+        ]
 
     # Loading. A page that has been removed meanwhile is left out.
 
@@ -152,11 +208,28 @@ class Pages:
                 label=payload["label"],
                 text=payload["text"],
                 metadata=metadata_of(payload),
-                loader=partial(self._image, point) if payload["has_image"] else None,
+                loader=self._loader(point),
             )
-            return FoundPage(point.id, payload["version"], page, size_of(payload), payload.get("pixels"), point.score)
+            return FoundPage(
+                point.id,
+                payload["version"],
+                page,
+                size_of(payload),
+                payload.get("pixels"),
+                point.score,
+                is_pending(payload),
+            )
         except (KeyError, TypeError, ValueError):
             raise StoreError(f"A page of {payload.get('source', 'the index')} is damaged. {_MEND}") from None
+
+    def _loader(self, point: Point) -> Callable[[], bytes] | None:
+        payload = point.payload
+        stored = partial(self._image, point) if payload["has_image"] else None
+        drawn = drawn_of(payload)
+        if drawn is None or self.painter is None:
+            return stored
+        page = (drawn, payload["number"], payload["source"])
+        return Drawing(stored or partial(self.painter.jpeg, *page), partial(self.painter.image, *page))
 
     def _image(self, point: Point) -> bytes:
         payload = point.payload
@@ -170,3 +243,10 @@ class Pages:
         if image_checksum(data) != payload.get("image"):
             raise StoreError(f"{subject} is damaged. {_MEND}")
         return data
+
+
+def _key_of(point: Point) -> PageKey:
+    payload = point.payload
+    return PageKey(
+        point.id, payload["version"], payload["number"], payload["source"], payload["content"], is_pending(payload)
+    )

@@ -17,10 +17,12 @@ from colpali_rag.store.backends.base import CODES, WORDS, Point, point_id
 from colpali_rag.store.backends.bm25 import page_words
 from colpali_rag.store.checksums import checksum, signed
 from colpali_rag.store.filters import filter_fields
-from colpali_rag.store.records import DocumentRecord, StoredPage
+from colpali_rag.store.records import DocumentRecord, Drawn, StoredPage
+from colpali_rag.store.selection import PENDING, PENDING_SCAN
 from colpali_rag.types import Page
 from colpali_rag.util.metadata import Metadata
 from colpali_rag.util.names import folders_above, lookup_name, spelling
+from colpali_rag.util.text_layer import lacks_text
 from colpali_rag.util.urls import is_url
 
 logger = logging.getLogger(__name__)
@@ -28,8 +30,9 @@ logger = logging.getLogger(__name__)
 Payload = dict[str, Any]
 
 _CHECKED = ["source", "number", "label", "text", "metadata", "version", "content", "pages", "has_image", "image"]
-_CHECKED += ["size", "pixels"]
-PAGE_FIELDS = [*_CHECKED, "checksum"]
+_CHECKED += ["size", "pixels", "drawn"]
+PAGE_FIELDS = [*_CHECKED, "checksum", "generation"]
+NO_FINGERPRINT = "pending"
 
 
 # Pages
@@ -56,7 +59,8 @@ def page_point(record: DocumentRecord, page: StoredPage) -> Point:
         "image": image_checksum(page.jpeg),
         "size": list(page.size) if page.size else None,
         "pixels": page.pixels,
-        "generation": page.generation,
+        "drawn": [page.drawn.kind, page.drawn.edge] if page.drawn else None,
+        "generation": pending_generation(page.text) if page.is_pending else page.generation,
         "written": time.time(),  # Only a hint at which pages share a segment.
         **filter_fields(described.all_metadata()),
     }
@@ -67,7 +71,19 @@ def page_point(record: DocumentRecord, page: StoredPage) -> Point:
         sparse[WORDS] = words
     if page.codes:
         sparse[CODES] = signed(page.codes)
-    return Point(page_key(record.version, page.number), payload, page.vectors, sparse)
+    return Point(page_key(record.version, page.number), payload, None if page.is_pending else page.vectors, sparse)
+
+
+def pending_generation(text: str) -> int:
+    return PENDING_SCAN if lacks_text(text) else PENDING
+
+
+def is_pending(payload: Payload) -> bool:
+    return payload.get("generation") in (PENDING, PENDING_SCAN)
+
+
+def drawn_of(payload: Payload) -> Drawn | None:
+    return Drawn(payload["content"], *payload["drawn"]) if payload.get("drawn") else None
 
 
 def page_checksum(payload: Payload) -> int:

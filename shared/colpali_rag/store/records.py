@@ -32,15 +32,16 @@ class ServerOptions:
 
 @dataclass(frozen=True)
 class Settings:
-    """What an index records with its first pages."""
+    """What an index records with its first pages. Until one is embedded, the model's part may change."""
 
     compression: str
     image_size: int | None
     resolution: int | None = None
-    dim: int | None = None  # None until there are pages.
+    dim: int | None = None  # None until a page has vectors.
     cut: int | None = None  # Wider vectors are cut to this, which is then `dim` too.
     model: ModelInfo | None = None
     probe: dict[str, str] | None = None  # What the model gave for fixed inputs.
+    originals: bool = False
     format: int = FORMAT_VERSION
 
     @classmethod
@@ -89,12 +90,20 @@ class Sparse(NamedTuple):
     weights: list[float]
 
 
+class Drawn(NamedTuple):
+    """How a page is drawn from its original."""
+
+    content: str  # The original's owner.
+    kind: str
+    edge: int
+
+
 @dataclass(frozen=True)
 class StoredPage:
     """A whole page, as it is written and as it is loaded."""
 
     number: int
-    vectors: Vectors
+    vectors: Vectors  # Empty while it is pending.
     label: str = ""
     text: str = ""
     jpeg: bytes | None = None
@@ -103,6 +112,12 @@ class StoredPage:
     pixels: str | None = None  # For a page given as an image, a digest of that.
     codes: Sparse | None = None  # Derived from `vectors`, and so not loaded.
     generation: int = 0  # Of the codebook that gave `codes`.
+    drawn: Drawn | None = None
+    draft: bytes | None = None  # What the model is to see of a pending page that has no original.
+
+    @property
+    def is_pending(self) -> bool:
+        return not len(self.vectors)
 
 
 @dataclass(frozen=True)
@@ -115,12 +130,16 @@ class FoundPage:
     size: tuple[int, int] | None
     pixels: str | None
     score: float = 0.0
+    is_pending: bool = False
 
 
 class PageKey(NamedTuple):
     key: str
     version: str
     number: int
+    source: str
+    content: str
+    is_pending: bool
 
 
 @dataclass(frozen=True)

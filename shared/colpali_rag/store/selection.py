@@ -6,6 +6,10 @@ from dataclasses import dataclass
 
 from colpali_rag.store.backends.base import Filter, all_of, among, any_of, in_range, none_of, with_ids
 
+# In place of a codebook's generation, for a page that has no vectors yet.
+PENDING = -1
+PENDING_SCAN = -2
+
 
 @dataclass(frozen=True)
 class Selection:
@@ -26,6 +30,19 @@ class Selection:
         listed = list(versions)
         return self._and(none_of(among("version", listed))) if listed else self
 
+    def without(self, keys: Iterable[str]) -> "Selection":
+        listed = list(keys)
+        return self._and(none_of(with_ids(listed))) if listed else self
+
+    def embedded(self) -> "Selection":
+        return self._and(in_range("generation", gt=PENDING))
+
+    def pending(self) -> "Selection":
+        return self._and(in_range("generation", lte=PENDING))
+
+    def pending_scans(self) -> "Selection":
+        return self._and(in_range("generation", lte=PENDING_SCAN))
+
     def capped(self, kept: Mapping[str, list[str]]) -> "Selection":
         """Of each version in `kept`, only the pages that are listed for it."""
         if not kept:
@@ -35,7 +52,7 @@ class Selection:
 
     def not_coded_by(self, generations: Iterable[int]) -> "Selection":
         # As ranges, which an index answers at once; a negation would visit every page.
-        gaps = itertools.pairwise([-1, *sorted(generations), 2**31])
+        gaps = itertools.pairwise([PENDING, *sorted(generations), 2**31])
         return self._and(any_of(*(in_range("generation", gt=low, lt=high) for low, high in gaps)))
 
     def _and(self, condition: Filter) -> "Selection":

@@ -5,15 +5,19 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from colpali_rag.errors import StoreError
+from colpali_rag.errors import NotFoundError, StoreError
 from colpali_rag.store.audit import Audit
 from colpali_rag.store.backends.base import Backend
 from colpali_rag.store.codebooks import StoredCodebooks
 from colpali_rag.store.documents import Documents
+from colpali_rag.store.locks import WriterLocks
 from colpali_rag.store.migration import migrate
+from colpali_rag.store.originals import FILE, Originals
 from colpali_rag.store.pages import Pages
+from colpali_rag.store.queue import Queue
 from colpali_rag.store.records import FORMAT_VERSION, Settings
 from colpali_rag.store.values import Values
+from colpali_rag.util.urls import without_secrets
 
 _FLUSH_SECONDS = 5
 _SETTINGS = "settings"
@@ -24,10 +28,13 @@ class Store:
         self._backend = backend
         self._values = Values(backend)
         self._flushed = time.monotonic()
-        self.pages = Pages(backend)
-        self.documents = Documents(backend, self.pages)
+        writers = WriterLocks()
+        self.originals = Originals(backend, writers)
+        self.pages = Pages(backend, self.originals)
+        self.documents = Documents(backend, self.pages, writers)
+        self.queue = Queue(self.pages, self.documents, self._values, shared=not backend.exclusive)
         self.codebooks = StoredCodebooks(self._values)
-        self.audit = Audit(backend, self.pages, self.documents)
+        self.audit = Audit(backend, self.pages, self.documents, self.originals)
         self.settings_lock = threading.RLock()
         self.upkeep_lock = threading.Lock()
 
@@ -35,6 +42,11 @@ class Store:
     def exclusive(self) -> bool:
         """No other process can be writing."""
         return self._backend.exclusive
+
+    @property
+    def can_wait_for_dim(self) -> bool:
+        """Pages can be stored before the model has said how wide its vectors are."""
+        return self._backend.can_wait_for_dim
 
     @property
     def work_folder(self) -> Path | None:
@@ -66,6 +78,18 @@ class Store:
             self.flush(force=True)
             self._values.put(_SETTINGS, replace(settings, format=FORMAT_VERSION).to_json())
             self._values.keep_spare(_SETTINGS)
+
+    def original(self, name: str) -> bytes:
+        record = self.documents.resolve(name)
+        source = without_secrets(record.source)
+        drawn = self.pages.drawn(str(record.version))
+        if drawn is None:
+            raise NotFoundError(
+                f"The index has no original of {source}. It keeps none of locked PDFs or of pages given as images or "
+                "vectors, and none at all if it was made by version 0.1 or with originals=False."
+            )
+        with self.originals.open(drawn.content, FILE, source, afresh=True) as file:
+            return file.read()
 
     def flush(self, force: bool = False) -> None:
         """Guard against power loss; the write-ahead log alone survives a killed process."""

@@ -48,15 +48,24 @@ def to_jpeg(image: Image.Image) -> bytes:
     return buffer.getvalue()
 
 
+def to_png(image: Image.Image) -> bytes:
+    buffer = io.BytesIO()
+    image.save(buffer, "PNG", compress_level=1)
+    return buffer.getvalue()
+
+
 def from_bytes(data: bytes) -> Image.Image:
     return as_seen(Image.open(io.BytesIO(data)))
 
 
 def shrink(image: Image.Image, edge: int) -> Image.Image:
     """Scale down, never up, so that the longest edge is at most `edge`."""
+    return image if edge >= max(image.size) else resize(image, edge)
+
+
+def resize(image: Image.Image, edge: int) -> Image.Image:
+    """Scale so that the longest edge is `edge`."""
     scale = edge / max(image.size)
-    if scale >= 1:
-        return image
     size = (max(1, round(image.width * scale)), max(1, round(image.height * scale)))
     return image.resize(size, Image.Resampling.LANCZOS, reducing_gap=3.0)
 

@@ -6,6 +6,7 @@ refuses to start from a daemon process. Pickles pass only over the private pipes
 
 import contextlib
 import ctypes
+import functools
 import importlib
 import os
 import pickle
@@ -13,12 +14,16 @@ import signal
 import subprocess
 import sys
 import threading
+from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any
+from typing import IO, Any
 
 from colpali_rag.errors import ColPaliRagError
 
+Answer = Callable[..., Any]
+
 _PR_SET_PDEATHSIG = 1
+_ASKING = None  # In a reply, in place of whether the call succeeded.
 
 
 class ChildFailedError(Exception):
@@ -35,7 +40,8 @@ class Child:
         self._lock = threading.Lock()
         self.owner = os.getpid()
 
-    def call(self, method: str, *args: Any, timeout: float | None = None) -> Any:
+    def call(self, method: str, *args: Any, timeout: float | None = None, answer: Answer | None = None) -> Any:
+        """`answer` is called with whatever the child gives to `ask_parent` meanwhile."""
         if self.owner != os.getpid():
             raise ChildFailedError("it was opened before a fork; open it in the process that uses it")
         with self._lock:
@@ -43,11 +49,11 @@ class Child:
                 self.kill()
                 self._process = _spawn()
                 try:
-                    self._exchange(self._process, (self._target, self._args), None)
+                    self._exchange(self._process, (self._target, self._args), None, None)
                 except BaseException:
                     self.kill()
                     raise
-            return self._exchange(self._process, (method, args), timeout)
+            return self._exchange(self._process, (method, args), timeout, answer)
 
     def kill(self) -> None:
         process = self._process
@@ -59,7 +65,9 @@ class Child:
                 with contextlib.suppress(OSError):
                     pipe.close()
 
-    def _exchange(self, process: subprocess.Popen[bytes], request: Any, timeout: float | None) -> Any:
+    def _exchange(
+        self, process: subprocess.Popen[bytes], request: Any, timeout: float | None, answer: Answer | None
+    ) -> Any:
         assert process.stdin and process.stdout
         message = pickle.dumps(request, pickle.HIGHEST_PROTOCOL)
         expired = threading.Event()
@@ -72,9 +80,14 @@ class Child:
         try:
             if timer:
                 timer.start()
-            process.stdin.write(message)
-            process.stdin.flush()
-            succeeded, value = pickle.load(process.stdout)
+            while True:
+                process.stdin.write(message)
+                process.stdin.flush()
+                succeeded, value = pickle.load(process.stdout)
+                if succeeded is not _ASKING:
+                    break
+                assert answer
+                message = pickle.dumps(answer(*value), pickle.HIGHEST_PROTOCOL)
         except (EOFError, OSError, ValueError, pickle.UnpicklingError):
             self.kill()
             if expired.is_set():
@@ -124,8 +137,7 @@ def serve() -> None:
     """The child's main loop. It ends when the parent's end of the pipe closes."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    replies = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # A library's stray print must not land among the replies.
+    replies = _replies()
     instance = None
     while True:
         try:
@@ -146,6 +158,20 @@ def serve() -> None:
             reply = False, ChildFailedError(f"{type(error).__name__}: {error}")
         pickle.dump(reply, replies, pickle.HIGHEST_PROTOCOL)
         replies.flush()
+
+
+def ask_parent(*args: Any) -> Any:
+    """In a child, during a call: have the caller's `answer` run."""
+    pickle.dump((_ASKING, args), _replies(), pickle.HIGHEST_PROTOCOL)
+    _replies().flush()
+    return pickle.load(sys.stdin.buffer)
+
+
+@functools.cache
+def _replies() -> IO[bytes]:
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # A library's stray print must not land among the replies.
+    return replies
 
 
 def usable_cores() -> int:

@@ -52,7 +52,12 @@ _NEARBY = 4000  # Characters. Searching all of a huge text at each break would t
 _ENDING = re.compile(r"(?:[ts]ion(?:al)?|ment|ing|it(?:y|ie)|[nt]?[ae]nce|tive|ture|ness|ly|t?e[dr])s?")
 
 _GAP = re.compile(rf"(?<=[{KANA}{HAN}]) (?=[{KANA}{HAN}])")
+_FEWEST_LETTERS = 25  # A scan often carries a stamp or a page number as its only text.
 _LONE_PARTICLE = re.compile(" [はをがのにでと的了] ")
+
+
+def lacks_text(text: str) -> bool:
+    return len(text) < _FEWEST_LETTERS or is_garbled(text)
 
 
 def is_garbled(text: str) -> bool:

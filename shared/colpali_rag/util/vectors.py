@@ -12,6 +12,7 @@ Vectors = NDArray[np.float32]
 
 # A Qdrant server's limit. Edge has none, but what it holds must be able to move to a server.
 MAX_FLOATS = 1_048_575
+NO_VECTORS: Vectors = np.empty((0, 0), np.float32)
 
 
 def unit(rows: NDArray[Any]) -> Vectors:

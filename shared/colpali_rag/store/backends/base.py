@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import IO, Any, Literal, Protocol
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from colpali_rag.errors import StoreError
 from colpali_rag.store.records import Sparse
 from colpali_rag.util.vectors import Vectors
 
-Table = Literal["pages", "records"]
+Table = Literal["pages", "records", "images"]  # Only a server has the last.
 Filter = dict[str, Any]  # Qdrant's own JSON form.
 Fields = list[str] | bool
 
@@ -46,7 +46,24 @@ class Point:
 
 
 class UnreadableError(StoreError):
-    """The engine is running, but cannot give back a point that it holds."""
+    """The engine is running, but cannot give back a point or a file that it holds."""
+
+
+class Files(Protocol):
+    """Files that are kept whole. Each has an owner, which is a hash, and a name of its own under that."""
+
+    def put(self, owner: str, name: str, stream: IO[bytes], digest: str | None = None) -> bool:
+        """False, and nothing is kept, if the stream's SHA-256 is not `digest`."""
+
+    def open(self, owner: str, name: str, afresh: bool = False) -> IO[bytes] | None:
+        """None if it is absent. A damaged one raises `UnreadableError`, now or as it is read.
+
+        With `afresh`, no cache is trusted.
+        """
+
+    def has(self, owner: str, name: str) -> bool: ...
+    def delete(self, owner: str) -> None: ...
+    def owners(self) -> set[str]: ...
 
 
 class Backend(Protocol):
@@ -55,8 +72,13 @@ class Backend(Protocol):
     exclusive: bool  # No other process can be writing.
     work_folder: Path | None  # Where front ends may keep files of their own.
     needs_indexes: bool  # False where any field can be filtered as it is.
+    can_wait_for_dim: bool  # Pages can be stored before the width of their vectors is known.
 
-    def create_pages(self, dim: int, bits: int) -> None: ...
+    @property
+    def files(self) -> Files: ...
+    def create_pages(self, dim: int | None, bits: int) -> None:
+        """With no `dim`, the table takes no vectors until it is called again with one."""
+
     def indexed_fields(self) -> set[str]: ...
     def index_numbers(self, field: str) -> None: ...
     def drop_index(self, field: str) -> None: ...

@@ -23,6 +23,7 @@ from colpali_rag.util.vectors import Vectors
 SEGMENT_KB = 128 * 1024
 # Edge rewrites a segment to index it. At its default of 10 MB, it then merges the pieces over and over.
 _INDEX_AT_KB = 96 * 1024
+_NEXT_PAGES = "pages.next"  # A whole table, which is to replace the one in use.
 _Update = edge.UpdateOperation
 
 
@@ -34,26 +35,23 @@ class EdgeEngine:
         self._lock = FileLock(folder / "engine.lock")
         self._lock.acquire(timeout=120)
         self._shards: dict[str, edge.EdgeShard] = {}
+        self._visual = False
+        _finish_replacing(folder)
         self._load(quarantine.damaged_parts(folder))
 
-    def create_pages(self, dim: int, bits: int) -> None:
-        if "pages" in self._shards:
+    def create_pages(self, dim: int | None, bits: int) -> None:
+        if "pages" in self._shards and (dim is None or self._has_visual()):
             return
         types = edge.VectorStorageDatatype
-        datatype = getattr(types, {16: "Float16", 8: "Turbo8", 4: "Turbo4"}[bits])  # Its stubs lack Turbo4.
-        visual = edge.EdgeVectorParams(
-            dim,
-            edge.Distance.Dot,
-            on_disk=True,
-            multivector_config=edge.MultiVectorConfig(edge.MultiVectorComparator.MaxSim),
-            datatype=datatype,
-            hnsw_config=edge.HnswIndexConfig(m=0, ef_construct=100, full_scan_threshold=10_000),
-        )
+        dense = None if dim is None else {VISUAL: _visual(dim, bits)}
         sparse = {
             CODES: edge.EdgeSparseVectorParams(on_disk=True, datatype=types.Uint8),
             WORDS: edge.EdgeSparseVectorParams(on_disk=True, modifier=edge.Modifier.Idf),
         }
-        self._create("pages", {VISUAL: visual}, sparse)
+        if "pages" in self._shards:
+            self._copy_pages(dense, sparse)
+        else:
+            self._create("pages", dense, sparse)
 
     def indexed_fields(self) -> set[str]:
         return set(self._shards["pages"].info().payload_schema) if "pages" in self._shards else set()
@@ -83,7 +81,8 @@ class EdgeEngine:
     def retrieve(self, table: Table, ids: list[str], fields: Fields, vectors: Sequence[str] = ()) -> list[Point]:
         if table not in self._shards:
             return []
-        found = self._shards[table].retrieve(list(ids), fields, list(vectors) or False)
+        names = [name for name in vectors if name != VISUAL or self._has_visual()]
+        found = self._shards[table].retrieve(list(ids), fields, names or False)
         return [Point.read(record) for record in found]
 
     def scroll(
@@ -105,7 +104,7 @@ class EdgeEngine:
     def nearest(
         self, using: str, query: Vectors | Sparse, where: Filter | None, limit: int, fields: Fields
     ) -> list[Point]:
-        if "pages" not in self._shards:
+        if "pages" not in self._shards or (using == VISUAL and not self._has_visual()):
             return []
         vector = edge.SparseVector(*query) if isinstance(query, tuple) else query.tolist()
         request = edge.QueryRequest(
@@ -134,6 +133,7 @@ class EdgeEngine:
 
     def _load(self, damaged: set[str]) -> None:
         folder = self._folder
+        self._visual = False
         if damaged:
             quarantine.set_aside(folder, damaged)
         (folder / SEAL).unlink(missing_ok=True)  # Loading changes the files.
@@ -167,10 +167,35 @@ class EdgeEngine:
         for field in ranges:
             self.index_numbers(field)
 
+    def _has_visual(self) -> bool:
+        if not self._visual:
+            config = json.loads((self._folder / "pages" / "edge_config.json").read_bytes())
+            self._visual = VISUAL in (config.get("vectors") or {})
+        return self._visual
+
+    def _copy_pages(self, dense: Any, sparse: dict[str, edge.EdgeSparseVectorParams]) -> None:
+        """Into a table that takes vectors. Edge can add a kind of vector in place, but not one that stays on disk."""
+        draft = self._draft("pages")
+        shard = edge.EdgeShard.create(str(draft), _config(dense, sparse))
+        _index(shard, "pages")
+        for field in filter(is_range_field, self.indexed_fields()):
+            shard.update(_Update.create_field_index(field, edge.PayloadSchemaType.Float))
+        offset = None
+        while True:
+            found, offset = self._shards["pages"].scroll(edge.ScrollRequest(offset, 256, None, True, True))
+            shard.update(_Update.upsert_points([_point(Point.read(record)) for record in found]))
+            if offset is None:
+                break
+        shard.flush()
+        shard.close()
+        self._shards.pop("pages").close()
+        draft.rename(self._folder / _NEXT_PAGES)
+        _finish_replacing(self._folder)
+        self._shards["pages"] = _load_shard(self._folder / "pages")
+
     def _create(self, table: Table, dense: Any, sparse: dict[str, edge.EdgeSparseVectorParams]) -> None:
         draft = self._draft(table)
-        config = edge.EdgeConfig(dense, sparse, on_disk_payload=True, optimizers=_optimizers())
-        self._install(table, edge.EdgeShard.create(str(draft), config), draft)
+        self._install(table, edge.EdgeShard.create(str(draft), _config(dense, sparse)), draft)
 
     def _draft(self, table: Table) -> Path:
         """A shard is built aside and renamed, so that a crash leaves a whole one or none."""
@@ -186,13 +211,32 @@ class EdgeEngine:
         self._shards[table] = edge.EdgeShard.load(str(draft.rename(self._folder / table)))
 
 
-def _optimizers() -> edge.EdgeOptimizersConfig:
-    return edge.EdgeOptimizersConfig(
+def _finish_replacing(folder: Path) -> None:
+    if (folder / _NEXT_PAGES).exists():
+        shutil.rmtree(folder / "pages", ignore_errors=True)
+        (folder / _NEXT_PAGES).rename(folder / "pages")
+
+
+def _visual(dim: int, bits: int) -> edge.EdgeVectorParams:
+    datatype = {16: "Float16", 8: "Turbo8", 4: "Turbo4"}[bits]
+    return edge.EdgeVectorParams(
+        dim,
+        edge.Distance.Dot,
+        on_disk=True,
+        multivector_config=edge.MultiVectorConfig(edge.MultiVectorComparator.MaxSim),
+        datatype=getattr(edge.VectorStorageDatatype, datatype),  # Its stubs lack Turbo4.
+        hnsw_config=edge.HnswIndexConfig(m=0, ef_construct=100, full_scan_threshold=10_000),
+    )
+
+
+def _config(dense: Any, sparse: dict[str, edge.EdgeSparseVectorParams]) -> edge.EdgeConfig:
+    optimizers = edge.EdgeOptimizersConfig(
         deleted_threshold=0.05,
         vacuum_min_vector_number=1,
         max_segment_size=SEGMENT_KB,
         indexing_threshold=_INDEX_AT_KB,
     )
+    return edge.EdgeConfig(dense, sparse, on_disk_payload=True, optimizers=optimizers)
 
 
 def _load_shard(path: Path) -> edge.EdgeShard:

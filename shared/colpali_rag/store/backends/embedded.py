@@ -15,6 +15,7 @@ from colpali_rag.errors import StoreError
 from colpali_rag.store.backends import quarantine
 from colpali_rag.store.backends.base import Fields, Filter, Point, Table, UnreadableError
 from colpali_rag.store.backends.folder import ImageFiles, disk_errors, mark, write_json
+from colpali_rag.store.backends.folder_files import FolderFiles
 from colpali_rag.store.records import Sparse
 from colpali_rag.util.processes import Child, ChildFailedError
 from colpali_rag.util.vectors import Vectors
@@ -30,11 +31,13 @@ _SPARE = "spare-settings.json"
 class EmbeddedBackend:
     exclusive = True
     needs_indexes = True
+    can_wait_for_dim = True
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self.work_folder: Path | None = folder / "work"
         self._images = ImageFiles(folder / "images")
+        self.files = FolderFiles(folder / "originals", self._need_room)
         self._engine = Child("colpali_rag.store.backends.edge:EdgeEngine", folder)
         self._lock = FileLock(folder / "index.lock", thread_local=False)
         self._closed = False
@@ -73,7 +76,7 @@ class EmbeddedBackend:
             return False
         return same and self._engine.owner == os.getpid()
 
-    def create_pages(self, dim: int, bits: int) -> None:
+    def create_pages(self, dim: int | None, bits: int) -> None:
         self._need_room()
         self._call("create_pages", dim, bits)
 

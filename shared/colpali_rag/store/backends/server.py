@@ -22,6 +22,7 @@ from colpali_rag.store.backends.base import (
     among,
     point_id,
 )
+from colpali_rag.store.backends.server_files import ServerFiles
 from colpali_rag.store.backends.transport import RefusedError, Transport
 from colpali_rag.store.records import FORMAT_VERSION, ServerOptions, Sparse, check_format
 from colpali_rag.util.vectors import Vectors
@@ -31,6 +32,15 @@ logger = logging.getLogger(__name__)
 _MARK = "colpali_rag_format"
 _REQUEST_BYTES = 24 << 20  # A server takes 32 MB by default.
 _JSON_BYTES_A_FLOAT = 24
+_DATATYPES = {16: models.Datatype.FLOAT16, 8: models.Datatype.TURBO8, 4: models.Datatype.TURBO4}
+_NO_GRAPH = models.HnswConfigDiff(m=0)  # A graph over multi-vectors takes hours to build.
+_PAGES_WITHOUT_VISUAL = {
+    "hnsw_config": _NO_GRAPH,
+    "sparse_vectors_config": {
+        CODES: models.SparseVectorParams(index=models.SparseIndexParams(datatype=models.Datatype.UINT8)),
+        WORDS: models.SparseVectorParams(modifier=models.Modifier.IDF),
+    },
+}
 
 
 class ServerBackend:
@@ -49,7 +59,12 @@ class ServerBackend:
         }
         self._ready: set[str] = set()
         self._outdated: set[str] = set()
+        self._takes_vectors = False
+        self._visual_is_set_up = False
         self.needs_indexes = not self._transport.local
+        # `quantize` is not recorded, so a table that asks for it is made whole at once.
+        self.can_wait_for_dim = self._transport.can_add_vectors and not options.quantize
+        self.files = ServerFiles(self)
         try:
             # All three are checked before any is made, so that a refusal leaves nothing behind.
             present = [table for table in self._names if self._is_ours(table)]
@@ -68,31 +83,20 @@ class ServerBackend:
             self.close()
             raise
 
-    def create_pages(self, dim: int, bits: int) -> None:
-        def create(datatype: models.Datatype) -> None:
-            int8 = models.ScalarQuantizationConfig(type=models.ScalarType.INT8, always_ram=True)
-            visual = models.VectorParams(
-                size=dim,
-                distance=models.Distance.DOT,
-                datatype=datatype,
-                on_disk=True,
-                multivector_config=models.MultiVectorConfig(comparator=models.MultiVectorComparator.MAX_SIM),
-                hnsw_config=models.HnswConfigDiff(m=0),  # A graph over multi-vectors takes hours to build.
-                quantization_config=models.ScalarQuantization(scalar=int8) if self._options.quantize else None,
-            )
-            sparse = {
-                CODES: models.SparseVectorParams(index=models.SparseIndexParams(datatype=models.Datatype.UINT8)),
-                WORDS: models.SparseVectorParams(modifier=models.Modifier.IDF),
-            }
-            self._create("pages", vectors_config={VISUAL: visual}, sparse_vectors_config=sparse)
-
+    def create_pages(self, dim: int | None, bits: int) -> None:
+        if dim is None:
+            self._create("pages", vectors_config={}, **_PAGES_WITHOUT_VISUAL)
+            return
+        if self._visual_is_set_up:
+            return
         try:
-            create({16: models.Datatype.FLOAT16, 8: models.Datatype.TURBO8, 4: models.Datatype.TURBO4}[bits])
+            self._create_visual(dim, _DATATYPES[bits])
         except RefusedError:
             if bits == 16:
                 raise
-            create(models.Datatype.FLOAT16)
+            self._create_visual(dim, models.Datatype.FLOAT16)
             logger.warning("This Qdrant has no %d-bit storage, so pooled vectors are kept in float16.", bits)
+        self._visual_is_set_up = True
 
     def indexed_fields(self) -> set[str]:
         if not self._has("pages"):
@@ -106,7 +110,8 @@ class ServerBackend:
         self._call(self._client.delete_payload_index, self._names["pages"], field)
 
     def upsert(self, table: Table, points: list[Point]) -> None:
-        self._upsert(table, points)
+        for batch in _within_limit(points, 4 if self._transport.grpc else _JSON_BYTES_A_FLOAT):
+            self._transport.upsert(self._names[table], batch)
 
     def upsert_if(self, record: Point, condition: Filter) -> None:
         point = models.PointStruct(id=record.id, vector={}, payload=record.payload)
@@ -133,7 +138,8 @@ class ServerBackend:
     def retrieve(self, table: Table, ids: list[str], fields: Fields, vectors: Sequence[str] = ()) -> list[Point]:
         if not self._has(table):
             return []
-        found = self._call(self._client.retrieve, self._names[table], ids, fields, list(vectors) or False)
+        names = [name for name in vectors if name != VISUAL or self._has_visual()]
+        found = self._call(self._client.retrieve, self._names[table], ids, fields, names or False)
         return [Point.read(record) for record in found]
 
     def scroll(
@@ -150,12 +156,13 @@ class ServerBackend:
         return self._call(self._client.count, self._names[table], _filter(where)).count if self._has(table) else 0
 
     def delete(self, table: Table, where: Filter) -> None:
-        self._delete(table, where)
+        if self._has(table):
+            self._call(self._client.delete, self._names[table], _filter(where))
 
     def nearest(
         self, using: str, query: Vectors | Sparse, where: Filter | None, limit: int, fields: Fields
     ) -> list[Point]:
-        if not self._has("pages"):
+        if not self._has("pages") or (using == VISUAL and not self._has_visual()):
             return []
         # Scores come from the originals, whether or not the collection is quantized.
         rescore = models.SearchParams(quantization=models.QuantizationSearchParams(rescore=True))
@@ -176,7 +183,7 @@ class ServerBackend:
             Point(point_id(version, number), {"version": version, "jpeg": base64.b64encode(data).decode()})
             for version, number, data in images
         ]
-        self._upsert("images", points)
+        self.upsert("images", points)
 
     def get_image(self, version: str, number: int) -> bytes | None:
         found = self._call(self._client.retrieve, self._names["images"], [point_id(version, number)], ["jpeg"])
@@ -186,7 +193,7 @@ class ServerBackend:
             return None
 
     def delete_images(self, versions: list[str]) -> None:
-        self._delete("images", among("version", versions))
+        self.delete("images", among("version", versions))
 
     def put_spare(self, record: Point) -> None:
         """A server keeps copies by its replicas and snapshots."""
@@ -213,13 +220,37 @@ class ServerBackend:
     def close(self) -> None:
         self._transport.close()
 
-    def _upsert(self, table: str, points: list[Point]) -> None:
-        for batch in _within_limit(points, 4 if self._transport.grpc else _JSON_BYTES_A_FLOAT):
-            self._transport.upsert(self._names[table], batch)
+    def _create_visual(self, dim: int, datatype: models.Datatype) -> None:
+        name = self._names["pages"]
+        admin = self._transport.admin
+        int8 = models.ScalarQuantizationConfig(type=models.ScalarType.INT8, always_ram=True)
+        space: dict[str, Any] = {
+            "size": dim,
+            "distance": models.Distance.DOT,
+            "datatype": datatype,
+            "multivector_config": models.MultiVectorConfig(comparator=models.MultiVectorComparator.MAX_SIM),
+        }
+        storage: dict[str, Any] = {
+            "on_disk": True,
+            "hnsw_config": _NO_GRAPH,
+            "quantization_config": models.ScalarQuantization(scalar=int8) if self._options.quantize else None,
+        }
+        self._create("pages", vectors_config={VISUAL: models.VectorParams(**space, **storage)}, **_PAGES_WITHOUT_VISUAL)
+        visual = self._visual()
+        if visual is None:
+            config = models.DenseVectorNameConfig(dense=models.DenseVectorConfig(**space))
+            self._call(admin.create_vector_name, name, VISUAL, config)
+        if (visual is None or visual.hnsw_config is None) and not self._transport.local:
+            self._call(admin.update_collection, name, vectors_config={VISUAL: models.VectorParamsDiff(**storage)})
 
-    def _delete(self, table: str, where: Filter) -> None:
-        if self._has(table):
-            self._call(self._client.delete, self._names[table], _filter(where))
+    def _visual(self) -> Any:
+        """How the pages' vectors are stored. None while the table takes none."""
+        vectors = self._call(self._transport.admin.get_collection, self._names["pages"]).config.params.vectors
+        return vectors.get(VISUAL) if isinstance(vectors, dict) else None
+
+    def _has_visual(self) -> bool:
+        self._takes_vectors = self._takes_vectors or self._visual() is not None
+        return self._takes_vectors
 
     def _has(self, table: str) -> bool:
         return table in self._ready or self._is_ours(table)

@@ -29,6 +29,7 @@ logger = logging.getLogger(__name__)
 _T = TypeVar("_T")
 
 OLDEST_SERVER = (1, 16)  # The first with collection metadata, which marks a collection as ours.
+_ADDS_VECTORS = (1, 18)  # The first that can add a kind of vector to a collection.
 _TIMEOUT_SECONDS = 120
 _RETRIES = 7
 _KNOCK_SECONDS = 3
@@ -71,9 +72,10 @@ class Transport:
         self.local = type(self.client._client).__name__ == "QdrantLocal"
         if self.local:  # It is not thread-safe.
             self._guard = threading.Lock()
+        self.can_add_vectors = True
         try:
             if not self.local:
-                self._check_version()
+                self.can_add_vectors = self._check_version() >= _ADDS_VECTORS
             port = (options.grpc_port or self._usual_grpc_port()) if self._owned else None
             if port:
                 self._try_grpc(options, port)
@@ -151,7 +153,7 @@ class Transport:
         self._owned.append(client)
         return client
 
-    def _check_version(self) -> None:
+    def _check_version(self) -> tuple[int, ...]:
         try:
             version = self.call(self.client.info, retries=2).version
         except (ValueError, AssertionError, AttributeError) as error:  # It answered, but not as Qdrant does.
@@ -159,9 +161,11 @@ class Transport:
                 f"{self.name} is not a Qdrant server. If it is `colpali-rag serve`, open it in a browser, call its "
                 "HTTP routes, or give it as the model (model= or --model); an index is a folder or a Qdrant URL."
             ) from error
-        if tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST_SERVER:
+        release = tuple(map(int, re.findall(r"\d+", version)[:2]))
+        if release < OLDEST_SERVER:
             oldest = ".".join(map(str, OLDEST_SERVER))
             raise StoreError(f"Qdrant at {self.name} is version {version}. Upgrade it to {oldest} or later.")
+        return release
 
     def _usual_grpc_port(self) -> int | None:
         # Beside any other REST port, 6334 may belong to another server.

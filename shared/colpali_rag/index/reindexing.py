@@ -1,0 +1,64 @@
+"""The settings of an index that is built from another, and whether the old vectors will do for it."""
+
+import os
+from dataclasses import replace
+from typing import NamedTuple
+
+from colpali_rag.encoders.base import BaseEncoder, Encoder, ForeignEncoder
+from colpali_rag.encoders.checkpoint import canonical_name
+from colpali_rag.errors import InputError
+from colpali_rag.index.drift import is_recorded_model
+from colpali_rag.index.model import Choices, Model
+from colpali_rag.ingest.stored_inputs import Reuse
+from colpali_rag.quantization.pooling import COMPRESSIONS
+from colpali_rag.store.records import Settings
+from colpali_rag.util.vectors import narrow, pack, unpack
+
+
+class Plan(NamedTuple):
+    settings: Settings
+    reuse: Reuse | None
+
+
+def plan_reindex(old: Settings, model: Model, choices: Choices) -> Plan:
+    """What is not chosen is as in the old index, but for what belongs to a model that is replaced."""
+    if isinstance(model, BaseEncoder):
+        choices = replace(
+            choices, resolution=choices.resolution or model.info.resolution, dim=choices.dim or model.info.dim
+        )
+    if not _is_same(model, old):
+        return Plan(choices.over(replace(old, model=None, probe=None, dim=None, resolution=None, cut=None)), None)
+    new = choices.over(replace(old, probe=None, dim=None))
+    reuse = _reuse(old, new)
+    if reuse is None or old.dim is None:
+        return Plan(new, None)
+    probe = {name: pack(narrow(unpack(packed), new.cut)) for name, packed in (old.probe or {}).items()}
+    info = replace(old.model, dim=new.cut) if old.model else None
+    return Plan(replace(new, dim=new.cut or old.dim, probe=probe or None, model=info), reuse)
+
+
+def _is_same(model: Model, old: Settings) -> bool:
+    if model is None:
+        return True
+    if isinstance(model, str | os.PathLike):
+        return old.model is not None and canonical_name(model) == old.model.name
+    if not isinstance(model, Encoder):
+        raise InputError("model is a hub name, a folder, a URL, or has encode_pages and encode_queries.")
+    encoder = model if isinstance(model, BaseEncoder) else ForeignEncoder(model)
+    # A user's encoder is probed by a query alone, which says nothing of its pages.
+    same_name = old.model is not None and old.model.name == encoder.info.name
+    return (same_name or isinstance(model, BaseEncoder)) and is_recorded_model(encoder, old)
+
+
+def _reuse(old: Settings, new: Settings) -> Reuse | None:
+    before = COMPRESSIONS[old.compression]
+    after = COMPRESSIONS[new.compression]
+    dim = new.cut or old.dim or 0
+    if new.resolution != old.resolution or dim > (old.dim or 0):
+        return None
+    if before.pooling == 1:
+        return Reuse(new.cut, after.pooling)
+    # Pooled vectors cannot be cut or pooled again to what the model's own would give.
+    if dim == old.dim and after.pooling == before.pooling and after.bits <= before.bits:
+        return Reuse(None, 1)
+    return None

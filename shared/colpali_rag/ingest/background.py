@@ -1,0 +1,180 @@
+"""The thread that embeds one handle's pending pages, and waiting for it."""
+
+import logging
+import threading
+import time
+from contextlib import suppress
+
+from colpali_rag.errors import ColPaliRagError, ModelError, ReadError, StoreError
+from colpali_rag.ingest.embedding import Embedding, Failures
+from colpali_rag.ingest.painter import Painter
+from colpali_rag.ingest.writer import ModelAndSettings
+from colpali_rag.quantization.pooling import COMPRESSIONS
+from colpali_rag.quantization.upkeep import Codebooks
+from colpali_rag.store.records import FoundPage
+from colpali_rag.store.selection import ALL_PAGES, Selection
+from colpali_rag.store.store import Store
+from colpali_rag.types import OnProgress, Progress
+
+logger = logging.getLogger(__name__)
+
+_POLL_SECONDS = 0.25
+_CLOSING_SECONDS = 10  # Time for the pages in hand. A model that is still loading is not waited for.
+_LISTED = 5
+
+
+class _Run:
+    """One thread's life."""
+
+    def __init__(self) -> None:
+        self.failures = Failures()
+        self.error: Exception | None = None
+        self.embedding: Embedding | None = None
+        self.ended = threading.Event()
+        self.is_reported = False
+
+
+class Background:
+    def __init__(self, store: Store, model: ModelAndSettings, codebooks: Codebooks, painter: Painter) -> None:
+        self._store = store
+        self._model = model
+        self._codebooks = codebooks
+        self._painter = painter
+        self._lock = threading.Lock()
+        self._stop = threading.Event()
+        self._awaited = threading.Event()
+        self._run: _Run | None = None
+        self._has_news = False
+
+    def start(self) -> _Run:
+        """Returns the run that will see what is pending now."""
+        with self._lock:
+            self._has_news = True
+            if self._run is None or self._run.ended.is_set():
+                self._run = _Run()
+                threading.Thread(target=self._work, args=(self._run,), name="colpali-rag-embed", daemon=True).start()
+            return self._run
+
+    def wait(
+        self,
+        selection: Selection = ALL_PAGES,
+        timeout: float | None = None,
+        callback: OnProgress | None = None,
+        cancel: threading.Event | None = None,
+    ) -> dict[str, str] | None:
+        """Returns why some documents could not be embedded, by source, or None if the time ran out."""
+        deadline = None if timeout is None else time.monotonic() + timeout
+        queue = self._store.queue
+        total = left = queue.count(selection)
+        earlier = run = self._run
+        if left:
+            self._awaited.set()
+            run = self.start()
+        while run and left:
+            ended = run.ended.is_set()
+            if self._stop.is_set():
+                raise StoreError("The index was closed while pages were pending. Open it again, and wait.")
+            if cancel and cancel.is_set():
+                raise InterruptedError("Indexing was cancelled.")
+            if ended and run.error:
+                return _outcome(run)
+            if run.failures.reasons and not queue.count(run.failures.rest(selection)):
+                return _outcome(run) if queue.count(selection) else {}
+            if ended:  # Another process has added more.
+                run = self.start()
+            if deadline is not None and time.monotonic() >= deadline:
+                # Or a caller who only ever polls would never hear of a failure.
+                unheard = earlier and earlier is not run and not earlier.is_reported and queue.failure()
+                return (_outcome(earlier) or None) if earlier and unheard else None
+            run.ended.wait(_POLL_SECONDS if deadline is None else min(_POLL_SECONDS, deadline - time.monotonic()))
+            now = queue.count(selection)
+            total += max(now - left, 0)
+            if callback and now != left:
+                callback(Progress("", 0, 0, total - now, 1 - now / total))
+            left = now
+        if run and selection is ALL_PAGES:  # For its upkeep, which a `close` would cut short.
+            run.ended.wait(None if deadline is None else deadline - time.monotonic())
+        return {}
+
+    def embed_now(self, pages: list[FoundPage]) -> None:
+        """For a caller that needs these pages' vectors."""
+        keys = [found.key for found in pages if found.is_pending]
+        if keys:
+            self._store.queue.want(keys=keys)
+            reasons = self.wait(ALL_PAGES.only(keys))
+            if reasons:
+                raise ReadError(describe(reasons))
+
+    def close(self) -> None:
+        self._stop.set()
+        self._awaited.set()
+        run = self._run
+        if run and threading.current_thread().name != "colpali-rag-embed":
+            if run.embedding:
+                run.embedding.abort()
+            run.ended.wait(_CLOSING_SECONDS)
+
+    def _work(self, run: _Run) -> None:
+        try:
+            self._awaited.wait(2 * _POLL_SECONDS)  # A program that is about to close need not load the model.
+            while self._goes_on(run):
+                with self._store.queue.turn() as ours:
+                    if ours:
+                        self._embed(run)
+                if not ours:
+                    self._stop.wait(_POLL_SECONDS)
+        except Exception as error:  # Nobody awaits this thread, so the index carries the news.
+            if not self._stop.is_set() and threading.main_thread().is_alive():
+                run.error = error if isinstance(error, ColPaliRagError) else _unexpected(error)
+                self._tell(str(run.error))
+        finally:
+            run.embedding = None
+            run.ended.set()
+
+    def _goes_on(self, run: _Run) -> bool:
+        while not self._stop.is_set():
+            with self._lock:
+                self._has_news = False
+            if self._store.queue.count(run.failures.rest(ALL_PAGES)):
+                return True
+            with self._lock:
+                if not self._has_news:
+                    run.ended.set()
+                    break
+        return False
+
+    def _embed(self, run: _Run) -> None:
+        store = self._store
+        run.embedding = Embedding(store, self._model, self._codebooks, self._painter, self._stop, run.failures)
+        run.embedding.run()
+        if self._stop.is_set():
+            return
+        if run.failures.reasons:
+            self._tell(describe(run.failures.reasons))
+        if run.embedding.written:
+            self._codebooks.maintain(COMPRESSIONS[self._model.settings().compression], wait=False, stop=self._stop)
+            store.compact()
+            store.flush(force=True)
+
+    def _tell(self, reason: str) -> None:
+        logger.error("Embedding has stopped, and its pages can be found only by their text. %s", reason)
+        with suppress(StoreError):
+            self._store.queue.note_failure(reason)
+
+
+def describe(reasons: dict[str, str]) -> str:
+    lines = [f"\n  {source}: {reason}" for source, reason in sorted(reasons.items())[:_LISTED]]
+    return f"Pages of {len(reasons)} of the documents cannot be embedded. Replace or delete them:{''.join(lines)}"
+
+
+def _outcome(run: _Run) -> dict[str, str]:
+    run.is_reported = True
+    if run.error:
+        raise run.error
+    return dict(run.failures.reasons)
+
+
+def _unexpected(error: Exception) -> ModelError:
+    wrapped = ModelError(f"The embedding failed ({type(error).__name__}: {error}). Wait again to go on.")
+    wrapped.__cause__ = error
+    return wrapped

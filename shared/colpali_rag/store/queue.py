@@ -1,0 +1,90 @@
+"""The pages that wait for their vectors. They are the queue themselves, so it lasts as long as they do."""
+
+from collections.abc import Collection, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+
+from colpali_rag.errors import StoreError
+from colpali_rag.store.documents import Documents
+from colpali_rag.store.lease import Lease
+from colpali_rag.store.pages import Pages
+from colpali_rag.store.records import PageKey
+from colpali_rag.store.selection import ALL_PAGES, Selection
+from colpali_rag.store.values import Values
+
+_WANTED = "wanted"
+_FAILURE = "embedding failure"
+_TURN = "\0embedding"  # No source can have this name.
+_MOST_WANTED = 64
+
+
+class Queue:
+    def __init__(self, pages: Pages, documents: Documents, values: Values, shared: bool) -> None:
+        self._pages = pages
+        self._documents = documents
+        self._values = values
+        self._lease = Lease(values, "embedding") if shared else None
+
+    def count(self, selection: Selection = ALL_PAGES) -> int:
+        if not self._pages.count(ALL_PAGES.pending()):  # The usual case, in one call that an index answers.
+            return 0
+        return self._pages.count(self._visible(selection))
+
+    def want(self, keys: Collection[str] = (), versions: Collection[str] = ()) -> None:
+        """Put pages or whole documents first. Of racing calls one may be lost, which only changes the order."""
+        with suppress(StoreError):  # A search must work with a key that may only read.
+            old = self._wanted()
+            new = {
+                "keys": list(dict.fromkeys([*keys, *old["keys"]]))[:_MOST_WANTED],
+                "versions": list(dict.fromkeys([*versions, *old["versions"]]))[:_MOST_WANTED],
+            }
+            if new != old:
+                self._values.put(_WANTED, new)
+
+    def next(self, among: Selection, limit: int, current: str | None) -> list[PageKey]:
+        """The wanted pages, or else scans, or else more of the `current` version, or else any."""
+        waiting = self._visible(among)
+        wanted = self._wanted()
+        if wanted["keys"]:
+            found = self._pages.first(waiting.only(wanted["keys"]), _MOST_WANTED)
+            if found:
+                return sorted(found, key=lambda page: wanted["keys"].index(page.key))[:limit]
+        groups = [waiting.of_versions(wanted["versions"])] if wanted["versions"] else []
+        groups.append(waiting.pending_scans())
+        if current:
+            groups.append(waiting.of_versions([current]))
+        for group in groups:
+            found = self._pages.first(group, limit)
+            if found:
+                return found
+        first = self._pages.first(waiting, 1)
+        return self._pages.first(waiting.of_versions([first[0].version]), limit) if first else []
+
+    def failure(self) -> str | None:
+        """Why the embedding last stopped short, in whichever process."""
+        return (self._values.get(_FAILURE) or {}).get("reason")
+
+    def note_failure(self, reason: str | None) -> None:
+        if reason:
+            self._values.put(_FAILURE, {"reason": reason})
+        elif self.failure():
+            self._values.drop([_FAILURE])
+
+    @contextmanager
+    def turn(self) -> Iterator[bool]:
+        """Whether the caller is now the one that embeds, of all processes. It does not wait."""
+        writers = self._documents.writers
+        if not writers.acquire(_TURN, wait=False):
+            yield False
+            return
+        try:
+            lease: AbstractContextManager[bool] = self._lease.holding() if self._lease else nullcontext(True)
+            with lease as held:
+                yield held
+        finally:
+            writers.release(_TURN)
+
+    def _visible(self, selection: Selection) -> Selection:
+        return selection.pending().without_versions(self._documents.hidden_versions())
+
+    def _wanted(self) -> dict[str, list[str]]:
+        return {"keys": [], "versions": [], **(self._values.get(_WANTED) or {})}

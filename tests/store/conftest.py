@@ -1,0 +1,30 @@
+import pytest
+from qdrant_client import QdrantClient
+
+from colpali_rag import PageIndex
+
+
+@pytest.fixture(params=["embedded", "local mode", "grpc", "rest"])
+def opener(request, tmp_path, encoder):
+    """Opens the same index each time that it is called."""
+    if request.param == "embedded":
+        place = {"location": tmp_path / "index"}
+    elif request.param == "local mode":
+        place = {"location": QdrantClient(":memory:")}
+    else:
+        place = request.getfixturevalue("on_server")
+        if request.param == "rest":
+            client = QdrantClient(place["location"], api_key=place["api_key"], check_compatibility=False, timeout=120)
+            place = {"location": client, "collection": place["collection"]}
+    opened = []
+
+    def open_index(**options):
+        opened.append(PageIndex(**place, **{"model": encoder, "image_size": 64, **options}))
+        if request.param in ("grpc", "rest"):
+            assert opened[-1]._store._backend._transport.grpc == (request.param == "grpc")
+        return opened[-1]
+
+    open_index.kind = request.param
+    yield open_index
+    for index in opened:
+        index.close()
