@@ -2,9 +2,10 @@
 #   docker build -f deploy/Dockerfile --build-arg MODEL=vidore/colqwen2-v1.0 -t colpali-rag .
 FROM python:3.11-slim
 
-# PDFs that embed no fonts are drawn with these.
+# PDFs that embed no fonts are drawn with these fonts. LibreOffice converts Office files.
 RUN apt-get update \
     && apt-get install -y --no-install-recommends fonts-liberation fonts-noto-cjk \
+        libreoffice-writer libreoffice-calc libreoffice-impress \
     && rm -rf /var/lib/apt/lists/*
 
 COPY pyproject.toml constraints.txt README.md LICENSE /src/

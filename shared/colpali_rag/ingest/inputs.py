@@ -4,22 +4,26 @@ import hashlib
 import io
 import json
 import os
+import shutil
+import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import IO
 
 from numpy.typing import ArrayLike
 from PIL import Image
 
-from colpali_rag.errors import InputError, ReadError
+from colpali_rag.errors import InputError, NotFoundError, ReadError, StoreError
 from colpali_rag.quantization.pooling import COMPRESSIONS, pool
 from colpali_rag.reading.limits import Limits
+from colpali_rag.reading.office import converted, layout_warnings
 from colpali_rag.reading.reader import digest_of_file
 from colpali_rag.reading.render import Job, Recipe, Rendered, Renderer, finish
 from colpali_rag.reading.sources import File, fingerprint
-from colpali_rag.store.originals import FILE, Original
+from colpali_rag.store.originals import CONVERTED, FILE, Original, Originals
 from colpali_rag.store.records import Settings, StoredPage
 from colpali_rag.store.store import Store
 from colpali_rag.util.images import as_seen, check_image, opening
@@ -72,8 +76,13 @@ class FileInput(DocumentInput):
 
     def __post_init__(self) -> None:
         check_source(self.source)
+        self._originals: Originals | None = None
+
+    def prepare(self, store: Store) -> None:
+        self._originals = store.originals
 
     def open(self, cleanup: ExitStack) -> str:
+        self._cleanup = cleanup
         self._path, self._kind = cleanup.enter_context(self.file.on_disk(self.limits))
         self._job = Job(self._path, self._kind, self.limits, self.password)
         self._seen = self._fingerprint()
@@ -85,22 +94,36 @@ class FileInput(DocumentInput):
         return self._content
 
     def inspect(self, renderer: Renderer) -> tuple[list[int], list[str]]:
+        parts = {FILE: partial(_open_file, self._path)}
         with self._unchanged():
+            if self._kind == "office":
+                pdf = self._kept_pdf() or self._cleanup.enter_context(converted(self._path, self.source, self.limits))
+                self._job = Job(pdf, "pdf", self.limits)
+                parts[CONVERTED] = partial(_open_file, pdf)
             survey = renderer.inspect(self._job)
+            if self._kind == "office":
+                survey.warnings.extend(layout_warnings(self._path, self.source, survey.pages))
             size = os.path.getsize(self._path)
         if not survey.is_locked:
-            self.original = Original(self._kind, {FILE: self._open_file}, size, self._content)
+            self.original = Original(self._kind, parts, size, self._content)
         return list(range(1, survey.pages + 1)), survey.warnings
 
     def read(self, number: int, renderer: Renderer, recipe: Recipe) -> Rendered | str:
         with self._unchanged():
             return renderer.render(self._job, number, recipe)
 
-    def _open_file(self) -> IO[bytes]:
-        try:
-            return open(self._path, "rb")
-        except OSError as error:
-            raise ReadError(f"It cannot be read: {error.strerror}.") from None
+    def _kept_pdf(self) -> str | None:
+        """A copy of what this content was converted to before, as for a renamed file or new metadata."""
+        if self._originals:
+            with (
+                suppress(NotFoundError, StoreError),
+                self._originals.open(self._content, CONVERTED, self.source) as kept,
+            ):
+                copy = self._cleanup.enter_context(tempfile.NamedTemporaryFile(prefix="colpali-rag-"))
+                shutil.copyfileobj(kept, copy)
+                copy.flush()
+                return copy.name
+        return None
 
     @contextmanager
     def _unchanged(self) -> Iterator[None]:
@@ -116,6 +139,13 @@ class FileInput(DocumentInput):
             return fingerprint(os.stat(self._path))
         except OSError:
             return None
+
+
+def _open_file(path: str) -> IO[bytes]:
+    try:
+        return open(path, "rb")
+    except OSError as error:
+        raise ReadError(f"It cannot be read: {error.strerror}.") from None
 
 
 @dataclass(kw_only=True)

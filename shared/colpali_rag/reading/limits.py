@@ -13,7 +13,7 @@ class Limits:
         max_bytes: The size of one file.
         max_pages: The number of pages in one file.
         max_pixels: The width times the height of one picture in an image file.
-        max_seconds: The time to open a file, or to render one page.
+        max_seconds: The time to open a file, to convert an Office file, or to render one page.
 
     Raises:
         InputError: A limit is not a number above 0.

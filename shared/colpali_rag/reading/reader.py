@@ -3,10 +3,11 @@
 import hashlib
 import logging
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 from colpali_rag.errors import InputError, ReadError, require_positive
 from colpali_rag.reading.limits import Limits
+from colpali_rag.reading.office import converted, layout_warnings
 from colpali_rag.reading.render import DEFAULT_IMAGE_SIZE, Job, Recipe, Renderer
 from colpali_rag.reading.sources import File, Passed, PathLike, Sources, discover, is_data, locate
 from colpali_rag.types import Page
@@ -92,10 +93,14 @@ def _read_all(files: Iterable[File | Passed], password: Password, edge: int, lim
 
 
 def _read(file: File, renderer: Renderer, password: str | None, edge: int, limits: Limits) -> Iterator[Page]:
-    with file.on_disk(limits) as (path, kind):
+    with file.on_disk(limits) as (path, kind), ExitStack() as cleanup:
         job = Job(path, kind, limits, password)
         digest = digest_of_file(path)
+        if kind == "office":
+            job = Job(cleanup.enter_context(converted(path, file.source, limits)), "pdf", limits)
         count, warnings, _ = renderer.inspect(job)
+        if kind == "office":
+            warnings += layout_warnings(path, file.source, count)
         logged: set[str] = set()
         readable = False
         for number in range(1, count + 1):

@@ -1,6 +1,7 @@
 """Turn what the user named (paths, folders, URLs, bytes, file objects) into a flat list of files."""
 
 import io
+import logging
 import os
 import re
 import stat
@@ -13,11 +14,15 @@ from functools import partial
 from typing import IO, Any
 
 from colpali_rag.errors import InputError, ReadError
-from colpali_rag.reading.kinds import HEAD_BYTES, has_document_suffix, kind_of
+from colpali_rag.reading.kinds import HEAD_BYTES, OFFICE_SUFFIXES, has_document_suffix, kind_of, suffix_of
 from colpali_rag.reading.limits import Limits, past_limit
+from colpali_rag.reading.office import NOT_INSTALLED, find_libreoffice
+from colpali_rag.reading.office_formats import PLAIN_ZIP, is_plain_zip
 from colpali_rag.util.names import given_name
 from colpali_rag.util.text import storable_text
 from colpali_rag.util.urls import is_url, path_of, scrubbed, without_credentials, without_fragment, without_secrets
+
+logger = logging.getLogger(__name__)
 
 PathLike = str | os.PathLike[str]
 Source = PathLike | bytes | IO[bytes] | tuple[str, bytes | IO[bytes]]
@@ -52,13 +57,20 @@ class File:
     address: str | None = field(default=None, repr=False)  # What fetches a remote file, secrets and all.
 
     def if_document(self) -> "File | Passed":
-        """A folder scan passes over what neither its name nor its content shows to be a document."""
+        """A folder scan passes over what neither its name nor its content shows to be a document.
+
+        So it does with Office files where there is no LibreOffice, since nobody asked for them by name.
+        """
         if not has_document_suffix(self.source):
             with suppress(OSError), self.open() as stream:  # Reading it properly reports the error.
                 try:
-                    kind_of(stream.read(HEAD_BYTES), self.source)
+                    is_office = kind_of(stream.read(HEAD_BYTES), self.source) == "office"
                 except ReadError as error:
                     return Passed(self.source, str(error), failed=False)
+                if is_office and self.path and is_plain_zip(stream):
+                    return Passed(self.source, PLAIN_ZIP, failed=False)
+                if is_office and not find_libreoffice():
+                    return Passed(self.source, NOT_INSTALLED, failed=False)
         return self
 
     @contextmanager
@@ -105,7 +117,8 @@ def locate(path: PathLike) -> str:
 def token_may_name(link: str) -> bool:
     """As in `/download?token=...`, where nothing but the secret may say which document is meant."""
     rest = without_secrets(link)
-    return rest != without_credentials(link) and "?" not in rest and not has_document_suffix(rest)
+    named = has_document_suffix(rest) or suffix_of(rest) in OFFICE_SUFFIXES
+    return rest != without_credentials(link) and "?" not in rest and not named
 
 
 def repeats(file: File, first: File) -> bool:
@@ -135,7 +148,17 @@ def discover(sources: Sources, name: str | None = None, root: str | None = None)
         if not is_data(sources):
             raise InputError("name= goes with bytes or a file object. For paths, use root=.")
         sources = (name, sources)  # type: ignore[assignment]
-    return _walk(sources, root)
+    return _warning_of_office_files(_walk(sources, root))
+
+
+def _warning_of_office_files(found: Iterator[File | Passed]) -> Iterator[File | Passed]:
+    """Few read what was skipped, and these are documents that they may expect to find."""
+    skipped = 0
+    for item in found:
+        skipped += isinstance(item, Passed) and item.reason == NOT_INSTALLED
+        yield item
+    if skipped:
+        logger.warning("Skipped %d %s. %s", skipped, "file" if skipped == 1 else "files", NOT_INSTALLED)
 
 
 def _walk(sources: Sources, root: str | None) -> Iterator[File | Passed]:
