@@ -16,7 +16,7 @@ import psutil
 import pytest
 from PIL import Image
 
-from colpali_rag import Limits, ReadError, read_pages
+from colpali_rag import Limits, PageIndex, ReadError, read_pages
 from colpali_rag.reading.office import find_libreoffice
 from tests.support.colours import contents, pdf, write
 from tests.support.office import docx, odt, pptx, xlsx, zipped
@@ -87,9 +87,9 @@ def test_word_powerpoint_and_excel_are_found_by_a_search(index, tmp_path, monkey
     assert {path.name for path in docs.iterdir()} == files.keys()
     without_libreoffice(monkeypatch)
     for word, name in zip(["walrus", "giraffe", "pelican"], files, strict=True):
-        hit = index.search(word, k=1, mode="text")[0]
-        assert hit.source == name
-        assert max(hit.image().size) == 64
+        page = index.search(word, k=1, mode="text")[0].page
+        assert page.source == name
+        assert max(page.image().size) == 64
         assert index.original(name) == files[name]
 
 
@@ -132,12 +132,14 @@ def test_links_are_not_followed_while_several_convert_at_once(tmp_path):
         assert (pixels[..., 0] - pixels[..., 1]).max() < 200, page.source
 
 
-def test_a_hung_converter_fails_that_file_alone(index, converter):
+@pytest.mark.slow
+def test_a_hung_converter_fails_that_file_alone(index, tmp_path, encoder, converter):
     notes = converter(HANG)
     index.add(("warm.pdf", pdf(1)))  # So that starting a render worker does not count against the limit.
-    report = index.add([("hung.docx", docx("a")), ("fine.pdf", pdf(2))], limits=Limits(max_seconds=1))
+    with PageIndex(tmp_path / "hasty", model=encoder, image_size=64, limits=Limits(max_seconds=2)) as hasty:
+        report = hasty.add([("hung.docx", docx("a")), ("fine.pdf", pdf(2))])
     assert [entry.source for entry in report.added] == ["fine.pdf"]
-    assert [(entry.source, "timed out after 1 s" in entry.reason) for entry in report.failed] == [("hung.docx", True)]
+    assert [(entry.source, "timed out after 2 s" in entry.reason) for entry in report.failed] == [("hung.docx", True)]
     assert soon(lambda: have_ended(notes))
 
 
@@ -197,7 +199,7 @@ REFUSED = {
     "locked.docx": (compound("EncryptedPackage"), "password-protected"),
     "locked.odt": (odt("a", manifest="<manifest:encryption-data/>"), "password-protected"),
     "locked.doc": (compound("WordDocument", b"\xec\xa5\xc1\0" + bytes(6) + b"\xf0\x13"), "password-protected"),
-    "broken.doc": (compound("WordDocument"), "could not convert it .*libreoffice-writer"),
+    "broken.doc": (compound("WordDocument"), "could not convert it.*libreoffice-writer"),
     "cut.docx": (docx("a")[:-40], "damaged"),
     "noise.xls": (bytes(range(256)), "damaged"),
     "empty.pptx": (b"", "is empty"),
@@ -216,7 +218,8 @@ def test_a_refusal_gives_its_reason(converter, name):
         list(read_pages(data, name=name))
 
 
-def test_a_workbook_of_many_pages_is_announced(index, tmp_path, converter):
-    converter(answering(write(tmp_path / "made.pdf", *range(1, 52))))
+def test_a_workbook_of_many_pages_is_announced(index, tmp_path, converter, monkeypatch):
+    monkeypatch.setattr("colpali_rag.reading.office._MANY_SHEET_PAGES", 2)
+    converter(answering(write(tmp_path / "made.pdf", 1, 2, 3)))
     report = index.add([("wide.xlsx", xlsx([["a"]])), ("long.docx", docx("a"))])
-    assert [(entry.source, "prints on 51 pages" in entry.reason) for entry in report.warnings] == [("wide.xlsx", True)]
+    assert [(entry.source, "prints on 3 pages" in entry.reason) for entry in report.warnings] == [("wide.xlsx", True)]

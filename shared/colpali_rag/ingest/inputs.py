@@ -119,9 +119,9 @@ class FileInput(DocumentInput):
                 suppress(NotFoundError, StoreError),
                 self._originals.open(self._content, CONVERTED, self.source) as kept,
             ):
-                copy = self._cleanup.enter_context(tempfile.NamedTemporaryFile(prefix="colpali-rag-"))
-                shutil.copyfileobj(kept, copy)
-                copy.flush()
+                folder = self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="colpali-rag-"))
+                with open(os.path.join(folder, "kept.pdf"), "wb") as copy:
+                    shutil.copyfileobj(kept, copy)
                 return copy.name
         return None
 

@@ -1,4 +1,4 @@
-"""Cut a document's links to other files. LibreOffice follows some, such as a slide's background, whatever it is told."""
+"""Cut a document's links. LibreOffice follows some, such as a slide's background, whatever it is told."""
 
 import html
 import re
@@ -66,7 +66,7 @@ def _without_outer_hrefs(data: bytes, folder: str, inner: set[str]) -> bytes:
         target = unquote(html.unescape(match[2][1:-1].decode(errors="replace")))
         member = folder + target.removeprefix("./").rstrip("/")
         is_inner = target in ("", ".", "..") or target.startswith("#") or (member in inner and _is_plain(target))
-        return match[0] if is_inner else match[1] + f'"{_NOWHERE}"'.encode()
+        return match[0] if is_inner else match[1] + f'"../{_NOWHERE}"'.encode()
 
     return _HREF.sub(cut, data) if b":href" in data else data
 
