@@ -9,7 +9,14 @@ from langchain_core.retrievers import BaseRetriever
 from pydantic import ConfigDict, Field, model_validator
 
 from colpali_rag import PageIndex
-from colpali_rag.adapters import FromFilesOptions, Location, Sources, check_search_options, retriever_from_files
+from colpali_rag.adapters import (
+    FromFilesOptions,
+    Location,
+    Sources,
+    check_search_options,
+    log_pending,
+    retriever_from_files,
+)
 from colpali_rag.errors import UnknownOptionError
 from colpali_rag.types import Mode, Where
 from langchain_colpali.documents import to_document
@@ -117,6 +124,7 @@ class ColPaliRetriever(BaseRetriever):
             query = query["input"]
         chosen = {name: options.get(name, getattr(self, name)) for name in _PER_CALL}
         hits = self.index.search(query, where=chosen.pop("filter"), **chosen)
+        log_pending(hits)
         return [to_document(hit.page, hit.score) for hit in hits]
 
     async def _aget_relevant_documents(self, query: Any, *, run_manager: Any = None, **options: Any) -> list[Document]:

@@ -25,6 +25,7 @@ from colpali_rag.adapters import (
     Sources,
     check_search_options,
     list_sources,
+    log_pending,
     open_image,
     retriever_from_files,
 )
@@ -295,6 +296,7 @@ class ColPaliRetriever(BaseRetriever):
         hits = self.index.search(
             query, self.similarity_top_k, where=self._where, mode=self._mode, max_per_document=self._max_per_document
         )
+        log_pending(hits)
         return [to_scored(hit) for hit in hits]
 
     async def _aretrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:

@@ -6,7 +6,7 @@ import langchain_colpali
 import llamaindex_colpali
 from colpali_rag import InputError, PageIndex
 from colpali_rag.errors import UnknownOptionError
-from tests.support.colours import write
+from tests.support.colours import HeldEncoder, write
 
 
 @pytest.fixture(params=[langchain_colpali, llamaindex_colpali], ids=["langchain", "llamaindex"])
@@ -79,3 +79,17 @@ def test_a_bad_search_option_is_refused_before_any_indexing(package, option, mes
     with pytest.raises(ValueError, match=message):
         package.ColPaliRetriever.from_files(file, model=encoder, **option)
     assert encoder.embedded == []
+
+
+@pytest.mark.slow
+def test_without_waiting_pages_are_found_and_the_pending_ones_logged(from_files, file, caplog):
+    encoder = HeldEncoder()
+    retriever = from_files(file, model=encoder, wait=False, originals=False)
+    retrieve = getattr(retriever, "invoke", None) or retriever.retrieve
+    with retriever.index as index:
+        assert len(retrieve("w4")) == 1 and "1 page is pending" in caplog.text
+        encoder.allow()
+        index.wait()
+        caplog.clear()
+        assert len(retrieve("w4")) == 1 and "ending" not in caplog.text
+        assert index.info()["originals"] is False

@@ -26,7 +26,7 @@ def docs(cli, tmp_path):
 @pytest.mark.slow
 def test_verify_export_and_repair(cli, docs, tmp_path):
     assert "2 sound, 0 damaged" in cli("verify")
-    next((tmp_path / "colpali-index").rglob("*.jpg")).unlink()
+    next((tmp_path / "colpali-index").glob("**/originals/**/file*")).unlink()
     (damaged,) = cli("verify", "--json", code=1)["failed"]
     assert cli("verify", code=1).count(damaged["reason"]) == 1
     assert damaged["source"] in cli("export", "one.zip", code=1)

@@ -4,6 +4,7 @@ from colpali_rag.adapters.from_files import FromFilesOptions, retriever_from_fil
 from colpali_rag.adapters.images import open_image
 from colpali_rag.adapters.metadata import flat_metadata
 from colpali_rag.adapters.options import ReadOptions, check_prompt_options, check_read_options, check_search_options
+from colpali_rag.adapters.pending import log_pending
 from colpali_rag.adapters.reranking import rerank_by_page
 from colpali_rag.answer.passages import image_base64, list_sources, unique_contexts
 from colpali_rag.answer.prompt import MAX_IMAGES, PromptOptions, standalone_request
@@ -34,6 +35,7 @@ __all__ = [
     "flat_metadata",
     "image_base64",
     "list_sources",
+    "log_pending",
     "open_image",
     "page_text",
     "rerank_by_page",

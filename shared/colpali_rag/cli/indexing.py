@@ -1,100 +1,190 @@
 """Commands that fill, empty, describe and move an index."""
 
-from dataclasses import asdict
+import json
+import sys
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from colpali_rag import InputError, Limits, NotFoundError
+from colpali_rag import InputError, NotFoundError, PageIndex, Report
 from colpali_rag.cli.options import (
-    Compression,
     IndexOptions,
     Json,
+    Metadata,
     Password,
+    Replicas,
+    Root,
+    Shards,
     Writing,
+    env,
     json_object,
     warn_unused,
     with_index,
+    with_writing,
 )
-from colpali_rag.cli.output import exit_on_failure, finish, print_json, print_table, printable
+from colpali_rag.cli.output import exit_on_failure, finish, print_json, print_report, print_table, printable
+from colpali_rag.cli.waiting import embed_pending, resumable, say_pending
+from colpali_rag.util.names import file_name_of
 
 app = typer.Typer()
-_LIMITS = Limits()
-Shards = Annotated[int | None, typer.Option(min=1, help="How many shards a new collection on a server has.")]
-Replicas = Annotated[int | None, typer.Option(min=1, help="How many copies a new collection on a server has.")]
 
 
 @app.command("index")
 @with_index
+@with_writing
 def index_files(
     options: IndexOptions,
+    writing: Writing,
     context: typer.Context,
     paths: Annotated[list[str], typer.Argument(help="Files, folders or URLs.")],
-    metadata: Annotated[str | None, typer.Option(help="A JSON object to store with each file.")] = None,
+    metadata: Metadata = None,
     password: Password = None,
-    root: Annotated[str | None, typer.Option(help="Name sources relative to this folder.")] = None,
+    root: Root = None,
+    wait: Annotated[
+        bool, typer.Option("--wait/--no-wait", help="Embed the pages, or return once their text is searchable.")
+    ] = True,
     sync: Annotated[bool, typer.Option("--sync", help="Also remove what has left the folder.")] = False,
+    watch: Annotated[bool, typer.Option("--watch", help="Sync the folder, now and whenever it changes.")] = False,
     allow_empty: Annotated[bool, typer.Option("--allow-empty", help="Let --sync take an empty folder.")] = False,
-    compression: Annotated[Compression | None, typer.Option(help="How small a new index keeps its vectors.")] = None,
-    image_size: Annotated[
-        int | None, typer.Option(min=0, help="The longest edge of stored images; 0 stores none.")
-    ] = None,
-    max_bytes: Annotated[int, typer.Option(min=1, help="Refuse a file of more bytes.")] = _LIMITS.max_bytes,
-    max_pages: Annotated[int, typer.Option(min=1, help="Refuse a file of more pages.")] = _LIMITS.max_pages,
-    max_pixels: Annotated[int, typer.Option(min=1, help="Refuse an image of more pixels.")] = _LIMITS.max_pixels,
-    max_seconds: Annotated[
-        float, typer.Option(min=0.001, help="The longest that reading one page may take.")
-    ] = _LIMITS.max_seconds,
-    shards: Shards = None,
-    replicas: Replicas = None,
-    quantize: Annotated[bool, typer.Option("--quantize", help="Keep an int8 copy in the server's memory.")] = False,
     ray: Annotated[bool, typer.Option("--ray", help="Spread the files over a Ray cluster's GPUs.")] = False,
     workers: Annotated[int | None, typer.Option(min=1, help="Ray workers; one a GPU by default.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Add PDFs and images. Run it again to take in changes, or to finish an interrupted run."""
-    if sync and (ray or len(paths) > 1):
-        raise typer.BadParameter("It takes one folder, and no --ray.", param_hint="--sync")
+    """Add PDFs, Office files and images. Run it again to take in changes, or to finish an interrupted run."""
+    if (sync or watch) and (ray or len(paths) > 1):
+        raise typer.BadParameter("It takes one folder, and no --ray.", param_hint="--watch" if watch else "--sync")
+    if ray and not wait:
+        raise typer.BadParameter("Ray's workers embed as they read. Omit it, or omit --ray.", param_hint="--no-wait")
     if not ray:
         warn_unused(context, "workers", without="--ray")
-    if not sync:
+    if not (sync or watch):
         warn_unused(context, "allow_empty", without="--sync")
-    writing = Writing(
-        compression=compression.value if compression else None,
-        limits=Limits(max_bytes, max_pages, max_pixels, max_seconds),
-        shards=shards,
-        replicas=replicas,
-        quantize=quantize,
-    )
-    if image_size is not None:
-        writing["image_size"] = image_size or None
-    fields = json_object(metadata, "--metadata")
+    adding: dict[str, Any] = {
+        "metadata": json_object(metadata, "--metadata"),
+        "password": password,
+        "root": root,
+        "progress": True,
+    }
     if ray:
         from colpali_rag.distributed import add_with_ray
 
-        report = add_with_ray(
-            paths,
-            options.index,
-            workers=workers,
-            metadata=fields,
-            password=password,
-            root=root,
-            progress=True,
-            **options.keywords(),
-            **writing,
-        )
+        report = add_with_ray(paths, options.index, workers=workers, **adding, **options.keywords(), **writing)
+        print_report(report, as_json)
     else:
         with options.open(create=True, **writing) as index:
+            if watch:
+                _follow(index, paths[0], allow_empty, adding, as_json)
+                return
+            # Without originals, a text pass would store a lossless draft of every page.
+            one_pass = wait and not index.info()["originals"]
             if sync:
-                report = index.sync(
-                    paths[0], allow_empty=allow_empty, metadata=fields, password=password, root=root, progress=True
-                )
+                report = index.sync(paths[0], allow_empty=allow_empty, wait=one_pass, **adding)
             else:
-                report = index.add(paths, metadata=fields, password=password, root=root, progress=True)
-    finish(report, as_json)
-    if not (report.added or report.unchanged or report.removed or (sync and allow_empty)):
+                report = index.add(paths, wait=one_pass, **adding)
+            print_report(report, as_json)
+            if wait and not one_pass and _did_something(report):
+                embed_pending(index)
+            else:
+                say_pending(index.pending())
+    exit_on_failure(report)
+    if not (_did_something(report) or (sync and allow_empty)):
         raise typer.Exit(1)  # The library has logged why.
+
+
+def _did_something(report: Report) -> bool:
+    return bool(report.added or report.unchanged or report.removed)
+
+
+def _follow(index: PageIndex, folder: str, allow_empty: bool, adding: dict[str, Any], as_json: bool) -> None:
+    reports = index.watch(folder, allow_empty=allow_empty, **adding)
+    typer.echo(printable(f"Watching {folder}. Ctrl-C stops it, and loses nothing."), err=True)
+    with resumable(index):
+        for report in reports:
+            if as_json:
+                print(json.dumps(asdict(report)), flush=True)
+            elif report != Report():
+                print_report(report, as_json=False)
+            say_pending(index.pending(), "Embedding goes on behind.")
+
+
+@app.command("wait")
+@with_index
+def wait_for_pages(
+    options: IndexOptions,
+    timeout: Annotated[float | None, typer.Option(min=0, help="Give up after this many seconds.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Embed the pending pages, or wait for the process that is doing so. Exits with 1 if some are left."""
+    with options.open() as index:
+        is_done = embed_pending(index, timeout)
+        pending = index.pending()
+    if as_json:
+        print_json({"pending": pending})
+    elif is_done:
+        print("Every page is embedded.")
+    if not is_done:
+        say_pending(pending, "The time ran out. Run `colpali-rag wait` again to go on.")
+        raise typer.Exit(1)
+
+
+@app.command()
+@with_index
+@with_writing
+def reindex(
+    options: IndexOptions,
+    writing: Writing,
+    location: Annotated[str, typer.Argument(help="The new index: a folder, or a Qdrant server's URL.")],
+    to_collection: Annotated[str | None, typer.Option(help="The new index's name there; the same by default.")] = None,
+    to_qdrant_api_key: Annotated[str | None, env("TO_QDRANT_API_KEY", "The key of another Qdrant server.")] = None,
+    to_grpc_port: Annotated[int | None, typer.Option(min=1, help="That server's gRPC port, if not 6334.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Build another index from this one alone. --model, --resolution, --dim and --compression are the new one's."""
+    place: dict[str, Any] = {"collection": to_collection or options.collection, **writing}
+    if to_qdrant_api_key:
+        place["api_key"] = to_qdrant_api_key
+    if to_grpc_port:
+        place["grpc_port"] = to_grpc_port
+    with replace(options, model=None, resolution=None, dim=None).open() as index:
+        report = index.reindex(
+            location, model=options.model, resolution=options.resolution, dim=options.dim, progress=True, **place
+        )
+    finish(report, as_json)
+
+
+@app.command()
+@with_index
+def original(
+    options: IndexOptions,
+    source: Annotated[str, typer.Argument(help="A source, or an unambiguous file name.")],
+    file: Annotated[
+        Path | None, typer.Argument(help="The file or folder to write to, or - for stdout. By default, here.")
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Overwrite a file that exists.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Get a document's file back, as it was added."""
+    if as_json and str(file) == "-":
+        raise typer.BadParameter("The file itself goes to stdout. Name a file to write.", param_hint="--json")
+    with options.open() as index:
+        data = index.original(source)
+    if str(file) == "-":
+        sys.stdout.buffer.write(data)
+        return
+    target = file or Path()
+    if target.is_dir():
+        target /= Path(file_name_of(source)).name
+    try:
+        with target.open("wb" if force else "xb") as stream:
+            stream.write(data)
+    except FileExistsError:
+        raise InputError(f"{target} exists. Name another file, or give --force to overwrite it.") from None
+    if as_json:
+        print_json({"file": str(target), "bytes": len(data)})
+    else:
+        print(printable(f"Wrote {target}"))
 
 
 @app.command()
@@ -108,10 +198,13 @@ def info(options: IndexOptions, as_json: Json = False) -> None:
         print_json({**settings, "sources": [asdict(document) for document in documents]})
     else:
         unfinished = settings.pop("unfinished")
+        error = settings.pop("embedding_error")
         settings["agreement"] = _agreement(settings["agreement"])
         print_table(["", ""], settings.items())
         print()
         print_table(["Source", "Pages", "Metadata"], ((d.source, d.pages, d.metadata or "") for d in documents))
+        if error:
+            print(printable(f"\nEmbedding has stopped. {error}\nRun `colpali-rag wait` to try again."))
         if unfinished:
             print()
             print_table(["Unfinished"], ([source] for source in unfinished))

@@ -18,6 +18,8 @@ from colpali_rag.util.urls import is_url, split_url
 
 logger = logging.getLogger(__name__)
 
+_LIMITS = Limits()
+
 
 def env(name: str, help: str, *flags: str, min: int | None = None, max: int | None = None) -> Any:
     """An option that a COLPALI_RAG_* variable can also set."""
@@ -47,6 +49,14 @@ Dtype = Annotated[str | None, env("DTYPE", "float32, bfloat16 or float16.")]
 Trust = Annotated[bool, typer.Option("--trust-remote-code", help="Let the model's repository run code.")]
 Password = Annotated[str | None, env("PASSWORD", "For locked PDFs.")]
 LlmKey = Annotated[str | None, env("LLM_API_KEY", "The answer server's key.")]
+Metadata = Annotated[str | None, typer.Option(help="A JSON object to store with each file.")]
+Root = Annotated[str | None, typer.Option(help="Name sources relative to this folder.")]
+Shards = Annotated[int | None, typer.Option(min=1, help="How many shards a new collection on a server has.")]
+Replicas = Annotated[int | None, typer.Option(min=1, help="How many copies a new collection on a server has.")]
+Originals = Annotated[
+    bool | None,
+    typer.Option("--originals/--no-originals", help="Keep each file and draw pages from it, or store page images."),
+]
 BASE_URL = env("BASE_URL", "An OpenAI-compatible server, such as http://localhost:8000/v1.")
 LLM = env("LLM", "The multimodal model's name on that server.", "--llm", "--llm-model")
 
@@ -71,6 +81,7 @@ class Writing(TypedDict, total=False):
 
     compression: Literal["none", "balanced", "compact", "tiny"] | None
     image_size: int | EllipsisType | None
+    originals: bool | None
     limits: Limits
     shards: int | None
     replicas: int | None
@@ -109,12 +120,61 @@ class IndexOptions:
         return PageIndex(self.index, create=create, **self.keywords(), **writing)
 
 
+@dataclass
+class WritingOptions:
+    compression: Annotated[Compression | None, typer.Option(help="How small a new index keeps its vectors.")] = None
+    image_size: Annotated[
+        int | None, typer.Option(min=0, help="The longest edge of page images; 0 stores no images or originals.")
+    ] = None
+    originals: Originals = None
+    max_bytes: Annotated[int, typer.Option(min=1, help="Refuse a file of more bytes.")] = _LIMITS.max_bytes
+    max_pages: Annotated[int, typer.Option(min=1, help="Refuse a file of more pages.")] = _LIMITS.max_pages
+    max_pixels: Annotated[int, typer.Option(min=1, help="Refuse an image of more pixels.")] = _LIMITS.max_pixels
+    max_seconds: Annotated[float, typer.Option(min=0.001, help="The longest that reading one page may take.")] = (
+        _LIMITS.max_seconds
+    )
+    shards: Shards = None
+    replicas: Replicas = None
+    quantize: Annotated[bool, typer.Option("--quantize", help="Keep an int8 copy in the server's memory.")] = False
+
+    def keywords(self) -> Writing:
+        writing = Writing(
+            compression=self.compression.value if self.compression else None,
+            originals=self.originals,
+            limits=Limits(self.max_bytes, self.max_pages, self.max_pixels, self.max_seconds),
+            shards=self.shards,
+            replicas=self.replicas,
+            quantize=self.quantize,
+        )
+        if self.image_size is not None:
+            writing["image_size"] = self.image_size or None
+        return writing
+
+
+def with_writing(command: Callable[..., None]) -> Callable[..., None]:
+    """Below `with_index`: give a command each field of `WritingOptions`, gathered into its second parameter."""
+    shared = _parameters(WritingOptions)
+
+    @functools.wraps(command)
+    def run(options: IndexOptions, **values: Any) -> None:
+        writing = WritingOptions(**{each.name: values.pop(each.name) for each in shared})
+        command(options, writing.keywords(), **values)
+
+    first, _, *rest = inspect.signature(command).parameters.values()
+    run.__signature__ = inspect.Signature([first, *rest, *shared])  # type: ignore[attr-defined]
+    return run
+
+
+def _parameters(options: type) -> list[inspect.Parameter]:
+    return [
+        inspect.Parameter(each.name, inspect.Parameter.KEYWORD_ONLY, default=each.default, annotation=each.type)
+        for each in fields(options)
+    ]
+
+
 def with_index(command: Callable[..., None]) -> Callable[..., None]:
     """Give a command each field of `IndexOptions` as an option, gathered into its first parameter."""
-    shared = [
-        inspect.Parameter(each.name, inspect.Parameter.KEYWORD_ONLY, default=each.default, annotation=each.type)
-        for each in fields(IndexOptions)
-    ]
+    shared = _parameters(IndexOptions)
 
     @functools.wraps(command)
     def run(**values: Any) -> None:

@@ -1,6 +1,7 @@
 """Print users' text as text: no markup, and no control codes."""
 
 import json
+import sys
 from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
@@ -35,6 +36,11 @@ def print_table(columns: list[str], rows: Iterable[Iterable[object]]) -> None:
 
 
 def finish(report: Report, as_json: bool) -> None:
+    print_report(report, as_json)
+    exit_on_failure(report)
+
+
+def print_report(report: Report, as_json: bool) -> None:
     """Failures and warnings have been logged as they happened."""
     if as_json:
         print_json(asdict(report))
@@ -42,7 +48,7 @@ def finish(report: Report, as_json: bool) -> None:
         replaced = sum((entry.reason or "").startswith("Replaced") for entry in report.added)
         pages = f"{sum(entry.pages for entry in report.added)} new pages"
         print(f"{report} ({pages}; {replaced} replaced an earlier document)" if replaced else f"{report} ({pages})")
-    exit_on_failure(report)
+    sys.stdout.flush()  # Hours of embedding may follow.
 
 
 def exit_on_failure(report: Report) -> None:

@@ -23,6 +23,8 @@ from colpali_rag.cli.options import (
     with_index,
 )
 from colpali_rag.cli.output import print_json, print_table, printable
+from colpali_rag.cli.waiting import say_pending
+from colpali_rag.types import Hits
 
 app = typer.Typer()
 
@@ -47,6 +49,7 @@ def search(
     condition = json_object(where, "--where")
     with options.open() as index:
         hits = index.search(query, k, where=condition, mode=mode.value, exact=exact, max_per_document=max_per_document)
+        say_pending(hits.pending, "")
         for rank, hit in enumerate(hits, 1):
             stem = f"{rank}-{_safe(Path(hit.page.file_name).stem)}-page-{hit.page.number}"
             if save_images:
@@ -93,6 +96,7 @@ def ask(
             k=k,
             where=condition,
             mode=mode.value,
+            on_hits=lambda hits: say_pending(hits.pending if isinstance(hits, Hits) else 0, ""),
             on_token=None if as_json else lambda text: print(printable(text), end="", flush=True),
             max_images=max_images,
             max_tokens=max_tokens,

@@ -20,11 +20,18 @@ from colpali_rag.cli.options import (
     Json,
     K,
     LlmKey,
+    Metadata,
+    Originals,
+    Password,
     Resolution,
+    Root,
+    Writing,
     env,
+    json_object,
     llm_key,
     warn_unused,
     with_index,
+    with_writing,
 )
 from colpali_rag.cli.output import print_json, print_table, printable
 from colpali_rag.evaluation import capacity
@@ -35,9 +42,15 @@ app = typer.Typer()
 
 @app.command()
 @with_index
+@with_writing
 def serve(
     options: IndexOptions,
+    writing: Writing,
     context: typer.Context,
+    watch: Annotated[str | None, env("WATCH", "Sync this folder, now and whenever it changes.")] = None,
+    root: Root = None,
+    metadata: Metadata = None,
+    password: Password = None,
     host: Annotated[str, env("HOST", "Anything but loopback needs an API key.")] = "127.0.0.1",
     port: Annotated[int, env("PORT", "The port to listen on.", min=1, max=65535)] = 8765,
     api_key: Annotated[str | None, env("API_KEY", "Callers send it as a bearer token.")] = None,
@@ -56,6 +69,8 @@ def serve(
 
     if not base_url:
         warn_unused(context, "llm_api_key", without="--base-url")
+    if watch is None:
+        warn_unused(context, "root", "metadata", "password", without="--watch")
     config = service.ServiceConfig(
         api_key=api_key,
         base_url=base_url,
@@ -66,7 +81,10 @@ def serve(
         max_requests=max_requests,
         upload_folder=_upload_folder(options, upload_folder),
     )
-    with options.open(create=True) as index:
+    if watch is not None:
+        fields = json_object(metadata, "--metadata")
+        config = replace(config, watch=watch, watch_root=root, watch_metadata=fields, watch_password=password)
+    with options.open(create=True, **writing) as index:
         service.serve(index, config, host, port)
 
 
@@ -152,22 +170,31 @@ def plan(
     ] = None,
     dim: Annotated[int | None, typer.Option(min=1, help="The length of each vector.")] = None,
     image_kb: Annotated[float | None, typer.Option(min=0, help="Of a stored image; 0 if none is stored.")] = None,
+    original_kb: Annotated[
+        float | None, typer.Option(min=0, help="Of your files, for each page, where they are kept in place of images.")
+    ] = None,
+    originals: Originals = None,
     model: Annotated[str | None, env("MODEL", "The model for --measure.")] = None,
     resolution: Resolution = None,
     device: Device = None,
     as_json: Json = False,
 ) -> None:
     """Predict disk, memory, indexing time and cost."""
+    if originals is False and original_kb:
+        raise typer.BadParameter("--no-originals keeps none. Omit one of the two.", param_hint="--original-kb")
+    if originals and not measure and original_kb is None:
+        raise typer.BadParameter("Give --original-kb, or --measure with a sample.", param_hint="--originals")
     if measure:
-        page = capacity.measure(measure, model=model, resolution=resolution, device=device)
+        page = capacity.measure(measure, model=model, resolution=resolution, device=device, originals=originals)
     else:
         warn_unused(context, "model", "resolution", "device", without="--measure")
         page = capacity.PageProfile()
+    if image_kb is not None or original_kb is not None:
+        page = replace(page, image_bytes=round(1000 * (image_kb or 0)), original_bytes=round(1000 * (original_kb or 0)))
     page = replace(
         page,
         vectors=vectors_per_page or page.vectors,
         dim=dim or page.dim,
-        image_bytes=page.image_bytes if image_kb is None else round(1000 * image_kb),
         pages_per_second=pages_per_second or page.pages_per_second,
     )
     if price_per_hour is not None and not page.pages_per_second:
@@ -176,9 +203,12 @@ def plan(
     if as_json:
         print_json(result)
         return
-    print(f"{pages:,} pages, each {page.vectors} vectors of {page.dim} and a {decimal(page.image_bytes)} image\n")
-    columns = ["Compression", "Vectors", "Images", "Other", "Disk", "Memory", "With vectors cached"]
+    shown = f"{decimal(page.image_bytes)} of image and {decimal(page.original_bytes)} of original"
+    print(f"{pages:,} pages, each with {page.vectors} vectors of {page.dim}, {shown}\n")
+    columns = ["Compression", "Vectors", "Images", "Originals", "Other", "Disk", "Memory", "With vectors cached"]
     print_table(columns, ([name, *map(decimal, row.values())] for name, row in result["sizes"].items()))
+    if not measure and image_kb is None and original_kb is None and originals is None:
+        print("\nA new index keeps your files in place of images. For their size, give --original-kb or --measure.")
     if result["hours"] is None:
         print("\nFor time and cost, give --pages-per-second, or --measure with a sample.")
     else:

@@ -3,7 +3,9 @@
 import statistics
 import tempfile
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from colpali_rag import InputError, PageIndex
@@ -22,13 +24,14 @@ _HEAP_PER_PAGE = 2000
 
 @dataclass(frozen=True)
 class PageProfile:
-    """The defaults are a letter-size report under ColQwen2."""
+    """The defaults are a letter-size report under ColQwen2, stored as images."""
 
     vectors: int = 760
     dim: int = 128
     image_bytes: int = 240_000
     text_bytes: int = 2500
     pages_per_second: float | None = None
+    original_bytes: int = 0
 
 
 def plan(pages: int, page: PageProfile, price_per_hour: float | None = None) -> dict[str, Any]:
@@ -44,7 +47,12 @@ def plan(pages: int, page: PageProfile, price_per_hour: float | None = None) -> 
         log = min(stored * page.dim * 5, _LOG)
         rest = codes + log + pages * (_PER_PAGE + _PER_TEXT_BYTE * page.text_bytes)
         memory = _ENGINE_HEAP + pages * _HEAP_PER_PAGE + codes / 2
-        row = {"vectors": vectors, "images": pages * page.image_bytes, "other": rest}
+        row = {
+            "vectors": vectors,
+            "images": pages * page.image_bytes,
+            "originals": pages * page.original_bytes,
+            "other": rest,
+        }
         row |= {"disk": sum(row.values()), "memory": memory, "cached": memory + vectors}
         sizes[name] = {key: round(value) for key, value in row.items()}
     hours = pages / page.pages_per_second / 3600 if page.pages_per_second else None
@@ -53,12 +61,17 @@ def plan(pages: int, page: PageProfile, price_per_hour: float | None = None) -> 
 
 
 def measure(
-    sample: str, *, model: str | None = None, resolution: int | None = None, device: str | None = None
+    sample: str,
+    *,
+    model: str | None = None,
+    resolution: int | None = None,
+    device: str | None = None,
+    originals: bool | None = None,
 ) -> PageProfile:
     """Index a sample into a temporary folder. Loading the model is not timed."""
     with (
         tempfile.TemporaryDirectory(prefix="colpali-rag-") as folder,
-        PageIndex(folder, model=model, resolution=resolution, device=device) as index,
+        PageIndex(folder, model=model, resolution=resolution, device=device, originals=originals) as index,
     ):
         index.encoder.probe  # noqa: B018 (loads and warms the model)
         index.encoder.encode_prepared([])  # Its first use on a machine runs a check.
@@ -72,7 +85,13 @@ def measure(
         return PageProfile(
             vectors=round(statistics.mean(map(len, encoded))),
             dim=encoded[0].shape[1],
-            image_bytes=round(statistics.mean(len(page.jpeg()) for page in pages)),
+            image_bytes=_size(Path(folder).rglob("*.jpg")) // len(pages),
+            # As stored: a copy counts once, and an Office file with its PDF.
+            original_bytes=_size(Path(folder).glob("**/originals/**/*")) // len(pages),
             text_bytes=round(statistics.mean(len(page.text.encode()) for page in pages)),
             pages_per_second=len(pages) / seconds,
         )
+
+
+def _size(paths: Iterable[Path]) -> int:
+    return sum(path.stat().st_size for path in paths if path.is_file())

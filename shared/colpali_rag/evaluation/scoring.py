@@ -1,5 +1,6 @@
 """Run labelled questions through each kind of search, and score the rankings."""
 
+import logging
 import statistics
 import time
 import unicodedata
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
 
 with needs_extra("eval"):
     import ir_measures
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,10 @@ def evaluate(index: PageIndex, labels: list[Label], k: int = 5, text_model: "Tex
     relevant, unmatched = _resolve(index, labels)
     if not relevant:
         raise InputError(f"No label points to an indexed page. {' '.join(unmatched[:3])}")
+    pending = index.pending()
+    if pending:  # They would be matched by their text, and scored as if by their images.
+        logger.warning("%d pages are pending. They are embedded first, so that the scores are the model's.", pending)
+        index.wait(progress=True)
     measures = {"ndcg": ir_measures.nDCG @ k, "recall": ir_measures.R @ k, "mrr": ir_measures.RR @ k}
     encoder = index.encoder
     encoding = []

@@ -4,7 +4,7 @@ import asyncio
 import os
 import threading
 import weakref
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from types import EllipsisType
@@ -28,6 +28,7 @@ from colpali_rag.ingest.painter import Painter
 from colpali_rag.ingest.progress import progress_callback
 from colpali_rag.ingest.repair import Repair
 from colpali_rag.ingest.verification import verify
+from colpali_rag.ingest.watching import Watcher, watchable
 from colpali_rag.quantization.upkeep import Codebooks
 from colpali_rag.reading.limits import Limits
 from colpali_rag.reading.nodes import Node
@@ -244,6 +245,60 @@ class PageIndex:
             ```
         """
         return self._indexer.sync(folder, self._file_options(metadata, password, root), allow_empty, progress, wait)
+
+    def watch(
+        self,
+        folder: PathLike,
+        *,
+        metadata: UserMetadata = None,
+        password: Password = None,
+        root: PathLike | None = None,
+        progress: bool | OnProgress | None = None,
+        allow_empty: bool = False,
+        stop: threading.Event | None = None,
+    ) -> Iterator[Report]:
+        """`sync` a folder with `wait=False`, now and whenever it changes, for as long as the result is iterated.
+
+        Files that are still being written are waited for. A folder that vanishes or empties removes nothing, and
+        is followed again when it returns. A failure is logged once, and does not end the watch.
+
+        Args:
+            folder: A folder on this machine, or on a mounted drive.
+            metadata: As for `add`.
+            password: As for `add`.
+            root: As for `add`.
+            progress: As for `add`, during the first sync.
+            allow_empty: As for `sync`.
+            stop: Set it from another thread to end the watch. Closing the index ends it too.
+
+        Returns:
+            The report of the first sync, then of each that adds or removes a document, or meets a new failure.
+
+        Raises:
+            InputError: The folder is a URL, or an argument cannot be used.
+            NotFoundError: It is not a folder, and no indexed document came from it.
+
+        Example:
+            ```python
+            from colpali_rag import PageIndex
+
+            with PageIndex("./index") as index:
+                for report in index.watch("reports/"):
+                    if index.count():
+                        break
+            ```
+        """
+        options = self._file_options(metadata, password, root)
+        location = watchable(folder, options, self._store.documents)
+        watcher = Watcher(
+            lambda: self._indexer if self._release.alive else None,
+            location,
+            options,
+            allow_empty,
+            stop or threading.Event(),
+        )
+        place = self._place[0]
+        return watcher.reports(place if isinstance(place, Path) else None, progress)
 
     def pending(self) -> int:
         """Count the pages that have not been embedded yet.

@@ -1,6 +1,6 @@
 """Plan a run over files, and work out what has left a synced folder."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
 from colpali_rag.errors import InputError, NotFoundError
@@ -13,6 +13,9 @@ from colpali_rag.store.records import DocumentRecord
 from colpali_rag.types import Entry, Report, UserMetadata
 from colpali_rag.util.metadata import check_metadata
 from colpali_rag.util.names import folders_above, spelling
+
+# From what a folder holds and the sources that have left it, the sources that a sync must leave as they are.
+Hold = Callable[[list[File | Passed], list[str]], Collection[str]]
 
 
 @dataclass(frozen=True)

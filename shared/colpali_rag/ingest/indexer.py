@@ -13,7 +13,7 @@ from PIL import Image
 from colpali_rag.errors import InputError
 from colpali_rag.ingest.archive import Archive
 from colpali_rag.ingest.background import Background
-from colpali_rag.ingest.folders import FileOptions, departed, file_inputs, in_doubt
+from colpali_rag.ingest.folders import FileOptions, Hold, departed, file_inputs, in_doubt
 from colpali_rag.ingest.inputs import DocumentInput, vectors_input
 from colpali_rag.ingest.moves import Moves
 from colpali_rag.ingest.page_inputs import spool_pages
@@ -58,7 +58,13 @@ class Indexer:
         return self._embed(self._finish(report), progress, wait)
 
     def sync(
-        self, folder: PathLike, options: FileOptions, allow_empty: bool, progress: bool | OnProgress | None, wait: bool
+        self,
+        folder: PathLike,
+        options: FileOptions,
+        allow_empty: bool,
+        progress: bool | OnProgress | None,
+        wait: bool,
+        hold: Hold | None = None,
     ) -> Report:
         report = Report()
         documents = self._store.documents
@@ -75,15 +81,18 @@ class Indexer:
         # Each source that is to go, with the source that its file would have in this folder.
         leaving = {record.source: record.source for record in gone}
         leaving |= {record.source: here for record, here in moves.from_other_paths()}
+        held = hold(found, [record.source for record in gone]) if hold else ()
+        inputs = [each for each in inputs if each.source not in held]
         self._write(inputs, report, progress, Succession(self._store, "sync", leaving), text_first=not wait)
         self._store.flush(force=bool(leaving))
         is_in_doubt = in_doubt(report)
         for source, here in leaving.items():
-            removed = None if is_in_doubt(here) else documents.remove(source)
+            removed = None if is_in_doubt(here) or here in held else documents.remove(source)
             if removed and removed.version:
                 reason = None if here == source else f"Its folder has moved to {location}."
                 report.removed.append(Entry(source, reason, removed.pages))
-        warn_if_idle(report)
+        if not hold:  # A watch may begin on an empty folder.
+            warn_if_idle(report)
         return self._embed(self._finish(report), progress, wait)
 
     def add_pages(self, pages: Iterable[Page | Node]) -> Report:

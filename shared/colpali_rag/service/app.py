@@ -10,7 +10,7 @@ from pathlib import Path
 
 import anyio.to_thread
 import uvicorn
-from fastapi import FastAPI, Request, Response
+from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exception_handlers import http_exception_handler
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse
@@ -29,6 +29,7 @@ from colpali_rag.service.model_routes import model_routes
 from colpali_rag.service.routes import index_routes
 from colpali_rag.service.silence import DropSilent, WatchedConnection
 from colpali_rag.service.spool import Spool
+from colpali_rag.service.upkeep import Upkeep
 from colpali_rag.service.upload_routes import upload_routes
 
 logger = logging.getLogger(__name__)
@@ -46,10 +47,12 @@ def create_app(index: PageIndex, config: ServiceConfig | None = None) -> FastAPI
             has no answer server.
 
     Returns:
-        The ASGI app. It takes up unfinished uploads when its lifespan starts, and stops the one in hand at its end.
+        The ASGI app. During its lifespan it takes up unfinished uploads, embeds pending pages, and follows
+        `config.watch`.
 
     Raises:
-        InputError: If `config` has only one of `base_url` and `llm`.
+        InputError: If `config` has only one of `base_url` and `llm`, or its watch cannot be used.
+        NotFoundError: If `config.watch` is not a folder.
 
     Example:
         ```python
@@ -67,6 +70,9 @@ def create_app(index: PageIndex, config: ServiceConfig | None = None) -> FastAPI
     config = config or ServiceConfig()
     if bool(config.base_url) != bool(config.llm):
         raise InputError("Give both --base-url and --llm, or neither.")
+    if config.watch is None and (config.watch_root or config.watch_metadata or config.watch_password):
+        raise InputError("watch_root, watch_metadata and watch_password are for a watched folder. Give watch too.")
+    upkeep = Upkeep(index, config)
     cleanup = ExitStack()
     jobs = Jobs(index, Spool(_upload_folder(index, config, cleanup)), config.max_jobs)
 
@@ -76,14 +82,19 @@ def create_app(index: PageIndex, config: ServiceConfig | None = None) -> FastAPI
         anyio.to_thread.current_default_thread_limiter().total_tokens = config.max_requests
         with cleanup:
             await asyncio.to_thread(jobs.resume)
+            upkeep.start()
             yield
+            await asyncio.to_thread(upkeep.close)
             await asyncio.to_thread(jobs.close)
 
     # FastAPI's documentation pages load scripts from other sites.
     app = FastAPI(
         title="colpali-rag", version=colpali_rag.__version__, lifespan=lifespan, docs_url=None, redoc_url=None
     )
-    app.include_router(index_routes(index, config))
+    app.state.upkeep = upkeep
+    # A mounted app gets no lifespan, so its watch begins with a request.
+    starting = [] if config.watch is None else [Depends(upkeep.start)]
+    app.include_router(index_routes(index, config, upkeep), dependencies=starting)
     app.include_router(upload_routes(jobs, config))
     app.include_router(model_routes(index))
     app.mount("/static", StaticFiles(directory=_STATIC))
@@ -126,7 +137,9 @@ def create_app(index: PageIndex, config: ServiceConfig | None = None) -> FastAPI
 
 
 def serve(index: PageIndex, config: ServiceConfig, host: str = "127.0.0.1", port: int = 8765) -> None:
-    """Load the model, then serve an index until the process is interrupted.
+    """Load the model, and serve an index until the process is interrupted.
+
+    With `config.watch` or pending pages, it serves at once and loads the model behind. `/info` shows a failure.
 
     Args:
         index: The index to search and add to. The caller still owns it, and closes it.
@@ -136,12 +149,15 @@ def serve(index: PageIndex, config: ServiceConfig, host: str = "127.0.0.1", port
 
     Raises:
         InputError: If `host` needs a key and there is none, or `config` has only one of `base_url` and `llm`.
-        ModelError: If the index's model cannot be loaded.
+        ModelError: If the index's model is loaded first, and cannot be.
     """
     if not config.api_key and not is_loopback(host):
         raise InputError(f"Serving on {host} needs an API key. Set COLPALI_RAG_API_KEY, or use 127.0.0.1.")
     app = create_app(index, config)
-    index.encoder.probe  # noqa: B018 (a model that cannot load should stop the start, not the first request)
+    if config.watch is not None or index.pending():
+        app.state.upkeep.load_model()
+    else:
+        index.encoder.probe  # noqa: B018 (a model that cannot load should stop the start, not the first request)
     logger.info("Serving on http://%s:%d", f"[{host}]" if ":" in host else host, port)
     uvicorn.run(app, host=host, port=port, http=WatchedConnection, log_level="warning", timeout_graceful_shutdown=20)
 

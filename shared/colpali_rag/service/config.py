@@ -3,6 +3,8 @@
 import os
 from dataclasses import dataclass, field
 
+from colpali_rag.types import UserMetadata
+
 
 @dataclass(frozen=True)
 class ServiceConfig:
@@ -20,6 +22,10 @@ class ServiceConfig:
         max_requests: How many requests may be under way at once. One more gets status 429.
         upload_folder: Where uploads wait, so that they outlive a restart. Services may share one only if they
             serve the same index. By default it is inside an embedded index, and temporary for one on a server.
+        watch: A folder to follow, as `PageIndex.watch` does.
+        watch_root: Name that folder's sources relative to this one.
+        watch_metadata: JSON values to store with each of its files, or a function from a source to them.
+        watch_password: For its locked PDFs.
     """
 
     api_key: str | None = field(default=None, repr=False)
@@ -30,3 +36,7 @@ class ServiceConfig:
     max_jobs: int = 16
     max_requests: int = 128
     upload_folder: str | os.PathLike[str] | None = None
+    watch: str | os.PathLike[str] | None = None
+    watch_root: str | os.PathLike[str] | None = None
+    watch_metadata: UserMetadata = field(default=None, hash=False)
+    watch_password: str | None = field(default=None, repr=False)

@@ -13,6 +13,7 @@ from starlette.types import Receive, Scope, Send
 from colpali_rag import ColPaliRagError, Hit, PageIndex, ask
 from colpali_rag.service.config import ServiceConfig
 from colpali_rag.service.schemas import AskRequest, FoundPage
+from colpali_rag.types import Hits
 
 _Event = bytes | Exception | None  # None ends the answer.
 
@@ -36,12 +37,15 @@ async def stream_answer(
     loop = asyncio.get_running_loop()
     events: asyncio.Queue[_Event] = asyncio.Queue()
     gone = threading.Event()
+    pending = 0
 
     def put(event: _Event) -> None:
         with suppress(RuntimeError):  # The service has stopped.
             loop.call_soon_threadsafe(events.put_nowait, event)
 
     def on_hits(hits: Sequence[Hit]) -> None:
+        nonlocal pending
+        pending = hits.pending if isinstance(hits, Hits) else 0
         put(_event("pages", [FoundPage.of(hit).model_dump() for hit in hits]))
 
     def run() -> None:
@@ -72,7 +76,8 @@ async def stream_answer(
             yield event
             event = await events.get()
         if event is None:
-            yield _event("done", None)
+            # No event of its own, which older clients would take for a token.
+            yield _event("done", {"pending": pending} if pending else None)
         else:
             yield _event("error", str(event) if isinstance(event, ColPaliRagError) else "An internal error.")
 
@@ -85,7 +90,7 @@ async def stream_answer(
     if isinstance(first, Exception):
         raise first
     # A route that yields would add keep-alive comments, which clients that expect only events cannot parse.
-    response = _Answer(stream(first))
+    response = _Answer(stream(first), headers={"X-Pending-Pages": str(pending)})
     response.gone = gone
     return response
 

@@ -25,6 +25,7 @@ _SCHEMA = {
         "files": {"type": "array", "items": _FILE, "maxItems": MAX_FILES},
         "metadata": {**_TEXT, "description": "A JSON object."},
         "password": _TEXT,
+        "wait": {"type": "boolean", "default": True, "description": "With false, the job ends after the text pass."},
     },
 }
 OPENAPI: dict[str, Any] = {"requestBody": {"required": True, "content": {"multipart/form-data": {"schema": _SCHEMA}}}}
@@ -95,7 +96,7 @@ class UploadForm:
                 raise HTTPException(400, f"An upload may hold {MAX_FILES:,} files. Send the rest in another.")
             self._file = (self._folder / str(len(self.names))).open("wb")
             self.names.append(file_name)
-        elif field in ("metadata", "password"):
+        elif field in ("metadata", "password", "wait"):
             self._field = field
             self._fields[field] = bytearray()
 

@@ -65,7 +65,9 @@ class Jobs:
             raise HTTPException(404, f"There is no such job. The last {_REMEMBERED} finished jobs are remembered.")
         return record.job
 
-    def submit(self, job_id: str, names: list[str], metadata: dict[str, Any] | None, password: str | None) -> Job:
+    def submit(
+        self, job_id: str, names: list[str], metadata: dict[str, Any] | None, password: str | None, wait: bool
+    ) -> Job:
         """Accept a job whose files are in the spool."""
         self.resume()
         sources = [source_for(name) for name in names]
@@ -81,6 +83,7 @@ class Jobs:
                 sent_as=sent_as,
                 metadata=metadata,
                 had_password=bool(password),
+                wait=wait,
             )
             self.spool.accept(record)
             self._records[job_id] = record
@@ -150,7 +153,8 @@ class Jobs:
         def progress(now: Progress) -> None:
             job.fraction = now.fraction
             job.pages_done = now.pages_done
-            if self._closing and now.files_done < now.files_total:
+            # With no files, it is the wait for pages that were pending already.
+            if self._closing and (now.files_done < now.files_total or not now.files_total):
                 raise _StoppingError
 
         if self._closing:
@@ -165,7 +169,9 @@ class Jobs:
         with suppress(OSError):  # Counted in advance, and taken back by any orderly end.
             self.spool.save(record.model_copy(update={"crashes": record.crashes + 1}))
         files = self.spool.files(job)
-        report = asdict(self._index.add(files, metadata=record.metadata, password=password, progress=progress))
+        report = asdict(
+            self._index.add(files, metadata=record.metadata, password=password, progress=progress, wait=record.wait)
+        )
         for source, name in record.sent_as.items():
             report["warnings"].append(
                 {"source": source, "reason": f"Sent as {name!r}; names are relative.", "pages": 0}

@@ -18,6 +18,8 @@ def add_metrics(app: FastAPI, index: PageIndex, jobs: Jobs) -> None:
     )
     prometheus.Gauge("colpali_rag_jobs", "Uploads waiting or running.", registry=registry).set_function(jobs.pending)
     prometheus.Gauge("colpali_rag_pages", "Pages in the index.", registry=registry).set_function(index.count)
+    pending = prometheus.Gauge("colpali_rag_pending_pages", "Pages not yet embedded.", registry=registry)
+    pending.set_function(index.pending)
     app.add_middleware(_Measure, seconds=seconds)
 
     @app.get("/metrics", response_class=Response)

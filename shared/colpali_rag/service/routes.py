@@ -1,5 +1,6 @@
 """Routes over the index's documents and pages."""
 
+import functools
 from typing import Annotated, Any
 
 from fastapi import APIRouter, HTTPException, Query, Request, Response
@@ -7,6 +8,7 @@ from PIL import Image
 
 from colpali_rag import Document, InputError, PageIndex, Report
 from colpali_rag.service.config import ServiceConfig
+from colpali_rag.service.downloads import download
 from colpali_rag.service.events import stream_answer
 from colpali_rag.service.schemas import (
     AskRequest,
@@ -16,17 +18,27 @@ from colpali_rag.service.schemas import (
     SearchResponse,
     decode_image,
 )
+from colpali_rag.service.upkeep import Upkeep
+from colpali_rag.types import Drawing
 from colpali_rag.util.images import JPEG, to_jpeg
 
 _NO_PASSWORD = RepairRequest()
+_LARGEST_DRAWING = 4096
 
 
-def index_routes(index: PageIndex, config: ServiceConfig) -> APIRouter:
+def index_routes(index: PageIndex, config: ServiceConfig, upkeep: Upkeep) -> APIRouter:
     router = APIRouter()
+
+    @functools.cache
+    def usual_size() -> int:
+        """It is fixed once the index has a page."""
+        return int(index.info()["image_size"])
 
     @router.get("/info")
     def info() -> dict[str, Any]:
-        return {**index.info(), "can_answer": bool(config.base_url)}
+        facts = index.info()
+        facts["embedding_error"] = facts["embedding_error"] or upkeep.model_error
+        return {**facts, "watch_error": upkeep.watch_error, "can_answer": bool(config.base_url)}
 
     @router.post("/search")
     def search(body: SearchRequest) -> SearchResponse:
@@ -40,11 +52,14 @@ def index_routes(index: PageIndex, config: ServiceConfig) -> APIRouter:
         hits = index.search(
             query, body.k, where=body.where, mode=body.mode, exact=body.exact, max_per_document=body.max_per_document
         )
-        return SearchResponse(hits=[FoundPage.of(hit) for hit in hits])
+        return SearchResponse(hits=[FoundPage.of(hit) for hit in hits], pending=hits.pending)
 
     @router.post("/ask", response_class=Response, responses={200: {"content": {"text/event-stream": {}}}})
     async def answer(body: AskRequest, request: Request) -> Response:
-        """Server-sent events: `pages`, then each `token`, then `done` or `error`."""
+        """Server-sent events: `pages`, then each `token`, then `done` or `error`.
+
+        The header `X-Pending-Pages` counts the pages that could match only by text. If there are any, so does `done`.
+        """
         if not config.base_url:
             raise HTTPException(409, "No answer server is set. Start the service with --base-url and --llm.")
         return await stream_answer(index, body, config, request)
@@ -52,6 +67,11 @@ def index_routes(index: PageIndex, config: ServiceConfig) -> APIRouter:
     @router.get("/documents")
     def documents() -> list[Document]:
         return index.documents()
+
+    @router.get("/documents/original", response_class=Response, responses={200: {"content": {"*/*": {}}}})
+    def original(source: str) -> Response:
+        """The file as it was added. It may hold more than its pages show."""
+        return download(source, index.original(source))
 
     @router.delete("/documents")
     def delete(source: str) -> Document:
@@ -69,7 +89,11 @@ def index_routes(index: PageIndex, config: ServiceConfig) -> APIRouter:
 
     @router.get("/pages/image", response_class=Response, responses={200: {"content": {JPEG: {}}}})
     def image(page_id: str, size: Annotated[int | None, Query(ge=16)] = None) -> Response:
-        return Response(index.get(page_id).jpeg(size), media_type=JPEG)
+        """`size` is the longest edge. A page is enlarged only where its original is kept, and up to 4,096 pixels."""
+        page = index.get(page_id)
+        if size and isinstance(page.loader, Drawing) and min(size, _LARGEST_DRAWING) > usual_size():
+            return Response(to_jpeg(page.image(min(size, _LARGEST_DRAWING))), media_type=JPEG)
+        return Response(page.jpeg(size), media_type=JPEG)
 
     @router.get("/pages/heatmap", response_class=Response, responses={200: {"content": {JPEG: {}}}})
     def heatmap(page_id: str, query: str, word: str | None = None) -> Response:

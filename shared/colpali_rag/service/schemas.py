@@ -72,6 +72,7 @@ class FoundPage(BaseModel):
 
 class SearchResponse(BaseModel):
     hits: list[FoundPage]
+    pending: int = Field(default=0, description="Pages not yet embedded, which could match only by their text.")
 
 
 def decode_image(data: str) -> Image.Image:

@@ -40,6 +40,7 @@ class Record(BaseModel):
     sent_as: dict[str, str] = {}  # By source, where that is not the name that was sent.
     metadata: dict[str, Any] | None = None
     had_password: bool = False
+    wait: bool = True
     crashes: int = 0
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from fastapi import APIRouter, HTTPException, Request
 from fastapi.concurrency import run_in_threadpool
+from pydantic import TypeAdapter, ValidationError
 from starlette.requests import ClientDisconnect
 
 from colpali_rag import InputError
@@ -39,7 +40,8 @@ def upload_routes(jobs: Jobs, config: ServiceConfig) -> APIRouter:
             form = UploadForm(await run_in_threadpool(jobs.spool.begin, job_id))
             await form.read(request)
             metadata = _metadata(form.text("metadata"))
-            return await run_in_threadpool(jobs.submit, job_id, form.names, metadata, form.text("password"))
+            wait = _wait(form.text("wait"))
+            return await run_in_threadpool(jobs.submit, job_id, form.names, metadata, form.text("password"), wait)
         except ClientDisconnect:
             raise HTTPException(400, "The upload broke off. Send it again.") from None
         except OSError as error:
@@ -55,6 +57,13 @@ def upload_routes(jobs: Jobs, config: ServiceConfig) -> APIRouter:
         return jobs.get(job_id)
 
     return router
+
+
+def _wait(text: str | None) -> bool:
+    try:
+        return text is None or TypeAdapter(bool).validate_python(text)
+    except ValidationError:
+        raise InputError("wait must be true or false.") from None
 
 
 def _metadata(text: str | None) -> dict[str, Any] | None:

@@ -47,11 +47,21 @@ function reporting(action) {
   };
 }
 
+let summarising;
+
+function summarise(info) {
+  const state = info.embedding_error ? `embedding has stopped: ${info.embedding_error}` : "found by text for now";
+  const pending = info.pending ? `, ${info.pending.toLocaleString()} pending (${state})` : "";
+  $("summary").textContent = `${count(info.pages, "page")} in ${count(info.documents, "document")}${pending}`;
+  clearTimeout(summarising);
+  if (info.pending) summarising = setTimeout(() => get("info").then(summarise, () => {}), 5000);
+}
+
 async function refresh() {
   const [info, documents] = await Promise.all([get("info"), get("documents")]);
   // A relative path is shown whole, since it may be all that tells two documents apart.
   const name = (source) => (/^(\/|\\\\|\w+:[/\\])/.test(source) ? source.split(/[/\\]/).pop() : source);
-  $("summary").textContent = `${count(info.pages, "page")} in ${count(info.documents, "document")}`;
+  summarise(info);
   $("ask").hidden = !info.can_answer;
   const selected = $("filter").value;
   $("filter").replaceChildren(

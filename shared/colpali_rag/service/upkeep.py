@@ -1,0 +1,107 @@
+"""What the service does behind its requests: load the model, embed pending pages, and follow a folder."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+
+from colpali_rag import ColPaliRagError, PageIndex, ReadError
+from colpali_rag.service.config import ServiceConfig
+
+logger = logging.getLogger(__name__)
+
+POLL_SECONDS: float = 2
+RETRY_SECONDS: float = 30
+_LONGEST_RETRY_SECONDS = 3600
+_CLOSING_SECONDS = 10
+
+
+class Upkeep:
+    def __init__(self, index: PageIndex, config: ServiceConfig) -> None:
+        self.model_error: str | None = None
+        self.watch_error: str | None = None
+        self._index = index
+        self._config = config
+        self._lock = threading.Lock()
+        self._stop = threading.Event()
+        self._threads: list[threading.Thread] = []
+        if config.watch is not None:  # Refuses a bad folder now. Nothing runs until it is iterated.
+            index.watch(config.watch, root=config.watch_root, metadata=config.watch_metadata)
+
+    def start(self) -> None:
+        with self._lock:
+            if not self._threads:
+                self._stop.clear()
+                self._threads.append(_started(self._embed))
+                if self._config.watch is not None:
+                    self._threads.append(_started(self._follow))
+
+    def load_model(self) -> None:
+        """Returns at once. The load cannot be interrupted, so `close` does not wait for it."""
+        _started(self._load)
+
+    def close(self) -> None:
+        with self._lock:
+            self._stop.set()
+            while self._threads:
+                self._threads.pop().join(_CLOSING_SECONDS)
+
+    def _load(self) -> None:
+        pause = RETRY_SECONDS
+        while True:
+            try:
+                self._index.encoder.probe  # noqa: B018 (loads and warms the model)
+            except Exception as error:  # Nobody awaits this thread, so /info carries the news.
+                if str(error) != self.model_error and not self._stop.is_set():
+                    logger.error("The model cannot be loaded, so only text search works. %s", error)
+                self.model_error = str(error)
+            else:
+                self.model_error = None
+                return
+            if self._stop.wait(pause):
+                return
+            pause = min(2 * pause, _LONGEST_RETRY_SECONDS)
+
+    def _embed(self) -> None:
+        """The index logs a failure, and shows it in `info`."""
+        pause = RETRY_SECONDS
+        retry_at = 0.0
+        stuck: int | None = None  # How many pages cannot be drawn. They must not hold up new ones.
+        while True:
+            pending = None
+            try:
+                pending = self._index.pending()
+                if not pending:
+                    pause = RETRY_SECONDS
+                    retry_at = 0
+                elif time.monotonic() >= retry_at or stuck not in (None, pending):
+                    self._index.wait(0)
+            except ColPaliRagError as error:
+                if pending:
+                    stuck = pending if isinstance(error, ReadError) else None
+                    retry_at = time.monotonic() + pause
+                    pause = min(2 * pause, _LONGEST_RETRY_SECONDS)
+            if self._stop.wait(POLL_SECONDS):
+                return
+
+    def _follow(self) -> None:
+        config = self._config
+        try:
+            for report in self._index.watch(
+                config.watch or "",
+                root=config.watch_root,
+                metadata=config.watch_metadata,
+                password=config.watch_password,
+                stop=self._stop,
+            ):
+                if report.added or report.removed or report.unchanged:
+                    logger.info("%s: %s; %d pages pending.", config.watch, report, self._index.pending())
+        except Exception as error:
+            logger.error("The watch has stopped: %s", error, exc_info=not isinstance(error, ColPaliRagError))
+            self.watch_error = "The folder is no longer followed. See the service's log, and restart it."
+
+
+def _started(work: Callable[[], None]) -> threading.Thread:
+    thread = threading.Thread(target=work, name="colpali-rag-upkeep", daemon=True)
+    thread.start()
+    return thread
