@@ -201,7 +201,7 @@ def test_verify_and_repair(connect, index, tmp_path):
     client = connect()
     index.add(write(tmp_path / "a.pdf", 1))
     assert len(client.post("/verify").json()["unchanged"]) == 1
-    next((tmp_path / "index").rglob("*.jpg")).unlink()
+    next((tmp_path / "index").glob("**/originals/**/file*")).unlink()
     assert len(client.post("/verify").json()["failed"]) == 1
     assert len(client.post("/repair").json()["added"]) == 1
     assert client.post("/repair", json={"password": "unused"}).json()["failed"] == []
