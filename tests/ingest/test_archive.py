@@ -1,3 +1,4 @@
+import re
 import zipfile
 
 import pytest
@@ -14,7 +15,7 @@ def archive(index, tmp_path):
 
 
 def test_it_holds_only_plain_formats_and_is_never_overwritten(index, archive):
-    assert {name.rsplit(".")[-1] for name in zipfile.ZipFile(archive).namelist()} == {"json", "npy", "jpg"}
+    assert {re.split("[./]", name)[-1] for name in zipfile.ZipFile(archive).namelist()} == {"json", "npy", "file"}
     with pytest.raises(InputError, match="already exists"):
         index.export(archive)
 

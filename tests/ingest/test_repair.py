@@ -17,7 +17,9 @@ def folder(request, tmp_path):
     """A closed index of two files."""
     for name, keys in WHOLE.items():
         write(tmp_path / "docs" / name, *keys)
-    with PageIndex(tmp_path / "index", model=ColourEncoder(), image_size=64, compression=request.param) as index:
+    with PageIndex(
+        tmp_path / "index", model=ColourEncoder(), image_size=64, compression=request.param, originals=False
+    ) as index:
         index.add(tmp_path / "docs", root=tmp_path / "docs", metadata={"year": 2025})
         assert str(index.verify()) == "2 unchanged"
     return tmp_path / "index"

@@ -88,10 +88,10 @@ def test_a_limit_names_itself(limit, name):
 def test_a_file_that_crashes_or_hangs_the_renderer_fails_alone(tmp_path, encoder, mocker, fault, message):
     exchange = Child._exchange
 
-    def faulty(child, process, request, timeout):
+    def faulty(child, process, request, *rest):
         if request[0] == "render" and request[1][0].path.endswith("bad.pdf"):
             process.send_signal(fault)
-        return exchange(child, process, request, timeout)
+        return exchange(child, process, request, *rest)
 
     mocker.patch.object(Child, "_exchange", faulty)
     paths = [write(tmp_path / f"{name}.pdf", key) for key, name in enumerate(["a", "bad", "c"])]

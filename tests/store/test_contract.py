@@ -187,7 +187,7 @@ def test_pages_of_real_size(opener, tmp_path, compression):
 
 @pytest.mark.slow
 def test_damage_is_named_and_mended(opener, tmp_path, encoder):
-    index = opener()
+    index = opener(originals=False)
     for key, name in enumerate(["image", "record", "sound", "text", "vectors", "words"], 1):
         index.add(write(tmp_path / "docs" / name, key, key + 10), root=tmp_path / "docs", metadata={"year": 2025})
     before = index.documents(), contents(index)

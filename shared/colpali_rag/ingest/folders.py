@@ -7,6 +7,7 @@ from colpali_rag.errors import InputError, NotFoundError
 from colpali_rag.ingest.inputs import FileInput
 from colpali_rag.ingest.progress import note
 from colpali_rag.reading.limits import Limits
+from colpali_rag.reading.office import NOT_INSTALLED
 from colpali_rag.reading.reader import Password
 from colpali_rag.reading.sources import File, Passed, name_clash, repeats, source_name
 from colpali_rag.store.records import DocumentRecord
@@ -72,7 +73,7 @@ def departed(
         if item.source == top and (isinstance(item, File) or item.failed):
             reason = item.reason if isinstance(item, Passed) else "It is a file, not a folder."
             raise NotFoundError(f"Cannot sync {folder}: {reason} Nothing was removed.")
-    present = {item.source for item in found if isinstance(item, File)}
+    present = {item.source for item in found if isinstance(item, File) or item.reason == NOT_INSTALLED}
     if not present and not allow_empty and any(record.version for record in ours):
         raise NotFoundError(
             f"{folder} holds no files, but {len(ours)} indexed documents came from it. Is its drive mounted? "

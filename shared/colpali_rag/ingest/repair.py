@@ -128,6 +128,7 @@ class Repair:
         lost_original = any(Fault.ORIGINAL in faults for _, faults in health.faults.values())
         with ExitStack() as cleanup, closing(Renderer()) as renderer:
             given = (None if lost_original else self._original_of(record)) or self._file_of(record)
+            given.prepare(self._store)
             if given.open(cleanup) != record.content:
                 raise ReadError("Its file has changed since it was indexed.")
             numbers, _ = given.inspect(renderer)
