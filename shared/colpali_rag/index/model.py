@@ -2,11 +2,14 @@
 
 import os
 import threading
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from types import EllipsisType
 
 from colpali_rag.encoders.base import BaseEncoder, Encoder, ForeignEncoder
 from colpali_rag.encoders.checkpoint import canonical_name
+from colpali_rag.encoders.lending import Borrowed, Lender, borrow
 from colpali_rag.encoders.loading import as_recorded, load
 from colpali_rag.encoders.narrowed import narrowed
 from colpali_rag.encoders.options import FIRST_DEFAULTS_DIM, LoadOptions
@@ -17,6 +20,8 @@ from colpali_rag.reading.render import DEFAULT_IMAGE_SIZE
 from colpali_rag.store.records import FORMAT_VERSION, Settings
 from colpali_rag.store.store import Store
 from colpali_rag.types import ModelInfo
+from colpali_rag.util.doors import HAS_DOORS
+from colpali_rag.util.forks import watch_forks
 from colpali_rag.util.urls import is_url
 from colpali_rag.util.vectors import unpack
 
@@ -72,6 +77,7 @@ class IndexModel:
         self._choices = choices
         self._options = options
         self._lock = threading.RLock()
+        self._may_borrow = model is None and {options.device, options.dtype} <= {None, "auto"}
         self._given: BaseEncoder | None = None
         self._verified: BaseEncoder | None = None
         self._recorded: Settings | None = None
@@ -93,6 +99,10 @@ class IndexModel:
         if self._given:
             self._name = self._given.info.name
         self.recorded()
+        watch_forks(self)
+
+    def forked(self) -> None:
+        self._lock = threading.RLock()
 
     def recorded(self) -> Settings | None:
         """Another writer may record settings at any time, so this looks until they are final."""
@@ -128,10 +138,25 @@ class IndexModel:
         settings = self.settings()
         with self._lock:
             if self._verified is None:
-                encoder = self._load(settings)
-                verify_model(encoder, settings)
-                self._verified = encoder
+                self._verified = self._borrow(settings) or self._load_checked(settings)
             return self._verified
+
+    @contextmanager
+    def lending(self) -> Iterator[None]:
+        folder = self._store.folder
+        if folder is None or not HAS_DOORS:
+            yield
+            return
+        with self._lock:
+            self._may_borrow = False  # Or two lenders could each wait for the other.
+            if isinstance(self._verified, Borrowed):
+                self._verified.give_back()
+        try:
+            lender = Lender(folder, self.encoder)
+        except OSError as error:
+            raise StoreError(f"Cannot lend the model through {folder}: {error.strerror}.") from error
+        with closing(lender):
+            yield
 
     def page_encoder(self) -> BaseEncoder:
         """The model, for pages that will be stored. A guess will do for a search, but not for that."""
@@ -149,7 +174,9 @@ class IndexModel:
         """Called before each write, with the settings that the pages were made under. Pending ones have no `dim`."""
         if dim is None and not self._store.can_wait_for_dim and not self.settings().dim:
             dim = unpack(self.page_encoder().probe["query"]).shape[1]
-        with self._store.settings_lock:
+        old = self._recorded
+        is_final = old and old.dim and self._with_model(old) == old
+        with nullcontext() if is_final else self._store.settings_lock:  # So a stopped writer seldom holds it.
             for _ in range(_ATTEMPTS):
                 settings = self.settings()
                 if dim:
@@ -258,6 +285,36 @@ class IndexModel:
             raise ModelError(f"{refusal} {error}") from error
         self._verified = encoder
         return replace(settings, model=replace(old, name=name)) if moved else settings
+
+    def _borrow(self, settings: Settings) -> BaseEncoder | None:
+        """A model that another process lends, if it is what this handle would have to use."""
+        folder = self._store.folder
+        lent = borrow(folder, self._load_like) if folder and HAS_DOORS and self._may_borrow else None
+        if lent is None or settings.resolution not in (None, lent.info.resolution):
+            return None
+        if settings.cut not in (None, lent.info.dim):
+            return None
+        if settings.model and not settings.probe and settings.model.name != lent.info.name:
+            return None
+        try:
+            verify_model(lent, settings)
+        except (ModelError, InputError):
+            return None
+        return lent
+
+    def _load_like(self, lent: BaseEncoder) -> BaseEncoder:
+        """Pages of the lent model may be on their way to an index that has not yet recorded it."""
+        with self._lock:
+            settings = self.settings()
+            if not settings.probe:
+                info = lent.info
+                settings = replace(settings, model=info, probe=lent.probe, resolution=info.resolution, cut=info.dim)
+            return self._load_checked(settings)
+
+    def _load_checked(self, settings: Settings) -> BaseEncoder:
+        encoder = self._load(settings)
+        verify_model(encoder, settings)
+        return encoder
 
     def _load(self, settings: Settings) -> BaseEncoder:
         old = settings.model

@@ -5,7 +5,7 @@ import os
 import threading
 import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 from types import EllipsisType
 from typing import Any, Self, Unpack
@@ -750,6 +750,27 @@ class PageIndex:
             report = new._indexer.copy(self._store, settings, reuse, progress)
             new.optimize()
         return report
+
+    def lend_model(self) -> AbstractContextManager[None]:
+        """Let other processes that open this folder and collection use this handle's model, and load none.
+
+        Those that name no `model`, `device` or `dtype` borrow it, and load their own once the loan ends. The model is
+        still loaded at its first use. Nothing is lent for an index on a Qdrant server, or on Windows.
+
+        Returns:
+            A context manager. The loan lasts while it is held.
+
+        Example:
+            ```python
+            from colpali_rag import PageIndex
+
+            with PageIndex("./index") as index, index.lend_model():
+                print(index.add("reports/"))
+                # 1 added
+            ```
+        """
+        _ = self._store  # Refuses a closed index.
+        return self._model.lending()
 
     def close(self) -> None:
         """Flush the index and let go of its folder or connection. Pending pages stay in the queue."""

@@ -1,4 +1,4 @@
-"""Open the store at a location. Handles on one folder share one engine."""
+"""Open the store at a location. A process's handles on one collection of a folder share one store."""
 
 import os
 import re
@@ -12,6 +12,7 @@ from colpali_rag.store.backends.embedded import EmbeddedBackend
 from colpali_rag.store.backends.folder import claim
 from colpali_rag.store.records import ServerOptions
 from colpali_rag.store.store import Store
+from colpali_rag.util.forks import watch_forks
 from colpali_rag.util.urls import is_url
 
 
@@ -23,7 +24,18 @@ class _Shared:
 
 
 _open: dict[Path, _Shared] = {}
-_lock = threading.RLock()  # Re-entrant, since garbage collection may release a handle at any moment.
+
+
+class _Guard:
+    def __init__(self) -> None:
+        self.forked()
+        watch_forks(self)
+
+    def forked(self) -> None:
+        self.lock = threading.RLock()  # Re-entrant, since garbage collection may release a handle at any moment.
+
+
+_guard = _Guard()
 
 
 def connect(
@@ -44,18 +56,18 @@ def connect(
         raise InputError("shards, replicas and quantize need a Qdrant server. Give its URL as the index.")
     if not os.fspath(location):
         raise InputError("The index location is empty. Give a folder or a Qdrant URL.")
-    with _lock:
+    with _guard.lock:
         folder = claim(Path(location).expanduser().resolve(), collection, create)
         if folder in _open and not _open[folder].backend.in_place():
             _open.pop(folder).backend.close()
         if folder not in _open:
             backend = EmbeddedBackend(folder)
-            _open[folder] = _Shared(backend, Store(backend))
+            _open[folder] = _Shared(backend, Store(backend, backend.locks, folder))
         shared = _open[folder]
         shared.users += 1
 
     def release() -> None:
-        with _lock:
+        with _guard.lock:
             shared.users -= 1
             if not shared.users:
                 if _open.get(folder) is shared:

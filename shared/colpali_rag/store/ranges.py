@@ -38,8 +38,7 @@ class RangeIndexes:
             )
 
     def cover(self, points: list[Point]) -> None:
-        if not self._backend.exclusive:  # Another process may have dropped one.
-            self._known = set()
+        self._known = set()  # Another process may have dropped one.
         for field in {name for point in points for name in point.payload if is_range_field(name)}:
             if not self.has(field):
                 self._backend.index_numbers(field)
@@ -48,9 +47,14 @@ class RangeIndexes:
     def drop_unused(self) -> None:
         self._refresh()
         for field in list(self._known):
-            if not self._backend.count("pages", in_range(field, gte=_LOWEST)):
+            if not self._is_used(field):
                 self._backend.drop_index(field)
                 self._known.discard(field)
+                if self._backend.exclusive and self._is_used(field):  # A server may refuse to count without it.
+                    self._backend.index_numbers(field)  # A page came in between.
+
+    def _is_used(self, field: str) -> bool:
+        return bool(self._backend.count("pages", in_range(field, gte=_LOWEST)))
 
     def _fits(self, wanted: set[str]) -> bool:
         self._refresh()

@@ -1,6 +1,5 @@
 """One index at rest: its settings, documents, pages and codebooks."""
 
-import threading
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -10,7 +9,7 @@ from colpali_rag.store.audit import Audit
 from colpali_rag.store.backends.base import Backend
 from colpali_rag.store.codebooks import StoredCodebooks
 from colpali_rag.store.documents import Documents
-from colpali_rag.store.locks import WriterLocks
+from colpali_rag.store.locks import NamedLock, WriterLocks
 from colpali_rag.store.migration import migrate
 from colpali_rag.store.originals import FILE, Originals
 from colpali_rag.store.pages import Pages
@@ -24,23 +23,24 @@ _SETTINGS = "settings"
 
 
 class Store:
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self, backend: Backend, writers: WriterLocks | None = None, folder: Path | None = None) -> None:
+        self.folder = folder  # The collection's, if it is embedded.
         self._backend = backend
         self._values = Values(backend)
         self._flushed = time.monotonic()
-        writers = WriterLocks()
+        writers = writers or WriterLocks()
         self.originals = Originals(backend, writers)
         self.pages = Pages(backend, self.originals)
         self.documents = Documents(backend, self.pages, writers)
         self.queue = Queue(self.pages, self.documents, self._values, shared=not backend.exclusive)
         self.codebooks = StoredCodebooks(self._values)
         self.audit = Audit(backend, self.pages, self.documents, self.originals)
-        self.settings_lock = threading.RLock()
-        self.upkeep_lock = threading.Lock()
+        self.settings_lock = NamedLock(writers, "settings")
+        self.upkeep_lock = NamedLock(writers, "upkeep")
 
     @property
     def exclusive(self) -> bool:
-        """No other process can be writing."""
+        """The locks cover every writer, in whichever process. On a server they cover only this handle's."""
         return self._backend.exclusive
 
     @property
@@ -72,12 +72,17 @@ class Store:
     def upgrade(self) -> None:
         """Bring an index of an older format to today's. Each step can be repeated after a kill."""
         self._backend.mark_format()
+        if self._outdated():
+            with self.settings_lock:
+                if settings := self._outdated():  # Unless another process has just done it.
+                    migrate(self._backend, self.pages, self.documents)
+                    self.flush(force=True)
+                    self._values.put(_SETTINGS, replace(settings, format=FORMAT_VERSION).to_json())
+                    self._values.keep_spare(_SETTINGS)
+
+    def _outdated(self) -> Settings | None:
         settings = self.read_settings()
-        if settings and settings.format < FORMAT_VERSION:
-            migrate(self._backend, self.pages, self.documents)
-            self.flush(force=True)
-            self._values.put(_SETTINGS, replace(settings, format=FORMAT_VERSION).to_json())
-            self._values.keep_spare(_SETTINGS)
+        return settings if settings and settings.format < FORMAT_VERSION else None
 
     def original(self, name: str) -> bytes:
         record = self.documents.resolve(name)

@@ -105,13 +105,17 @@ class Child:
         return value
 
 
-def _spawn() -> subprocess.Popen[bytes]:
-    started: Future[subprocess.Popen[bytes]] = Future()
-    environment = {
+def child_environment() -> dict[str, str]:
+    return {
         **os.environ,
         "PYTHONPATH": os.pathsep.join(os.path.abspath(entry) for entry in sys.path),
         "OPENBLAS_NUM_THREADS": "1",
     }
+
+
+def _spawn() -> subprocess.Popen[bytes]:
+    started: Future[subprocess.Popen[bytes]] = Future()
+    environment = child_environment()
 
     # Linux's parent-death signal follows the spawning *thread*, so that thread must outlive the child.
     def keep() -> None:

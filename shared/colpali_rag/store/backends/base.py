@@ -69,7 +69,7 @@ class Files(Protocol):
 class Backend(Protocol):
     """Until `create_pages`, the pages table reads as empty."""
 
-    exclusive: bool  # No other process can be writing.
+    exclusive: bool  # The store's locks cover every writer, in whichever process.
     work_folder: Path | None  # Where front ends may keep files of their own.
     needs_indexes: bool  # False where any field can be filtered as it is.
     can_wait_for_dim: bool  # Pages can be stored before the width of their vectors is known.

@@ -31,13 +31,17 @@ class EdgeEngine:
     def __init__(self, folder: Path) -> None:
         gc.freeze()  # Reading vectors makes many lists, and each collection would visit every imported object.
         self._folder = folder
-        # Where no parent-death signal exists, a killed parent's engine may still be finishing its call.
-        self._lock = FileLock(folder / "engine.lock")
+        # Where no parent-death signal exists, a killed parent's own engine may still be finishing its call.
+        self._lock = FileLock(folder / "engine.lock", thread_local=False)
         self._lock.acquire(timeout=120)
         self._shards: dict[str, edge.EdgeShard] = {}
         self._visual = False
-        _finish_replacing(folder)
-        self._load(quarantine.damaged_parts(folder))
+        try:
+            _finish_replacing(folder)
+            self._load(quarantine.damaged_parts(folder))
+        except BaseException:
+            self.abandon()
+            raise
 
     def create_pages(self, dim: int | None, bits: int) -> None:
         if "pages" in self._shards and (dim is None or self._has_visual()):
@@ -130,6 +134,11 @@ class EdgeEngine:
             self._shards.popitem()[1].close()
         with suppress(OSError):  # On a full disk, the next start does without it, as after a kill.
             write_seal(self._folder)
+
+    def abandon(self) -> None:
+        """Let go of the files, in whatever state, so that this process can open them again."""
+        self._shards.clear()
+        self._lock.release()
 
     def _load(self, damaged: set[str]) -> None:
         folder = self._folder

@@ -1,23 +1,26 @@
-"""The embedded back end: Qdrant Edge in a child process, with images as files beside it."""
+"""The embedded back end: Qdrant Edge in a process of its own, with images as files beside it."""
 
 import json
 import logging
 import os
 import shutil
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-
-from filelock import FileLock, Timeout
 
 from colpali_rag.errors import StoreError
 from colpali_rag.store.backends import quarantine
 from colpali_rag.store.backends.base import Fields, Filter, Point, Table, UnreadableError
-from colpali_rag.store.backends.folder import ImageFiles, disk_errors, mark, write_json
+from colpali_rag.store.backends.folder import ImageFiles, disk_errors, is_at, mark, write_json
 from colpali_rag.store.backends.folder_files import FolderFiles
+from colpali_rag.store.backends.links import PrivateLink, SharedLink
+from colpali_rag.store.locks import WriterLocks
 from colpali_rag.store.records import Sparse
-from colpali_rag.util.processes import Child, ChildFailedError
+from colpali_rag.util.doors import HAS_DOORS
+from colpali_rag.util.forks import watch_forks
+from colpali_rag.util.processes import ChildFailedError
 from colpali_rag.util.vectors import Vectors
 
 logger = logging.getLogger(__name__)
@@ -25,6 +28,7 @@ logger = logging.getLogger(__name__)
 # Edge writes through memory maps, where a full disk is a crash and not an error. So stop short of it.
 RESERVE_BYTES = 24 << 20
 _REWRITE_BYTES = 512 << 20
+_LOCKS = "writers.lock"
 _SPARE = "spare-settings.json"
 
 
@@ -38,43 +42,37 @@ class EmbeddedBackend:
         self.work_folder: Path | None = folder / "work"
         self._images = ImageFiles(folder / "images")
         self.files = FolderFiles(folder / "originals", self._need_room)
-        self._engine = Child("colpali_rag.store.backends.edge:EdgeEngine", folder)
-        self._lock = FileLock(folder / "index.lock", thread_local=False)
         self._closed = False
+        self._is_used = False
         self._turn = threading.RLock()  # Without it, a call that overlapped `close` would start the engine again.
+        self._known_damage = set(self.set_aside())
+        self._engine = (
+            SharedLink(folder, self._check_open, self._tell_damage)
+            if HAS_DOORS
+            else PrivateLink(folder, self._tell_damage)
+        )
         with disk_errors(folder):
-            try:
-                self._lock.acquire(timeout=2)  # A killed owner's child holds it for a moment, until its exec.
-            except Timeout:
-                raise StoreError(
-                    f"The index at {folder.parent} is open in another process, and an embedded index has "
-                    "one process at a time. Close it there, share it with `colpali-rag serve`, or use a "
-                    "Qdrant server (a URL in place of the folder)."
-                ) from None
-            self._identity = os.stat(self._lock.lock_file)
+            self._locks_file = (folder / _LOCKS).open("ab", buffering=0)
+        self._identity = os.fstat(self._locks_file.fileno())
+        self.locks = WriterLocks(self._locks_file if HAS_DOORS else None)
+        watch_forks(self)
         try:
             if not (folder / "records").exists():
                 self._need_room()
-            known = set(self.set_aside())
-            self.count("records", None)  # Starts the engine, which checks its files first.
-            for place in set(self.set_aside()) - known:
-                logger.warning(
-                    "Damaged files of the index were moved to %s, and what could be read from them was kept. Run "
-                    "`colpali-rag verify` to see whether any document is affected.",
-                    place,
-                )
+            self.count("records", None)  # Reaches the engine, which checks its files first.
         except BaseException:
-            self._engine.kill()
-            self._lock.release()
+            self._let_go()
             raise
 
     def in_place(self) -> bool:
-        """False once the folder has been moved or deleted under us, or in a forked process."""
-        try:
-            same = os.path.samestat(self._identity, os.stat(self._lock.lock_file))
-        except OSError:
-            return False
-        return same and self._engine.owner == os.getpid()
+        """False once the folder has been moved or deleted under us."""
+        return is_at(self._identity, self._folder / _LOCKS)
+
+    def forked(self) -> None:
+        """The child connects for itself, at its first call."""
+        self._turn = threading.RLock()
+        self._images = ImageFiles(self._folder / "images")
+        self._is_used = False
 
     def create_pages(self, dim: int | None, bits: int) -> None:
         self._need_room()
@@ -167,6 +165,7 @@ class EmbeddedBackend:
     def rebuild(self, table: Table) -> None:
         self._need_room(self._segment_bytes())
         self._call("rebuild", table)
+        self._known_damage = set(self.set_aside())
 
     def set_aside(self) -> list[str]:
         return [str(case) for case in quarantine.cases(self._folder)]
@@ -175,41 +174,51 @@ class EmbeddedBackend:
         mark(self._folder.parent)
 
     def close(self) -> None:
-        if self._engine.owner != os.getpid():
-            self._closed = True
-            return
         with self._turn:
             try:
-                if not self._closed and self.in_place():
+                if self._is_used and not self._closed and self.in_place():
                     self._images.flush()
-                    self._call("close")
+                    with self._engine_errors():
+                        self._engine.close()
             finally:
-                self._closed = True
-                self._engine.kill()
-                self._lock.release()
+                self._let_go()
+
+    def _let_go(self) -> None:
+        self._closed = True
+        self._engine.drop()
+        self._locks_file.close()
+
+    def _tell_damage(self) -> None:
+        for place in sorted(set(self.set_aside()) - self._known_damage):
+            self._known_damage.add(place)
+            logger.warning(
+                "Damaged files of the index were moved to %s, and what could be read from them was kept. Run "
+                "`colpali-rag verify` to see whether any document is affected.",
+                place,
+            )
 
     def _check_open(self) -> None:
         if self._closed:
             raise StoreError(f"The index at {self._folder.parent} is closed. Open it again.")
         if not self.in_place():
-            raise StoreError(
-                f"The index at {self._folder.parent} was moved or deleted while open, or this process is a "
-                "fork of the one that opened it. Open it again."
-            )
+            raise StoreError(f"The index at {self._folder.parent} was moved or deleted while open. Open it again.")
 
     def _call(self, method: str, *args: Any) -> Any:
-        if self._engine.owner != os.getpid():  # A fork may have inherited `_turn` held.
+        with self._turn, self._engine_errors():
             self._check_open()
-        with self._turn:
-            self._check_open()
-            try:
-                return self._engine.call(method, *args)
-            except ChildFailedError as error:
-                raise StoreError(
-                    f"The storage engine of {self._folder.parent} failed: {error}. Check free disk space "
-                    f"({self._free() >> 20} MB now) and memory, then run the same command again. If that does not "
-                    "help, the index may be damaged: run `colpali-rag verify`, or restore an export."
-                ) from None
+            self._is_used = True
+            return self._engine.call(method, *args)
+
+    @contextmanager
+    def _engine_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except ChildFailedError as error:
+            raise StoreError(
+                f"The storage engine of {self._folder.parent} failed: {error}. Check free disk space "
+                f"({self._free() >> 20} MB now) and memory, then run the same command again. If that does not "
+                "help, the index may be damaged: run `colpali-rag verify`, or restore an export."
+            ) from None
 
     def _free(self) -> int:
         with disk_errors(self._folder):

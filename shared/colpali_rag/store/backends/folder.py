@@ -2,17 +2,20 @@
 
 import json
 import os
+import secrets
 import shutil
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from filelock import BaseFileLock, FileLock, Timeout
+
 from colpali_rag.errors import NotFoundError, StoreError
 from colpali_rag.store.records import FORMAT_VERSION, check_format
 
 MARKER = "colpali-rag.json"
-_HARMLESS = {f"{MARKER}.new", ".DS_Store", "lost+found"}
+_HARMLESS = {".DS_Store", "lost+found"}
 _MEND_MARKER = f"Restore it from a backup, or write {json.dumps({'format': FORMAT_VERSION})} in it."
 
 
@@ -32,11 +35,13 @@ def claim(root: Path, collection: str, create: bool) -> Path:
     marker = root / MARKER
     folder = root / collection
     with disk_errors(root):
+        # In this order, since another process may be making the index now, and its marker comes first.
+        is_used = root.exists() and (not root.is_dir() or any(map(_is_content, os.listdir(root))))
         if marker.exists():
             _format_of(root)
-        elif any(root.glob("*/records/segments")):
+        elif is_used and any(root.glob("*/records/segments")):
             raise StoreError(f"{marker} is missing. {_MEND_MARKER}")
-        elif root.exists() and (not root.is_dir() or set(os.listdir(root)) - _HARMLESS):
+        elif is_used:
             raise StoreError(f"{root} is not an index, and is not empty. Choose a new or empty folder.")
         if not create and not folder.is_dir():
             raise NotFoundError(
@@ -50,6 +55,32 @@ def claim(root: Path, collection: str, create: bool) -> Path:
     return folder
 
 
+def _is_content(name: str) -> bool:
+    return name not in _HARMLESS and not (name.startswith(MARKER) and name.endswith(".new"))
+
+
+def hold(folder: Path) -> BaseFileLock:
+    """Keep out whoever does not share the engine, as version 0.1 does not."""
+    lock = FileLock(folder / "index.lock", thread_local=False)
+    with disk_errors(folder):
+        try:
+            lock.acquire(timeout=2)  # A killed owner's child holds it for a moment, until its exec.
+        except Timeout:
+            raise StoreError(
+                f"The index at {folder.parent} is open in another process, which cannot share it: it runs "
+                "colpali-rag 0.1, or on a system without Unix sockets. Close it there, share it with "
+                "`colpali-rag serve`, or use a Qdrant server (a URL in place of the folder)."
+            ) from None
+    return lock
+
+
+def is_at(identity: os.stat_result, path: Path) -> bool:
+    try:
+        return os.path.samestat(identity, path.stat())
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        return False
+
+
 def mark(root: Path) -> None:
     if _format_of(root) < FORMAT_VERSION:
         write_json(root / MARKER, {"format": FORMAT_VERSION})
@@ -57,10 +88,13 @@ def mark(root: Path) -> None:
 
 def write_json(path: Path, value: object) -> None:
     with disk_errors(path.parent):
-        draft = path.with_name(f"{path.name}.new")
-        draft.write_text(json.dumps(value) + "\n")
-        _sync(draft)
-        draft.replace(path)
+        draft = path.with_name(f"{path.name}.{secrets.token_hex(4)}.new")  # Others may be writing it too.
+        try:
+            draft.write_text(json.dumps(value) + "\n")
+            _sync(draft)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
 
 
 def _format_of(root: Path) -> int:

@@ -1,0 +1,161 @@
+"""The one process that runs Qdrant Edge for a folder: for all its collections, and all who have them open."""
+
+import os
+import socket
+import sys
+import threading
+import time
+from contextlib import ExitStack, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from colpali_rag.errors import StoreError
+from colpali_rag.store.backends.base import Point
+from colpali_rag.store.backends.folder import hold, is_at
+from colpali_rag.store.records import Sparse
+from colpali_rag.util.channels import Channel, GoneError, reply_of
+from colpali_rag.util.doors import LOOK_SECONDS, callers
+
+DOOR = "engine"
+LOCK = "engine.lock"
+CARRIED = (Point, Sparse)
+LEAVE = "leave"
+
+
+class _Collection:
+    """Open while it has clients. Use it only with `turn`."""
+
+    def __init__(self, folder: Path) -> None:
+        self.turn = threading.Lock()
+        self._folder = folder
+        self._clients: set[Channel] = set()
+        self._cleanup = ExitStack()
+        self._edge: Any = None
+        self._identity: os.stat_result | None = None
+
+    def join(self, client: Channel) -> None:
+        if not self._clients:
+            from colpali_rag.store.backends.edge import EdgeEngine  # Here, so that the client hears if it fails.
+
+            with ExitStack() as cleanup:
+                lock = hold(self._folder)
+                cleanup.callback(lock.release)
+                self._edge = EdgeEngine(self._folder)
+                cleanup.callback(self._edge.abandon)
+                self._identity = os.stat(lock.lock_file)
+                self._cleanup = cleanup.pop_all()
+        self._clients.add(client)
+
+    def call(self, method: str, args: tuple[Any, ...]) -> Any:
+        if method.startswith("_") or method in ("close", "abandon"):
+            raise StoreError(f"The storage engine has no call {method!r}.")
+        return getattr(self._edge, method)(*args)
+
+    def leave(self, client: Channel) -> None:
+        has_joined = client in self._clients
+        self._clients.discard(client)
+        if has_joined and not self._clients:
+            self._identity = None
+            with self._cleanup:
+                self._edge.close()
+        elif has_joined:
+            self._edge.flush()
+
+    def in_place(self) -> bool:
+        identity = self._identity
+        return identity is None or is_at(identity, self._folder / "index.lock") or identity is not self._identity
+
+
+class _Engine:
+    """Each client has a thread, which holds no lock while it reads or writes. So a stopped one delays nobody."""
+
+    def __init__(self, root: Path, lock: int) -> None:
+        self._root = root
+        self._identity = os.fstat(lock)
+        self._version: str | None = None
+        self._collections: dict[str, _Collection] = {}
+        self._clients = 0
+        self._guard = threading.Lock()
+
+    def run(self, first: socket.socket) -> None:
+        with self._guard:
+            self._admit(first)
+        while True:
+            time.sleep(LOOK_SECONDS)
+            self._end_if_moved()
+            with self._guard, suppress(OSError):  # Out of descriptors, the callers wait for a client to leave.
+                for caller in callers(self._root, DOOR):
+                    self._admit(caller)
+
+    def _admit(self, connected: socket.socket) -> None:
+        self._clients += 1
+        threading.Thread(target=self._attend, args=(Channel(connected, CARRIED),), daemon=True).start()
+
+    def _attend(self, client: Channel) -> None:
+        farewell = None
+        with suppress(Exception):  # It has gone, or sent what is no message.
+            version, name = client.receive()
+            collection = self._collection(name)
+            try:
+                with collection.turn:
+                    self._end_if_moved()
+                    reply = reply_of(partial(self._join, client, version, collection))
+                client.send(reply)
+                if reply[0] is None:
+                    self._serve(client, collection)
+            finally:
+                with collection.turn:
+                    self._end_if_moved()
+                    farewell = reply_of(partial(collection.leave, client))
+        with self._guard:
+            self._clients -= 1
+            if not self._clients:
+                threading.Timer(1, os._exit, [0]).start()  # In case it is not reading.
+                _say(client, (farewell, True))
+                os._exit(0)
+        _say(client, (farewell, False))
+        client.close()
+
+    def _collection(self, name: str) -> _Collection:
+        if name not in os.listdir(self._root):
+            raise GoneError
+        return self._collections.setdefault(name, _Collection(self._root / name))
+
+    def _join(self, client: Channel, version: str, collection: _Collection) -> None:
+        self._version = self._version or version  # That of the process that started this one.
+        if version != self._version:
+            raise StoreError(
+                f"The index at {self._root} is open in another process, with colpali-rag {self._version}, and this "
+                f"is {version}. Close it there, or use the same version in both."
+            )
+        collection.join(client)
+
+    def _serve(self, client: Channel, collection: _Collection) -> None:
+        while True:
+            method, args = client.receive()
+            if method == LEAVE:
+                return
+            with collection.turn:
+                # Only a hang-up can follow a call. Its locks are then free, and a late write could undo another's.
+                if client.has_news(0):
+                    raise GoneError
+                reply = reply_of(partial(collection.call, method, args))
+            client.send(reply)
+
+    def _end_if_moved(self) -> None:
+        """As if killed, since Edge writes by path, and another index may be there now."""
+        collections = list(self._collections.values())
+        if not (is_at(self._identity, self._root / LOCK) and all(each.in_place() for each in collections)):
+            os._exit(0)
+
+
+def _say(client: Channel, message: object) -> None:
+    with suppress(GoneError):
+        client.send(message)
+
+
+def main() -> None:
+    """Its starter hands over the folder's lock, already held, and a connection to itself."""
+    root, lock, first = sys.argv[1:]
+    _Engine(Path(root), int(lock)).run(socket.socket(fileno=int(first)))

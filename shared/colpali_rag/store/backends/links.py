@@ -1,0 +1,164 @@
+"""A process's link to the engine of one collection. Both kinds start it again when it has died."""
+
+import os
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+from typing import Any
+
+from colpali_rag.errors import StoreError
+from colpali_rag.store.backends.engine import CARRIED, DOOR, LEAVE, LOCK
+from colpali_rag.store.backends.folder import disk_errors, hold
+from colpali_rag.util.channels import Channel, GoneError, own_version, result_of
+from colpali_rag.util.doors import Knock, try_lock
+from colpali_rag.util.forks import no_fork
+from colpali_rag.util.processes import Child, ChildFailedError, child_environment
+
+_ATTEMPTS = 4
+_NOT_REPEATED = {"rebuild"}  # Every other call leaves the same state when it is made twice.
+_started: dict[Path, subprocess.Popen[bytes]] = {}
+
+
+class SharedLink:
+    """To the folder's engine. One thread at a time."""
+
+    def __init__(self, folder: Path, check: Callable[[], None], on_join: Callable[[], None]) -> None:
+        self._folder = folder
+        self._check = check
+        self._on_join = on_join
+        self._channel: Channel | None = None
+
+    def call(self, method: str, *args: Any) -> Any:
+        return result_of(self._exchange(method, args), ChildFailedError)
+
+    def close(self) -> None:
+        """If this was its last client, the engine has sealed its files and ended on return."""
+        farewell, is_last = self._exchange(LEAVE, ())
+        self._see_off(is_last)
+        result_of(farewell, ChildFailedError)
+
+    def drop(self) -> None:
+        channel, self._channel = self._channel, None
+        if channel:
+            channel.close()
+
+    def _exchange(self, method: str, args: tuple[Any, ...]) -> Any:
+        for _ in range(_ATTEMPTS):
+            was_sent = False
+            try:
+                channel = self._channel or self._join()
+                channel.send((method, args))
+                was_sent = True
+                return channel.receive()
+            except GoneError:
+                self.drop()
+                if was_sent and method in _NOT_REPEATED:
+                    break
+            except BaseException:
+                self.drop()  # After Ctrl-C the next call would take this one's reply for its own.
+                raise
+        self._check()
+        raise ChildFailedError("its process crashed")
+
+    def _join(self) -> Channel:
+        self._check()
+        with disk_errors(self._folder.parent):
+            self._channel = channel = _reach(self._folder.parent, self._check)
+        channel.send((own_version(), self._folder.name))
+        reply = channel.receive()
+        if reply[0] is not None:
+            with suppress(GoneError):
+                self._see_off(channel.receive()[1])
+        result_of(reply, ChildFailedError)
+        self._on_join()
+        return channel
+
+    def _see_off(self, is_last: bool) -> None:
+        if is_last and self._channel:
+            with suppress(GoneError):
+                self._channel.receive()  # Its end of the connection closes as it ends.
+            process = _started.get(self._folder.parent)
+            if process:
+                with suppress(subprocess.TimeoutExpired):  # Another thread may just have started the next.
+                    process.wait(1)
+        self.drop()
+
+
+class PrivateLink:
+    """To an engine of its own, where there are no Unix sockets. Other processes are refused meanwhile."""
+
+    def __init__(self, folder: Path, on_join: Callable[[], None]) -> None:
+        self._lock = hold(folder)
+        self._child = Child("colpali_rag.store.backends.edge:EdgeEngine", folder)
+        self._on_join: Callable[[], None] | None = on_join
+
+    def call(self, method: str, *args: Any) -> Any:
+        result = self._child.call(method, *args)
+        if self._on_join:
+            self._on_join()
+            self._on_join = None
+        return result
+
+    def close(self) -> None:
+        self._child.call("close")
+
+    def drop(self) -> None:
+        self._child.kill()
+        self._lock.release()
+
+
+def _reach(root: Path, check: Callable[[], None]) -> Channel:
+    """Connect to the folder's engine, or start it if there is none, or once it has ended."""
+    with ExitStack() as cleanup:
+        knock = None
+        while not (channel := _start(root)):
+            try:
+                knock = knock or cleanup.enter_context(closing(Knock(root, DOOR)))
+                connected = knock.answer()
+            except OSError as error:
+                check()
+                raise StoreError(
+                    f"The index at {root} is open in another process, which this one cannot reach "
+                    f"({error.strerror or error}). Sharing a folder needs one machine, and a disk that can hold Unix "
+                    "sockets. Close it there, share it with `colpali-rag serve`, or use a Qdrant server."
+                ) from error
+            if connected:
+                return Channel(connected, CARRIED)
+            check()
+        return channel
+
+
+def _start(root: Path) -> Channel | None:
+    """None if an engine is running."""
+    with no_fork, (root / LOCK).open("ab") as lock:
+        if not try_lock(lock.fileno()):
+            return None
+        ours, theirs = socket.socketpair()
+        channel = Channel(ours, CARRIED)
+        with theirs:
+            handed = (lock.fileno(), theirs.fileno())
+            program = "from colpali_rag.store.backends.engine import main; main()"
+            # It may outlive this process, so it gets none of its pipes, signals or working folder.
+            _started[root] = process = subprocess.Popen(
+                [sys.executable, "-P", "-c", program, root, *map(str, handed)],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                cwd=os.sep,
+                env=child_environment(),
+                pass_fds=handed,
+                start_new_session=True,
+            )
+    with suppress(RuntimeError):  # No thread can start while Python exits, and then none is needed.
+        threading.Thread(target=_reap, args=(root, process), name="colpali-rag-engine", daemon=True).start()
+    return channel
+
+
+def _reap(root: Path, process: subprocess.Popen[bytes]) -> None:
+    process.wait()
+    if _started.get(root) is process:
+        del _started[root]
