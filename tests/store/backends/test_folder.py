@@ -23,11 +23,11 @@ def test_one_folder_opens_twice_in_a_process(index, tmp_path, encoder):
         second.count()
 
 
-def test_a_second_process_is_told_the_alternatives(index, tmp_path):
+@pytest.mark.slow
+def test_the_command_line_works_on_an_open_folder(index, tmp_path):
+    index.add(pdf(1), name="a.pdf")
     command = [sys.executable, "-m", "colpali_rag", "info", "--index", tmp_path / "index"]
-    result = subprocess.run(command, capture_output=True, text=True)
-    assert result.returncode == 1 and "Traceback" not in result.stderr
-    assert all(words in result.stderr for words in ("another process", "colpali-rag serve", "Qdrant server"))
+    assert "colours" in subprocess.check_output(command, text=True)
 
 
 @pytest.mark.slow
