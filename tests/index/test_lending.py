@@ -26,7 +26,7 @@ with PageIndex(sys.argv[1]) as index:
 
 
 def test_a_loan_from_start_to_end(index, encoder, tmp_path, mocker):
-    with PageIndex(tmp_path / "index") as borrower:
+    with PageIndex(tmp_path / "index", image_size=64) as borrower:
         with index.lend_model():
             borrower.add(pdf(1, 2), name="a.pdf")
             assert encoder.embedded == [1, 2] and borrower.info()["model"] == "colours"

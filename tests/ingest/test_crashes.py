@@ -12,6 +12,7 @@ import pytest
 from colpali_rag import PageIndex, StoreError
 from tests.support import ROOT
 from tests.support.colours import ColourEncoder, contents, key_of, picture, vectors, write
+from tests.support.engines import kill_engine
 
 OLD = {"kept.pdf": [1, 2], "replaced.pdf": list(range(10, 19)), "shrunk.pdf": [20, 21, 22], "gone.pdf": [30, 31]}
 NEW = {"kept.pdf": [1, 2], "replaced.pdf": list(range(40, 50)), "shrunk.pdf": [50], "new.pdf": list(range(60, 69))}
@@ -24,9 +25,9 @@ def fill(folder, documents):
     return folder
 
 
-def run_victim(index, docs, after_steps=None, delay=0.0, how=signal.SIGKILL):
+def run_victim(index, docs, after_steps=None, delay=0.0, how=signal.SIGKILL, wait=True):
     """Returns what it said, as lists of words."""
-    command = [sys.executable, "-m", "tests.ingest.victim", index, docs]
+    command = [sys.executable, "-m", "tests.ingest.victim", index, docs, *([] if wait else ["behind"])]
     if after_steps:
         command.append("linger")
     lines = []
@@ -38,6 +39,8 @@ def run_victim(index, docs, after_steps=None, delay=0.0, how=signal.SIGKILL):
             if steps == after_steps and line.startswith("step"):
                 time.sleep(delay)
                 process.send_signal(how)
+                if how == signal.SIGKILL:  # It would otherwise close the files in good order.
+                    kill_engine(index)
     # Python ends itself by the signal after a KeyboardInterrupt that nothing caught.
     assert process.returncode == (-how if after_steps else 0)
     return lines
@@ -72,6 +75,7 @@ def check_and_finish(folder, docs, lines, old):
             assert found.get(name) in (old.get(name), NEW.get(name))
         for name in said(lines, "added"):
             assert found[name] == NEW[name]
+        index.wait()
         hits = index.search("0", 100)
         assert sorted(key_of(hit.page.image()) for hit in hits) == sorted(k for keys in found.values() for k in keys)
         assert index.count() == len(hits)
@@ -80,7 +84,9 @@ def check_and_finish(folder, docs, lines, old):
         assert contents(index) == NEW
         assert not set(encoder.embedded) & set(map(int, said(lines, "stored")))
         pages = sum(map(len, NEW.values()))
-        assert index._store.pages.count() == len(list(folder.glob("pages/images/*/*"))) == pages
+        assert index._store.pages.count() == pages
+        assert len(list(folder.glob("pages/originals/*/*"))) == len(NEW)
+        assert all(index.original(name) == (docs / name).read_bytes() for name in NEW)
 
 
 @pytest.mark.slow
@@ -89,7 +95,8 @@ def test_a_kill_during_adds_replacements_and_deletes(start, tmp_path, seed):
     index, docs, steps = start
     how = signal.SIGINT if seed % 5 == 4 else signal.SIGKILL
     folder = copy(index, tmp_path / "index")
-    lines = run_victim(folder, docs, 1 + seed * steps // KILLS, random.Random(seed).uniform(0, 0.004), how)
+    delay = random.Random(seed).uniform(0, 0.004)
+    lines = run_victim(folder, docs, 1 + seed * steps // KILLS, delay, how, wait=seed % 3 != 1)
     check_and_finish(folder, docs, lines, OLD)
 
 

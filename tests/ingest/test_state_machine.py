@@ -50,10 +50,11 @@ class Machine(RuleBasedStateMachine):
         (self.docs / name).unlink(missing_ok=True)
         self.files.pop(name, None)
 
-    @rule(name=names, keys=keys, year=st.none() | years)
-    def add_or_replace(self, name, keys, year):
+    @rule(name=names, keys=keys, year=st.none() | years, wait=st.booleans())
+    def add_or_replace(self, name, keys, year, wait):
         self.edit(name, keys)
-        self.index.add(self.docs / name, root=self.docs, metadata=year and {"year": year}).raise_for_failures()
+        metadata = year and {"year": year}
+        self.index.add(self.docs / name, root=self.docs, metadata=metadata, wait=wait).raise_for_failures()
         self.indexed[name] = keys
         self.years[name] = year or self.years.get(name)
 
@@ -137,6 +138,7 @@ class Machine(RuleBasedStateMachine):
             for number, page in enumerate(pages, 1)
             if FILTERS[operator](self.years.get(name), bound)
         }
+        self.index.wait()
         hits = self.index.search(str(key), 30, where={"year": {operator: bound}})
         assert {hit.page.id: hit.score for hit in hits} == pytest.approx(expected, abs=2e-3)
 
@@ -145,6 +147,7 @@ class Machine(RuleBasedStateMachine):
         expected = self.indexed | self.others
         assert contents(self.index) == expected
         assert self.index.count() == self.index._store.pages.count() == sum(map(len, expected.values()))
+        assert all(self.index.original(name) == pdf(*keys) for name, keys in self.indexed.items())
         self.ever_indexed |= self.indexed.keys()
 
 

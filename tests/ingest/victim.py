@@ -8,6 +8,7 @@ import time
 from colpali_rag import PageIndex
 from colpali_rag.ingest import pipeline
 from colpali_rag.store.backends.embedded import EmbeddedBackend
+from colpali_rag.store.backends.folder_files import FolderFiles
 from tests.support.colours import ColourEncoder, key_of
 
 
@@ -15,17 +16,18 @@ def say(*words):
     os.write(1, (" ".join(map(str, words)) + "\n").encode())
 
 
-def announce(name):
-    call = getattr(EmbeddedBackend, name)
+def announce(kind, name):
+    call = getattr(kind, name)
 
     def announced(backend, *args):
         say("step", name)
         result = call(backend, *args)
         if name == "upsert" and args[0] == "pages":
-            say("stored", *(point.payload["text"].removeprefix("sheet w") for point in args[1]))
+            embedded = [point for point in args[1] if point.vectors is not None]
+            say("stored", *(point.payload["text"].removeprefix("sheet w") for point in embedded))
         return result
 
-    setattr(EmbeddedBackend, name, announced)
+    setattr(kind, name, announced)
 
 
 class Loud(ColourEncoder):
@@ -42,9 +44,12 @@ def commit(self, document, call=pipeline.Pipeline._commit):
 if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job inherits it ignored.
     for name in ("create_pages", "upsert", "put_images", "delete", "delete_images", "flush", "optimize"):
-        announce(name)
+        announce(EmbeddedBackend, name)
+    for name in ("put", "delete"):
+        announce(FolderFiles, name)
     pipeline.Pipeline._commit = commit
     with PageIndex(sys.argv[1], model=Loud(), image_size=64) as index:
-        index.sync(sys.argv[2], root=sys.argv[2]).raise_for_failures()
+        index.sync(sys.argv[2], root=sys.argv[2], wait="behind" not in sys.argv[3:]).raise_for_failures()
+        index.wait()
     if "linger" in sys.argv[3:]:  # A signal aimed at the last step must not find the process gone.
         time.sleep(60)

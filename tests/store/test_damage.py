@@ -1,15 +1,19 @@
 """Each kind of file in an index is truncated, deleted or altered. `DAMAGE_SEED` varies the cases."""
 
+import io
 import json
 import os
 import random
 from collections import defaultdict
+from unittest import mock
 
 import pytest
+from reportlab.pdfgen.canvas import Canvas
 
 from colpali_rag import ColPaliRagError, PageIndex, StoreError
+from colpali_rag.ingest.background import Background
 from colpali_rag.store.backends.seal import write_seal
-from tests.support.colours import ColourEncoder, pdf, vectors, write
+from tests.support.colours import ColourEncoder, pdf, picture, vectors, write
 from tests.support.damage import copy, digest, harm, kind_of
 
 SEED = int(os.environ.get("DAMAGE_SEED", 0))
@@ -26,6 +30,7 @@ def results(index):
     pages = [page for document in index.documents() for page in index.pages(document.source)]
     return {
         "documents": index.documents(),
+        "originals": [index.original(name) for name in ("a.pdf", "b.pdf")],
         "count": index.count(),
         "pages": [(page, page.has_image and page.jpeg()) for page in pages],
         "exact": [ranking(str(key), 1000, exact=True) for key in (1, 150)],
@@ -46,6 +51,15 @@ def set_indexing_threshold(folder, kilobytes):
     return before
 
 
+def locked_pdf():
+    """It has no usable original, so its pending page is kept as a draft."""
+    buffer = io.BytesIO()
+    canvas = Canvas(buffer, (200, 150), invariant=True, encrypt="secret")
+    canvas.drawString(5, 5, "locked away")
+    canvas.save()
+    return buffer.getvalue()
+
+
 def build(folder, compression):
     """An index with a codebook, and a compacted segment beside the one that takes writes."""
     with PageIndex(folder / "index", model=ColourEncoder(), image_size=64, compression=compression) as index:
@@ -57,6 +71,9 @@ def build(folder, compression):
         index.add_vectors("deleted", [vectors(500)])
         index.delete("deleted")
         index.add(pdf(4, 5), name="b.pdf", metadata={"team": "ops"})
+        index.add_vectors("pictured", [vectors(6)], images=[picture(6)])
+        with mock.patch.object(Background, "start"):  # So that its page stays pending.
+            index.add(locked_pdf(), name="locked.pdf", password="secret", wait=False)
         expected = results(index)
     set_indexing_threshold(folder / "index", usual)
     kinds = defaultdict(list)
@@ -73,6 +90,7 @@ def cases(tmp_path_factory):
     choices = random.Random(SEED)
     kinds = sorted({kind for _, _, found in indexes for kind in found})
     assert 80 < len(kinds) <= CASES and any("vector_index" in kind for kind in kinds)
+    assert all(any(part in kind for kind in kinds) for part in ("/file.", "/draft-", ".jpg"))
     chosen = []
     for kind in (kinds + choices.choices(kinds, k=CASES))[:CASES]:
         folder, expected, found = choices.choice([index for index in indexes if kind in index[2]])
@@ -81,10 +99,10 @@ def cases(tmp_path_factory):
 
 
 def files(folder):
-    """Each segment's files by name, wherever the segment is now, and the images by content."""
+    """Each segment's files by name, wherever the segment is now, and the images and originals by content."""
     names = {str(path).partition("/segments/")[2] for path in folder.rglob("*") if path.is_file()}
     names = {name for name in names if not name.endswith("journal.dat")}  # The engine folds these in as it loads.
-    return names | {digest(path) for path in folder.rglob("*.jpg")}
+    return names | {digest(path) for path in (*folder.rglob("*.jpg"), *folder.glob("*/originals/*/*"))}
 
 
 @pytest.mark.slow
@@ -108,11 +126,12 @@ def test_damage_is_harmless_named_or_refused(cases, case, tmp_path):
         except ColPaliRagError:
             right = False
         assert before <= files(folder)
+        right = right and "draft" not in name.name  # Nothing that a user sees shows that loss.
         print("right" if right else "wrong")
         if not right:
             assert index.verify().failed
             mended = index.repair()
             assert bool(mended.failed) == bool(index.verify().failed)
-            assert mended.failed or results(index) == expected
+            assert mended.failed or "draft" in name.name or results(index) == expected
         index.add(pdf(9), name="b.pdf")  # A damaged log would make the engine ignore writes.
         assert [page.text for page in index.pages("b.pdf")] == ["sheet w9"]
