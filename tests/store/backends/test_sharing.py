@@ -7,10 +7,8 @@ import signal
 import socket
 import subprocess
 import sys
-import tarfile
-from contextlib import closing, suppress
+from contextlib import closing
 
-import psutil
 import pytest
 from filelock import FileLock, Timeout
 
@@ -83,10 +81,10 @@ def test_release_1_keeps_its_folder(index, tmp_path):
 
 @pytest.mark.slow
 def test_a_killed_index_can_be_copied(tmp_path):
-    with other_process(tmp_path / "index", "") as first, other_process(tmp_path / "index", "") as second:
+    with other_process(tmp_path / "index", "") as process:
+        PageIndex(tmp_path / "index").close()  # A second client comes through a socket.
         kill_engine(tmp_path / "index")
-        first.kill()
-        second.kill()
+        process.kill()
     assert all(path.is_file() or path.is_dir() for path in (tmp_path / "index").rglob("*"))
     with PageIndex(shutil.copytree(tmp_path / "index", tmp_path / "copy")) as copy:
         assert copy.count() == 0
