@@ -100,9 +100,8 @@ def showing(baseline: Path, pdfs: Path, corpus: Corpus) -> None:
     for peer in peers:
         peer.communicate()
     theirs, ours = (statistics.median(side) for side in zip(*pairs[2:], strict=True))
-    print(
-        f"A search and three images: {1000 * ours:.0f} ms against {1000 * theirs:.0f}, {ours / theirs:.2f} times as long"
-    )
+    times = f"{1000 * ours:.0f} ms against {1000 * theirs:.0f}"
+    print(f"A search and three images: {times}, {ours / theirs:.2f} times as long")
 
 
 def main() -> None:

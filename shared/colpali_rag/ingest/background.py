@@ -45,6 +45,7 @@ class Background:
         self._awaited = threading.Event()
         self._run: _Run | None = None
         self._has_news = False
+        self._told: str | None = None
 
     def start(self) -> _Run:
         """Returns the run that will see what is pending now."""
@@ -112,7 +113,8 @@ class Background:
         if run and threading.current_thread().name != "colpali-rag-embed":
             if run.embedding:
                 run.embedding.abort()
-            run.ended.wait(_CLOSING_SECONDS)
+            if run.embedding is None or run.embedding.has_model:
+                run.ended.wait(_CLOSING_SECONDS)
 
     def _work(self, run: _Run) -> None:
         try:
@@ -157,7 +159,9 @@ class Background:
             store.flush(force=True)
 
     def _tell(self, reason: str) -> None:
-        logger.error("Embedding has stopped, and its pages can be found only by their text. %s", reason)
+        if reason != self._told:
+            logger.error("Embedding has stopped, and its pages can be found only by their text. %s", reason)
+        self._told = reason
         with suppress(StoreError):
             self._store.queue.note_failure(reason)
 

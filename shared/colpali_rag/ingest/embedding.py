@@ -70,10 +70,12 @@ class Embedding:
         self._renderer = Renderer()
         self._under_way: dict[tuple[str, int], _Task] = {}  # By content and number.
         self._current: str | None = None
+        self.has_model = False
         self.written = 0
 
     def run(self) -> None:
         encoder = self._model.page_encoder()
+        self.has_model = True
         recipe = Recipe(max(self._writing.settings.image_size or 0, encoder.page_edge), None, encoder.prepare)
         self._codebooks.refresh()
         writes: deque[tuple[list[_Task], Future[None]]] = deque()
