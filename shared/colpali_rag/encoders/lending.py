@@ -142,7 +142,10 @@ class Borrowed(BaseEncoder):
         self._is_given_back = True
 
     def _call(self, call: str, *args: Any) -> Any:
-        while not self._is_given_back and (channel := self._channel()):
+        for _ in range(len(self._idle) + 1):  # Each idle one may be stale, and another process may lend by now.
+            channel = None if self._is_given_back else self._channel()
+            if channel is None:
+                break
             try:
                 reply = _ask(self._folder, channel, call, args)
             except GoneError:

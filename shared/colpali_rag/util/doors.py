@@ -5,7 +5,6 @@ socket of the server's own would stay there while it ran and after a kill, and `
 """
 
 import os
-import secrets
 import socket
 import stat
 import sys
@@ -39,7 +38,7 @@ class Knock:
     """A caller's wait for the server called `name`."""
 
     def __init__(self, folder: Path, name: str) -> None:
-        self._path = folder / f".{name}-{secrets.token_hex(6)}.sock"
+        self._path = folder / f".{name}-{os.urandom(6).hex()}.sock"
         self._listener = socket.socket(socket.AF_UNIX)
         draft = self._path.with_suffix(".new")
         try:

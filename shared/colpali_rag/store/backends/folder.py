@@ -2,7 +2,6 @@
 
 import json
 import os
-import secrets
 import shutil
 import threading
 from collections.abc import Iterator
@@ -88,7 +87,7 @@ def mark(root: Path) -> None:
 
 def write_json(path: Path, value: object) -> None:
     with disk_errors(path.parent):
-        draft = path.with_name(f"{path.name}.{secrets.token_hex(4)}.new")  # Others may be writing it too.
+        draft = path.with_name(f"{path.name}.{os.urandom(4).hex()}.new")  # Others may be writing it too.
         try:
             draft.write_text(json.dumps(value) + "\n")
             _sync(draft)
