@@ -15,6 +15,7 @@ from colpali_rag.store.records import FoundPage
 from colpali_rag.store.selection import ALL_PAGES, Selection
 from colpali_rag.store.store import Store
 from colpali_rag.types import OnProgress, Progress
+from colpali_rag.util.forks import watch_forks
 
 logger = logging.getLogger(__name__)
 
@@ -46,6 +47,12 @@ class Background:
         self._run: _Run | None = None
         self._has_news = False
         self._told: str | None = None
+        watch_forks(self)
+
+    def forked(self) -> None:
+        """The parent's thread is not in this process."""
+        self._lock = threading.Lock()
+        self._run = None
 
     def start(self) -> _Run:
         """Returns the run that will see what is pending now."""

@@ -154,12 +154,15 @@ def serve(index: PageIndex, config: ServiceConfig, host: str = "127.0.0.1", port
     if not config.api_key and not is_loopback(host):
         raise InputError(f"Serving on {host} needs an API key. Set COLPALI_RAG_API_KEY, or use 127.0.0.1.")
     app = create_app(index, config)
-    if config.watch is not None or index.pending():
-        app.state.upkeep.load_model()
-    else:
-        index.encoder.probe  # noqa: B018 (a model that cannot load should stop the start, not the first request)
-    logger.info("Serving on http://%s:%d", f"[{host}]" if ":" in host else host, port)
-    uvicorn.run(app, host=host, port=port, http=WatchedConnection, log_level="warning", timeout_graceful_shutdown=20)
+    with index.lend_model():
+        if config.watch is not None or index.pending():
+            app.state.upkeep.load_model()
+        else:
+            index.encoder.probe  # noqa: B018 (a model that cannot load should stop the start, not the first request)
+        logger.info("Serving on http://%s:%d", f"[{host}]" if ":" in host else host, port)
+        uvicorn.run(
+            app, host=host, port=port, http=WatchedConnection, log_level="warning", timeout_graceful_shutdown=20
+        )
 
 
 def _problem(status: int, detail: object) -> Response:

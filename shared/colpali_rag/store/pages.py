@@ -92,6 +92,7 @@ class Pages:
             else:
                 point.payload["fingerprint"] = exact_fingerprint(page.vectors)
         self._backend.upsert("pages", points)
+        self.ranges.cover(points)  # Another writer may have dropped a new index as unused meanwhile.
         if generations:
             self._backend.amend(
                 [
