@@ -26,6 +26,11 @@ _HOMES = {
     "Limits": "reading.limits",
     "read_pages": "reading.reader",
     "Answer": "types",
+    "Box": "util.layout",
+    "Word": "util.layout",
+    "Citation": "types",
+    "Usage": "types",
+    "check_citations": "answer.citations",
     "Document": "types",
     "Explanation": "types",
     "Hit": "types",
@@ -36,6 +41,7 @@ _HOMES = {
 }
 
 if TYPE_CHECKING:
+    from colpali_rag.answer.citations import check_citations
     from colpali_rag.answer.client import ask
     from colpali_rag.answer.prompt import ImagePart, TextPart, build_prompt
     from colpali_rag.encoders.base import Encoder
@@ -44,7 +50,8 @@ if TYPE_CHECKING:
     from colpali_rag.index import PageIndex
     from colpali_rag.reading.limits import Limits
     from colpali_rag.reading.reader import read_pages
-    from colpali_rag.types import Answer, Document, Explanation, Hit, Hits, Page, Progress, Report
+    from colpali_rag.types import Answer, Citation, Document, Explanation, Hit, Hits, Page, Progress, Report, Usage
+    from colpali_rag.util.layout import Box, Word
 
     __version__: str
 else:
@@ -66,6 +73,8 @@ else:
 __all__ = [
     "Answer",
     "AnswerError",
+    "Box",
+    "Citation",
     "ColPaliRagError",
     "Document",
     "Encoder",
@@ -84,8 +93,11 @@ __all__ = [
     "Report",
     "StoreError",
     "TextPart",
+    "Usage",
+    "Word",
     "ask",
     "build_prompt",
+    "check_citations",
     "download_model",
     "load_encoder",
     "read_pages",

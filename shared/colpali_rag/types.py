@@ -2,7 +2,7 @@
 
 import base64
 import html
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -11,7 +11,9 @@ from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 
 from colpali_rag.errors import InputError, NotFoundError, ReadError, require_positive
+from colpali_rag.util.heat import hottest_regions
 from colpali_rag.util.images import JPEG, from_bytes, resize, shrink, to_jpeg
+from colpali_rag.util.layout import NO_LAYOUT, Box, Layout, Word, checked_box, in_pixels
 from colpali_rag.util.metadata import Metadata
 from colpali_rag.util.names import file_name_of
 
@@ -31,6 +33,8 @@ class Drawing:
 
     jpeg: Callable[[], bytes]
     draw: Callable[[int], Image.Image]
+    crop: Callable[[Box, int], Image.Image]
+    layout: Callable[[], Layout]
 
     def __call__(self) -> bytes:
         return self.jpeg()
@@ -91,10 +95,59 @@ class Page:
         if size is None:
             loaded = self._load()
             return from_bytes(loaded) if isinstance(loaded, bytes) else loaded.copy()
-        require_positive("size", size)
-        if size > _LARGEST_DRAWING:
-            raise InputError(f"size may be at most {_LARGEST_DRAWING:,} pixels.")
+        _check_size(size)
         return resize(self.loader.draw(size) if isinstance(self.loader, Drawing) else self.image(), size)
+
+    def crop(self, box: Sequence[float], size: int | None = None) -> Image.Image:
+        """Show a region of the page.
+
+        Args:
+            box: A `Box`, or its four numbers. What reaches past the page is left out.
+            size: The longest edge of the result, as for `image`, which is as sharp as the original allows. By
+                default, the region is cut from the page's usual image.
+
+        Returns:
+            An RGB image.
+
+        Raises:
+            InputError: The box is empty or not in shares of the page, or `size` is out of range.
+            NotFoundError: The page has no image, or its document has since been replaced or deleted.
+        """
+        region = checked_box(box)
+        if size is not None:
+            _check_size(size)
+            if isinstance(self.loader, Drawing):
+                return resize(self.loader.crop(region, size), size)
+        image = self.image()
+        cut = image.crop(in_pixels(region, image.size))
+        return resize(cut, size) if size else cut
+
+    def words(self) -> list[Word]:
+        """Say where the page's words are printed.
+
+        Returns:
+            Each word with its box. Empty if the page has no text layer, or the index does not keep its original.
+
+        Raises:
+            NotFoundError: Its document has since been replaced or deleted.
+        """
+        return layout_of(self).words()
+
+    def find(self, text: str) -> list[Box]:
+        """Say where a word, figure or phrase is printed, whatever its case, spacing and separators.
+
+        Args:
+            text: What to look for. It never matches a part of a word or of a number.
+
+        Returns:
+            A box for each line of each place where it stands. Empty where `words` is.
+
+        Raises:
+            NotFoundError: Its document has since been replaced or deleted.
+        """
+        if not isinstance(text, str):
+            raise InputError(f"text must be a string, not a {type(text).__name__}.")
+        return layout_of(self).find([text])
 
     def jpeg(self, max_size: int | None = None) -> bytes:
         """Load the page's picture as a JPEG file.
@@ -144,6 +197,16 @@ class Page:
         caption = html.escape(f"{self.file_name}, page {self.number}{note}")
         style = "display:inline-block;vertical-align:top;max-width:360px;margin:6px"
         return f'<figure style="{style}">{body}<figcaption>{caption}</figcaption></figure>'
+
+
+def layout_of(page: Page) -> Layout:
+    return page.loader.layout() if isinstance(page.loader, Drawing) and page.text else NO_LAYOUT
+
+
+def _check_size(size: int) -> None:
+    require_positive("size", size)
+    if size > _LARGEST_DRAWING:
+        raise InputError(f"size may be at most {_LARGEST_DRAWING:,} pixels.")
 
 
 @dataclass(frozen=True)
@@ -338,6 +401,18 @@ class Explanation:
         # The middle of the part of that cell which is on the page.
         return (column + min(column + 1, across)) / 2 / across, (row + min(row + 1, down)) / 2 / down
 
+    def regions(self, n: int = 3) -> list[Box]:
+        """Find the regions that matched best.
+
+        Args:
+            n: How many at most.
+
+        Returns:
+            Boxes that do not overlap, the best first.
+        """
+        require_positive("n", n)
+        return hottest_regions(self.heatmap, self.extent, n)
+
     def image(self, word: str | None = None) -> Image.Image:
         """Draw a heat map.
 
@@ -368,16 +443,64 @@ class Explanation:
 
 
 @dataclass(frozen=True)
+class Citation:
+    """One [n] in an answer, held against its page.
+
+    Args:
+        number: The n.
+        page: The page. `None` if there is no such page, or if it is a passage of text.
+        claim: The sentence that cites it.
+        status: "found" if each figure and quotation in the claim is printed on a page that the claim cites, and
+            "missing" if one is not, which is also true of a correct sum. "unchecked" if the claim has none, or
+            the page has no text. "invalid" if there is no such page.
+        boxes: Where on this page they are printed. For a scan, `ask` gives the regions that matched the question.
+        missing: The figures and quotations that were not found.
+        span: Where its brackets are in the answer's text, as a slice's start and end.
+    """
+
+    number: int
+    page: Page | None
+    claim: str
+    status: Literal["found", "missing", "unchecked", "invalid"]
+    boxes: list[Box] = field(default_factory=list)
+    missing: list[str] = field(default_factory=list)
+    span: tuple[int, int] = (0, 0)
+
+
+@dataclass(frozen=True)
+class Usage:
+    """What an answer cost, as its server counted.
+
+    Args:
+        prompt_tokens: Those that the model read, images included.
+        completion_tokens: Those that it wrote.
+    """
+
+    prompt_tokens: int
+    completion_tokens: int
+
+
+@dataclass(frozen=True)
 class Answer:
     """What a language model made of the pages.
 
     Args:
         text: The answer. A citation [n] in it is `pages[n - 1]`.
         hits: The pages that the model was shown, with their scores.
+        citations: One for each [n], in order.
+        finish_reason: As the server gave it. Anything but "stop" may mean that the answer is cut short.
+        usage: `None` if the server did not say.
+        parsed: With a `schema`, the answer as that.
+        warnings: Reasons to doubt it, such as that it was cut short. They are logged too.
     """
 
     text: str
     hits: list[Hit]
+    citations: list[Citation] = field(default_factory=list)
+    finish_reason: str | None = None
+    usage: Usage | None = None
+    parsed: Any = None
+    warnings: list[str] = field(default_factory=list)
 
     @property
     def pages(self) -> list[Page]:

@@ -97,10 +97,10 @@ def test_polling_hears_of_a_failure(index, encoder, mocker):
 def test_a_page_that_cannot_be_drawn_holds_no_other_back(index, encoder, mocker):
     draw = Renderer.draw
 
-    def failing(renderer, file, kind, token, limits, number, recipe):
+    def failing(renderer, file, number, recipe):
         if number == 3:
             raise ReadError("It hung.")
-        return draw(renderer, file, kind, token, limits, number, recipe)
+        return draw(renderer, file, number, recipe)
 
     mocker.patch.object(Renderer, "draw", failing)
     index.add([("a.pdf", pdf(1, 2, 3)), ("b.pdf", pdf(4))], wait=False)

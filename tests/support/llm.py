@@ -17,7 +17,7 @@ class RecordingLlm:
     """`script` holds the next replies: text, a tool call as a dict, or a function of the request handler."""
 
     def __init__(self):
-        self.requests, self.headers, self.script = [], [], []
+        self.requests, self.headers, self.paths, self.script = [], [], [], []
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.llm = self
         self.url = f"http://127.0.0.1:{self._server.server_port}/v1"
@@ -88,6 +88,7 @@ class _Handler(BaseHTTPRequestHandler):
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
         llm.requests.append(body)
         llm.headers.append(self.headers)
+        llm.paths.append(self.path)
         reply = llm.script.pop(0) if llm.script else ANSWER
         if callable(reply):
             return reply(self)

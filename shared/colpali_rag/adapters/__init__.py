@@ -1,5 +1,6 @@
 """What both framework adapters need, once. It serves them and the front ends, and may change with them."""
 
+from colpali_rag.adapters.citations import flat_citation, flat_outcome, verdict
 from colpali_rag.adapters.from_files import FromFilesOptions, retriever_from_files
 from colpali_rag.adapters.images import open_image
 from colpali_rag.adapters.metadata import flat_metadata
@@ -32,7 +33,9 @@ __all__ = [
     "check_prompt_options",
     "check_read_options",
     "check_search_options",
+    "flat_citation",
     "flat_metadata",
+    "flat_outcome",
     "image_base64",
     "list_sources",
     "log_pending",
@@ -44,4 +47,5 @@ __all__ = [
     "standalone_request",
     "to_page",
     "unique_contexts",
+    "verdict",
 ]

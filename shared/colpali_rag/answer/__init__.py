@@ -1,1 +1,1 @@
-"""Pages in, an answer out: the prompt, and a client for OpenAI-compatible servers."""
+"""Pages in, an answer out: the prompt, a client for OpenAI-compatible servers, and the check of citations."""

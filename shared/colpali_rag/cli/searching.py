@@ -1,13 +1,15 @@
 """Commands that put a question to an index."""
 
+import json
 import re
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import colpali_rag
-from colpali_rag.adapters import flat_metadata
+from colpali_rag.adapters import flat_metadata, flat_outcome, verdict
+from colpali_rag.answer.prompt import INSTRUCTIONS
 from colpali_rag.cli.options import (
     BASE_URL,
     LLM,
@@ -24,9 +26,10 @@ from colpali_rag.cli.options import (
 )
 from colpali_rag.cli.output import print_json, print_table, printable
 from colpali_rag.cli.waiting import say_pending
-from colpali_rag.types import Hits
 
 app = typer.Typer()
+MinScore = Annotated[float | None, typer.Option(help="Leave out pages with a lower visual score.")]
+Neighbours = Annotated[int, typer.Option(min=0, help="Add this many pages before and after each hit.")]
 
 
 @app.command()
@@ -41,6 +44,8 @@ def search(
     max_per_document: Annotated[
         int | None, typer.Option(min=1, help="At most this many pages of one document.")
     ] = None,
+    min_score: MinScore = None,
+    neighbours: Neighbours = 0,
     save_images: Annotated[Path | None, typer.Option(help="Save the page images in this folder.")] = None,
     save_heatmaps: Annotated[Path | None, typer.Option(help="Save heat maps in this folder.")] = None,
     as_json: Json = False,
@@ -48,7 +53,16 @@ def search(
     """Find the pages that best match a query."""
     condition = json_object(where, "--where")
     with options.open() as index:
-        hits = index.search(query, k, where=condition, mode=mode.value, exact=exact, max_per_document=max_per_document)
+        hits = index.search(
+            query,
+            k,
+            where=condition,
+            mode=mode.value,
+            exact=exact,
+            max_per_document=max_per_document,
+            min_score=min_score,
+            neighbours=neighbours,
+        )
         say_pending(hits.pending, "")
         for rank, hit in enumerate(hits, 1):
             stem = f"{rank}-{_safe(Path(hit.page.file_name).stem)}-page-{hit.page.number}"
@@ -82,6 +96,13 @@ def ask(
     max_images: Annotated[int, typer.Option(min=0, help="Later pages are sent as text.")] = 8,
     max_tokens: Annotated[int | None, typer.Option(min=1, help="The longest answer, in tokens.")] = None,
     timeout: Annotated[float, typer.Option(min=0.001, help="The longest silence, in seconds.")] = 300,
+    max_image_size: Annotated[int, typer.Option(min=1, help="The longest edge of each image.")] = 1536,
+    instructions: Annotated[str | None, typer.Option(help="Opens the prompt, in place of the usual words.")] = None,
+    history: Annotated[Path | None, typer.Option(help="A JSON file with the earlier messages.")] = None,
+    neighbours: Neighbours = 0,
+    min_score: MinScore = None,
+    schema: Annotated[str | None, typer.Option(help="A JSON Schema for the answer to follow.")] = None,
+    extra_body: Annotated[str | None, typer.Option(help="A JSON object with more fields for the request.")] = None,
     as_json: Json = False,
 ) -> None:
     """Answer a question from the best pages, with a multimodal model on a server that you name."""
@@ -96,18 +117,45 @@ def ask(
             k=k,
             where=condition,
             mode=mode.value,
-            on_hits=lambda hits: say_pending(hits.pending if isinstance(hits, Hits) else 0, ""),
+            on_hits=lambda hits: say_pending(hits.pending, ""),
             on_token=None if as_json else lambda text: print(printable(text), end="", flush=True),
             max_images=max_images,
             max_tokens=max_tokens,
             timeout=timeout,
+            max_image_size=max_image_size,
+            instructions=INSTRUCTIONS if instructions is None else instructions,
+            history=_read_history(history) if history else None,
+            neighbours=neighbours,
+            min_score=min_score,
+            schema=json_object(schema, "--schema"),
+            extra_body=json_object(extra_body, "--extra-body"),
         )
     if as_json:
-        print_json({"answer": answer.text, "pages": [flat_metadata(hit.page, hit.score) for hit in answer.hits]})
+        pages = [flat_metadata(hit.page, hit.score) for hit in answer.hits]
+        print_json({"answer": answer.text, "pages": pages, **flat_outcome(answer)})
     else:
         print("\n")
-        for number, page in enumerate(answer.pages, 1):
-            print(printable(f"[{number}] {page.source}, page {page.number}"))
+        _print_sources(answer)
+
+
+def _print_sources(answer: colpali_rag.Answer) -> None:
+    for number, page in enumerate(answer.pages, 1):
+        print(printable(f"[{number}] {page.source}, page {page.number}"))
+    if answer.citations:
+        print()
+    for citation in answer.citations:
+        print(
+            printable(
+                f"[{citation.number}] {citation.status}: {' '.join(citation.claim.split())}\n    {verdict(citation)}"
+            )
+        )
+
+
+def _read_history(path: Path) -> Any:
+    try:
+        return list(json.loads(path.read_bytes()))
+    except (ValueError, TypeError, RecursionError) as error:
+        raise typer.BadParameter(f"It must hold a JSON list of messages: {error}", param_hint="--history") from None
 
 
 def _safe(name: str) -> str:

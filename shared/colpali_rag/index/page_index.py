@@ -416,6 +416,8 @@ class PageIndex:
         mode: Mode = "visual",
         exact: bool = False,
         max_per_document: int | None = None,
+        min_score: float | None = None,
+        neighbours: int = 0,
     ) -> Hits:
         """Find the pages that best match a query.
 
@@ -426,6 +428,8 @@ class PageIndex:
             mode: Match the page's image ("visual"), its text layer ("text"), or both ("hybrid").
             exact: Score every page, and not only the likely ones.
             max_per_document: The most hits from any one document.
+            min_score: Leave out pages with a lower score, in visual mode only. Pending pages have none, and stay.
+            neighbours: After the hits, add this many pages before and after each, if they pass `where`.
 
         Returns:
             Up to `k` hits, best first. The list's `pending` is how many pages could match only by their text.
@@ -444,7 +448,7 @@ class PageIndex:
                 # annual.pdf#page=3
             ```
         """
-        return self._searcher.search([query], k, where, mode, exact, max_per_document)[0]
+        return self._searcher.search([query], k, where, mode, exact, max_per_document, min_score, neighbours)[0]
 
     async def asearch(
         self,
@@ -455,6 +459,8 @@ class PageIndex:
         mode: Mode = "visual",
         exact: bool = False,
         max_per_document: int | None = None,
+        min_score: float | None = None,
+        neighbours: int = 0,
     ) -> Hits:
         """`search`, off the event loop.
 
@@ -465,12 +471,22 @@ class PageIndex:
             mode: As for `search`.
             exact: As for `search`.
             max_per_document: As for `search`.
+            min_score: As for `search`.
+            neighbours: As for `search`.
 
         Returns:
             Up to `k` hits, best first.
         """
         return await asyncio.to_thread(
-            self.search, query, k, where=where, mode=mode, exact=exact, max_per_document=max_per_document
+            self.search,
+            query,
+            k,
+            where=where,
+            mode=mode,
+            exact=exact,
+            max_per_document=max_per_document,
+            min_score=min_score,
+            neighbours=neighbours,
         )
 
     def search_many(
@@ -482,6 +498,8 @@ class PageIndex:
         mode: Mode = "visual",
         exact: bool = False,
         max_per_document: int | None = None,
+        min_score: float | None = None,
+        neighbours: int = 0,
     ) -> list[Hits]:
         """`search` for each of several queries, encoding them together.
 
@@ -492,11 +510,13 @@ class PageIndex:
             mode: As for `search`.
             exact: As for `search`.
             max_per_document: As for `search`.
+            min_score: As for `search`.
+            neighbours: As for `search`.
 
         Returns:
             The hits of each query, in the order of the queries.
         """
-        return self._searcher.search(queries, k, where, mode, exact, max_per_document)
+        return self._searcher.search(queries, k, where, mode, exact, max_per_document, min_score, neighbours)
 
     def rerank(self, query: Query, page_ids: Iterable[str], k: int | None = None) -> Hits:
         """Give exact visual scores to pages that were found some other way, from their stored vectors.

@@ -1,17 +1,18 @@
 """Draw stored pages from their originals, in the guarded render workers."""
 
 import threading
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import replace
-from typing import IO
-
-from PIL import Image
+from functools import partial
+from typing import IO, Any
 
 from colpali_rag.errors import ReadError, StoreError
 from colpali_rag.reading.limits import Limits
-from colpali_rag.reading.render import IDLE_WORKERS, Recipe, Rendered, Renderer
+from colpali_rag.reading.render import IDLE_WORKERS, OpenFile, Recipe, Rendered, Renderer
 from colpali_rag.store.originals import Originals, parts_of
 from colpali_rag.store.records import Drawn
+from colpali_rag.types import Drawing
 from colpali_rag.util.cache import BytesCache
 from colpali_rag.util.images import to_jpeg
 
@@ -30,30 +31,43 @@ class Painter:
             max_seconds=max(limits.max_seconds, usual.max_seconds),
         )
 
-    def jpeg(self, drawn: Drawn, number: int, subject: str) -> bytes:
+    def drawing(self, drawn: Drawn, number: int, subject: str) -> Drawing:
+        """`subject` names the document in errors."""
+        look = partial(self._look, drawn, number, subject)
+        return Drawing(
+            jpeg=partial(self._jpeg, drawn, number, subject),
+            draw=lambda edge: look(Renderer.draw, Recipe(edge)).picture,
+            crop=partial(look, Renderer.crop),
+            layout=partial(look, Renderer.layout),
+        )
+
+    def draw(self, renderer: Renderer, drawn: Drawn, number: int, subject: str, recipe: Recipe) -> Rendered:
+        with self._open(drawn, subject) as file:
+            return renderer.draw(file, number, recipe)
+
+    def draw_file(self, renderer: Renderer, stream: IO[bytes], drawn: Drawn, number: int, recipe: Recipe) -> Rendered:
+        return renderer.draw(self._file(stream, drawn), number, recipe)
+
+    def _jpeg(self, drawn: Drawn, number: int, subject: str) -> bytes:
         data = _cache.get((drawn, number))
         if data is None:
-            data = self._show(drawn, number, subject, Recipe(drawn.edge, prepare=to_jpeg)).picture
+            data = self._look(drawn, number, subject, Renderer.draw, Recipe(drawn.edge, prepare=to_jpeg)).picture
             _cache.put((drawn, number), data)
         else:  # What has been deleted must not be shown.
             self._originals.require(drawn.content, parts_of(drawn.kind)[-1], subject)
         return data
 
-    def image(self, drawn: Drawn, number: int, subject: str, edge: int) -> Image.Image:
-        image: Image.Image = self._show(drawn, number, subject, Recipe(edge)).picture
-        return image
-
-    def draw(self, renderer: Renderer, drawn: Drawn, number: int, subject: str, recipe: Recipe) -> Rendered:
-        with self._originals.open(drawn.content, parts_of(drawn.kind)[-1], subject) as file:
-            return self.draw_file(renderer, file, drawn, number, recipe)
-
-    def draw_file(self, renderer: Renderer, file: IO[bytes], drawn: Drawn, number: int, recipe: Recipe) -> Rendered:
-        kind = "pdf" if drawn.kind == "office" else drawn.kind
-        return renderer.draw(file, kind, drawn.content, self._limits, number, recipe)
-
-    def _show(self, drawn: Drawn, number: int, subject: str, recipe: Recipe) -> Rendered:
-        with _workers, closing(Renderer()) as renderer:
+    def _look(self, drawn: Drawn, number: int, subject: str, method: Callable[..., Any], *args: object) -> Any:
+        with _workers, closing(Renderer()) as renderer, self._open(drawn, subject) as file:
             try:
-                return self.draw(renderer, drawn, number, subject, recipe)
+                return method(renderer, file, number, *args)
             except ReadError as error:
                 raise StoreError(f"Page {number} of {subject} cannot be drawn. {error}") from None
+
+    @contextmanager
+    def _open(self, drawn: Drawn, subject: str) -> Iterator[OpenFile]:
+        with self._originals.open(drawn.content, parts_of(drawn.kind)[-1], subject) as stream:
+            yield self._file(stream, drawn)
+
+    def _file(self, stream: IO[bytes], drawn: Drawn) -> OpenFile:
+        return OpenFile(stream, "pdf" if drawn.kind == "office" else drawn.kind, drawn.content, self._limits)

@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import io
+import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from typing import IO, Any
@@ -14,13 +15,16 @@ from PIL import Image
 from colpali_rag.errors import ReadError
 from colpali_rag.reading.content import PageContent
 from colpali_rag.reading.kinds import HEAD_BYTES
-from colpali_rag.reading.pdf_text import field_values, shown_text
+from colpali_rag.reading.pdf_layout import read_layout
+from colpali_rag.reading.pdf_text import fields, shown_text
+from colpali_rag.util.layout import Box, Layout, in_pixels
 from colpali_rag.util.streams import RangedFile
 from colpali_rag.util.text_layer import clean, is_garbled
 
 _DOCUMENT_SUFFIXES = (".pdf", ".doc", ".docx", ".xls", ".xlsx", ".ppt", ".pptx", ".msg", ".eml", ".tif")
 _BEYOND_LATIN = 0x250
 _EDGE_TO_SEE_FONTS = 1024
+_WIDEST_ZOOM = 100_000  # Pixels across the whole page.
 
 
 class PdfFile:
@@ -51,6 +55,25 @@ class PdfFile:
         with self._page(number) as page:
             return _draw(page, edge)[0]
 
+    def crop(self, number: int, box: Box, edge: int) -> Image.Image:
+        """Only the region is drawn, so it costs the same however small it is."""
+        with self._page(number) as page:
+            width, height = page.get_size()
+            scale = edge / max((box.right - box.left) * width, (box.bottom - box.top) * height)
+            scale = min(scale, _WIDEST_ZOOM / max(width, height))
+            across = math.ceil(width * scale)
+            down = math.ceil(height * scale)
+            left, top, right, bottom = in_pixels(box, (across, down))
+            # Just under, since these are rounded up too.
+            margins = [max(pixels - 0.5, 0) / scale for pixels in (left, down - bottom, across - right, top)]
+            with closing(page.render(scale=scale, crop=margins, rev_byteorder=True)) as bitmap:
+                image: Image.Image = bitmap.to_pil().convert("RGB")
+        return image
+
+    def layout(self, number: int) -> Layout:
+        with self._page(number) as page, closing(page.get_textpage()) as layer:
+            return read_layout(page, layer, self._document.formenv)
+
     def page(self, number: int, edge: int | None) -> PageContent:
         """With no `edge`, only its text."""
         with self._page(number) as page, closing(page.get_textpage()) as layer:
@@ -60,7 +83,7 @@ class PdfFile:
             text = layer.get_text_range()
             warnings = _missing_fonts(layer, text, drawing)
             text = shown_text(page, layer, text)
-            values = field_values(page, self._document.formenv)
+            values = [value for value, _ in fields(page, self._document.formenv)]
         if is_garbled(text):
             warnings.append(
                 "Its text is garbled on some pages, since a font has no Unicode map. Those pages are searched by "

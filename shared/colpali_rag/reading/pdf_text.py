@@ -51,7 +51,7 @@ def _lines(layer: Any, box: Box) -> Iterator[list[Glyph]]:
             line = []
             continue
         left, bottom, right, top = layer.get_charbox(at)
-        if letter == " " or not _overlap((left, bottom, right, top), box):
+        if letter == " " or not overlap((left, bottom, right, top), box):
             if line and line[-1].text != " ":
                 line.append(Glyph(" ", 0.0))
             continue
@@ -69,12 +69,12 @@ def _lines(layer: Any, box: Box) -> Iterator[list[Glyph]]:
     yield line
 
 
-def _overlap(one: Box, other: Box) -> bool:
+def overlap(one: Box, other: Box) -> bool:
     return one[0] <= other[2] and other[0] <= one[2] and one[1] <= other[3] and other[1] <= one[3]
 
 
-def field_values(page: Any, form: Any) -> list[str]:
-    """What the page's form fields show, from the top down. The text layer has none of it."""
+def fields(page: Any, form: Any) -> list[tuple[str, Box]]:
+    """What the page's form fields show and where, from the top down. The text layer has none of it."""
     box = page.get_bbox()
     found = []
     for at in range(raw.FPDFPage_GetAnnotCount(page) if form else 0):
@@ -85,11 +85,11 @@ def field_values(page: Any, form: Any) -> list[str]:
                 continue
             left, right = sorted((rect.left, rect.right))
             bottom, top = sorted((rect.bottom, rect.top))
-            if left < right and bottom < top and _overlap((left, bottom, right, top), box):
-                found.append((-round(top), left, _value(form, widget)))
+            if left < right and bottom < top and overlap((left, bottom, right, top), box):
+                found.append((-round(top), left, _value(form, widget), (left, bottom, right, top)))
         finally:
             raw.FPDFPage_CloseAnnot(widget)
-    return [re.sub("\r\n?", "\n", value).strip() for _, _, value in sorted(found) if value.strip()]
+    return [(re.sub("\r\n?", "\n", value).strip(), frame) for _, _, value, frame in sorted(found) if value.strip()]
 
 
 def _value(form: Any, widget: Any) -> str:

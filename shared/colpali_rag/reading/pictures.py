@@ -1,6 +1,7 @@
 """Read image files as pages. Runs in worker processes only, since it lifts Pillow's global pixel limit."""
 
 import io
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import IO
@@ -11,6 +12,7 @@ from colpali_rag.errors import ReadError, install_command
 from colpali_rag.reading.content import PageContent
 from colpali_rag.reading.limits import Limits, past_limit
 from colpali_rag.util.images import as_seen, shrink
+from colpali_rag.util.layout import NO_LAYOUT, Box, Layout, in_pixels
 
 _EDGE_TO_SEE_SHAPE = 512
 _NEW_SUBFILE_TYPE = 254
@@ -41,6 +43,13 @@ class PictureFile:
         """With no `edge` it is still decoded, so that damage shows at once."""
         image = self.draw(number, edge or _EDGE_TO_SEE_SHAPE)
         return PageContent(image if edge else None, image.size, text="", label="", warnings=[])
+
+    def crop(self, number: int, box: Box, edge: int) -> Image.Image:
+        whole = self.draw(number, math.ceil(edge / min(box.right - box.left, box.bottom - box.top)))
+        return shrink(whole.crop(in_pixels(box, whole.size)), edge)
+
+    def layout(self, number: int) -> Layout:
+        return NO_LAYOUT
 
     def draw(self, number: int, edge: int) -> Image.Image:
         with _decoding():

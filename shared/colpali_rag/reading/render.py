@@ -15,6 +15,7 @@ from PIL import Image, ImageOps
 from colpali_rag.errors import ReadError
 from colpali_rag.reading.limits import Limits, past_limit
 from colpali_rag.util.images import shrink, to_jpeg
+from colpali_rag.util.layout import Box, Layout
 from colpali_rag.util.processes import Answer, Child, ChildFailedError, ask_parent, usable_cores
 from colpali_rag.util.streams import RangedFile
 from colpali_rag.util.text import storable_text
@@ -59,6 +60,13 @@ class Rendered:
     text: str
     label: str
     warnings: list[str]
+
+
+class OpenFile(NamedTuple):
+    stream: IO[bytes]
+    kind: str
+    token: str  # Files with the same one have the same bytes.
+    limits: Limits
 
 
 class Survey(NamedTuple):
@@ -127,6 +135,12 @@ class Worker:
         assert recipe.edge
         return finish(self._open(job).draw(number, recipe.edge), "", "", [], recipe)
 
+    def crop(self, job: Job, number: int, box: Box, edge: int) -> Image.Image:
+        return self._open(job).crop(number, box, edge)
+
+    def layout(self, job: Job, number: int) -> Layout:
+        return self._open(job).layout(number)
+
     def release(self) -> None:
         self._file = None
         self._cleanup.close()
@@ -168,19 +182,17 @@ class Renderer:
         result: Rendered | str = self._call("render", job, number, recipe)
         return result
 
-    def draw(self, file: IO[bytes], kind: str, token: str, limits: Limits, number: int, recipe: Recipe) -> Rendered:
-        """A page without its text. Of a file that is not on disk, only the parts that the page needs are read.
+    def draw(self, file: OpenFile, number: int, recipe: Recipe) -> Rendered:
+        """A page without its text."""
+        result: Rendered = self._lend("draw", file, number, recipe)
+        return result
 
-        Files with the same `token` have the same bytes.
-        """
+    def crop(self, file: OpenFile, number: int, box: Box, edge: int) -> Image.Image:
+        result: Image.Image = self._lend("crop", file, number, box, edge)
+        return result
 
-        def lend(offset: int, length: int) -> bytes:
-            file.seek(offset)
-            return file.read(length)
-
-        path = str(file.name) if isinstance(file, io.FileIO) else None
-        job = Job(path, kind, limits, token=token, size=file.seek(0, io.SEEK_END))
-        result: Rendered = self._call("draw", job, number, recipe, answer=lend)
+    def layout(self, file: OpenFile, number: int) -> Layout:
+        result: Layout = self._lend("layout", file, number)
         return result
 
     def abort(self) -> None:
@@ -200,6 +212,18 @@ class Renderer:
                     _spare.append(child)
                 else:
                     child.kill()
+
+    def _lend(self, method: str, file: OpenFile, *args: Any) -> Any:
+        """Of a file that is not on disk, the worker is sent only the parts that it asks for."""
+        stream = file.stream
+
+        def lend(offset: int, length: int) -> bytes:
+            stream.seek(offset)
+            return stream.read(length)
+
+        path = str(stream.name) if isinstance(stream, io.FileIO) else None
+        job = Job(path, file.kind, file.limits, token=file.token, size=stream.seek(0, io.SEEK_END))
+        return self._call(method, job, *args, answer=lend)
 
     def _call(self, method: str, job: Job, *args: Any, answer: Answer | None = None) -> Any:
         with _spare_lock:

@@ -37,6 +37,8 @@ class Request:
     selection: Selection
     candidates: int | None  # None scores every page.
     max_per_document: int | None
+    min_score: float | None
+    neighbours: int
 
 
 class Ranker:
@@ -51,6 +53,7 @@ class Ranker:
         books = self._codebooks.live or self._codebooks.refresh()
         for _ in range(_ATTEMPTS):
             ranked = self._rank(replace(request, selection=request.selection.without_versions(hidden)), books)
+            ranked += self._neighbours(ranked, request)
             shown = {found.version: found.page.source for found in ranked}
             records = self._documents.get_many([*shown.values(), *hidden.values()])
             visible = {record.version for record in records.values()}
@@ -93,7 +96,20 @@ class Ranker:
         visual = partial(self._visual, request.vectors, request.candidates, books)
         if request.mode == "hybrid":
             return self._hybrid(request.vectors, str(request.text), request, visual)
-        return _capped(visual, request.selection, request)
+        ranked = _capped(visual, request.selection, request)
+        return [found for found in ranked if request.min_score is None or found.score >= request.min_score]
+
+    def _neighbours(self, ranked: list[FoundPage], request: Request) -> list[FoundPage]:
+        """After the hits and with the last one's score, so that a limit on images never costs a hit."""
+        if not request.neighbours:
+            return []
+        near = {
+            each.key: each
+            for found in ranked
+            for each in self._pages.around(found, request.neighbours, request.selection)
+        }
+        hits = {found.key for found in ranked}
+        return [replace(each, score=ranked[-1].score) for key, each in near.items() if key not in hits]
 
     def _by_words(self, text: str, selection: Selection, depth: int, exact: bool) -> list[FoundPage]:
         return _best_first(self._pages.best_by_words(text, selection, self._limit(depth)))

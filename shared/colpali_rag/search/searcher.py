@@ -1,6 +1,7 @@
 """Check and encode what the user asked, and turn rankings into hits."""
 
 import math
+import numbers
 from collections.abc import Callable, Iterable, Sized
 
 from PIL import Image
@@ -19,6 +20,7 @@ from colpali_rag.util.text import check_queries, shown
 from colpali_rag.util.vectors import Vectors, as_vectors, narrow
 
 _MOST_HITS = 2**20
+_MOST_NEIGHBOURS = 100
 _MAX_QUERY_ASPECT = 200  # Qwen's processor refuses more.
 _MAX_QUERY_VECTORS = 16_384
 _MAX_QUERY_NUMBERS = 2**24
@@ -42,12 +44,15 @@ class Searcher:
         mode: Mode,
         exact: bool,
         max_per_document: int | None,
+        min_score: float | None,
+        neighbours: int,
     ) -> list[Hits]:
         _check_count("k", k)
         if max_per_document is not None:
             _check_count("max_per_document", max_per_document)
         if mode not in ("visual", "text", "hybrid"):
             raise InputError(f"mode must be visual, text or hybrid, not {mode!r}.")
+        _check_extras(mode, min_score, neighbours)
         if isinstance(queries, str):
             raise InputError("search_many takes a list of queries. For one, use search.")
         queries = [_checked(query) for query in queries]
@@ -68,7 +73,16 @@ class Searcher:
         for query, vectors in zip(queries, encoded, strict=True):
             text = next(of_texts) if isinstance(query, str) else None
             request = Request(
-                mode, vectors, text, bool(pending), min(k, _MOST_HITS), selection, candidates, max_per_document
+                mode,
+                vectors,
+                text,
+                bool(pending),
+                min(k, _MOST_HITS),
+                selection,
+                candidates,
+                max_per_document,
+                min_score,
+                neighbours,
             )
             ranked = self._ranker.search(request)
             wanted = [found.key for found in ranked if found.is_pending]
@@ -112,6 +126,16 @@ def _check_count(name: str, value: int) -> None:
     if isinstance(value, int) and value < 1:  # It may be too long to print.
         raise InputError(f"{name} must be a whole number of 1 or more, not {shown(value)}.")
     require_positive(name, value)
+
+
+def _check_extras(mode: Mode, min_score: float | None, neighbours: int) -> None:
+    if min_score is not None:
+        if isinstance(min_score, bool) or not isinstance(min_score, numbers.Real) or math.isnan(min_score):
+            raise InputError(f"min_score must be a number, such as 0.5, not {shown(min_score)}.")
+        if mode != "visual":
+            raise InputError(f"min_score needs mode='visual', since {mode} scores have no scale.")
+    if isinstance(neighbours, bool) or not isinstance(neighbours, int) or not 0 <= neighbours <= _MOST_NEIGHBOURS:
+        raise InputError(f"neighbours must be a whole number from 0 to {_MOST_NEIGHBOURS}, not {shown(neighbours)}.")
 
 
 def _checked(query: Query) -> Query:

@@ -5,10 +5,9 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from typing import Protocol
-
-from PIL import Image
 
 from colpali_rag.errors import NotFoundError, StoreError
 from colpali_rag.store.backends.base import CODES, VISUAL, WORDS, Backend, Point, among, scan
@@ -25,6 +24,7 @@ from colpali_rag.store.payloads import (
     is_pending,
     metadata_of,
     page_checksum,
+    page_key,
     page_point,
     size_of,
 )
@@ -44,10 +44,7 @@ _VECTORS_AT_ONCE = 4  # Few, so that searches get their turn.
 
 
 class Painter(Protocol):
-    """Draws a page from its original. `subject` names the page in errors."""
-
-    def jpeg(self, drawn: Drawn, number: int, subject: str) -> bytes: ...
-    def image(self, drawn: Drawn, number: int, subject: str, edge: int) -> Image.Image: ...
+    def drawing(self, drawn: Drawn, number: int, subject: str) -> Drawing: ...
 
 
 class Pages:
@@ -166,6 +163,13 @@ class Pages:
     def all(self, selection: Selection) -> list[FoundPage]:
         return [self._found(point) for point in scan(self._backend, "pages", filter_of(selection), PAGE_FIELDS)]
 
+    def around(self, found: FoundPage, reach: int, selection: Selection) -> list[FoundPage]:
+        """The other pages of its document that are at most `reach` away, in order."""
+        number = found.page.number
+        numbers = range(max(number - reach, 1), number + reach + 1)
+        keys = [page_key(found.version, each) for each in numbers if each != number]
+        return sorted(self.all(selection.only(keys)), key=lambda each: each.page.number)
+
     def vectors(self, keys: list[str]) -> Iterator[tuple[str, Vectors]]:
         for start in range(0, len(keys), _VECTORS_AT_ONCE):
             for point in self._backend.retrieve("pages", keys[start : start + _VECTORS_AT_ONCE], False, [VISUAL]):
@@ -229,8 +233,8 @@ class Pages:
         drawn = drawn_of(payload)
         if drawn is None or self.painter is None:
             return stored
-        page = (drawn, payload["number"], payload["source"])
-        return Drawing(stored or partial(self.painter.jpeg, *page), partial(self.painter.image, *page))
+        drawing = self.painter.drawing(drawn, payload["number"], payload["source"])
+        return replace(drawing, jpeg=stored) if stored else drawing
 
     def _image(self, point: Point) -> bytes:
         payload = point.payload

@@ -1,0 +1,44 @@
+"""Citations as plain values, for JSON and for people."""
+
+from dataclasses import asdict
+from typing import Any
+
+from colpali_rag.types import Answer, Citation
+
+
+def flat_outcome(answer: Answer) -> dict[str, Any]:
+    """All of an answer but its text and pages."""
+    return {
+        "citations": [flat_citation(citation) for citation in answer.citations],
+        "finish_reason": answer.finish_reason,
+        "usage": asdict(answer.usage) if answer.usage else None,
+        "parsed": answer.parsed,
+        "warnings": answer.warnings,
+    }
+
+
+def flat_citation(citation: Citation) -> dict[str, Any]:
+    return {
+        "number": citation.number,
+        "page_id": citation.page.id if citation.page else None,
+        "claim": citation.claim,
+        "status": citation.status,
+        "verdict": verdict(citation),
+        "missing": citation.missing,
+        "boxes": [list(box) for box in citation.boxes],
+        "span": list(citation.span),
+    }
+
+
+def verdict(citation: Citation) -> str:
+    if citation.status == "found":
+        return "Its figures and quotations are printed on the cited pages."
+    if citation.status == "missing":
+        return (
+            f"Not printed on the cited pages: {'; '.join(citation.missing)}. It may be worked out from them, or wrong."
+        )
+    if citation.status == "invalid":
+        return "The model was shown no page with this number."
+    if citation.page and not citation.page.text.strip():
+        return "Not checked, since the page has no text."
+    return "Not checked, since it has no figure or quotation that can be looked up."

@@ -1,0 +1,104 @@
+"""Read a chat server's reply.
+
+The openai library's own reader passes over llama.cpp's `error:` lines, fails on a blank `data:` line, and takes a
+stream that breaks off for one that has ended. So it hands the bytes to this one.
+"""
+
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from colpali_rag.errors import AnswerError
+from colpali_rag.types import Usage
+from colpali_rag.util.text import storable_text
+
+
+@dataclass
+class Reply:
+    server: str
+    pieces: list[str] = field(default_factory=list)
+    finish_reason: str | None = None
+    usage: Usage | None = None
+    fingerprint: str = ""
+    reasoned: bool = False
+    refusal: str = ""
+
+    @property
+    def text(self) -> str:
+        return "".join(self.pieces)
+
+    def read(self, content_type: str, chunks: Iterable[bytes]) -> Iterator[str]:
+        """Yield the answer's pieces as they come."""
+        if "event-stream" not in content_type:
+            yield from self._take(b"".join(chunks), streamed=False)
+            return
+        event = b""
+        for line in _lines(chunks):
+            name, _, data = line.partition(b":")
+            data = data.strip()
+            if name == b"error" or (name == b"data" and event == b"error"):
+                raise self._failure(data.decode(errors="replace"))
+            if name == b"data" and data == b"[DONE]":
+                return
+            if name == b"data" and data:
+                yield from self._take(data, streamed=True)
+            if name == b"event" or not line:
+                event = data
+        if not self.finish_reason:
+            raise AnswerError(f"The answer from {self.server} broke off before its end. Ask again.")
+
+    def require_text(self) -> None:
+        if self.finish_reason in ("error", "abort"):
+            raise self._failure(f"it ended with the reason {self.finish_reason!r}. Ask again.")
+        if self.text.strip():
+            return
+        if self.refusal:
+            why = f"The model refused: {self.refusal[:500]}"
+        elif self.finish_reason == "content_filter":
+            why = "Its content filter withheld it."
+        elif self.reasoned or self.finish_reason == "length":
+            why = "The model only reasoned, or ran out of tokens. Raise max_tokens, or turn its reasoning off."
+        else:
+            why = "Check that the model takes images, and that the prompt fits its context."
+        raise AnswerError(f"{self.server} gave an empty answer. {why}")
+
+    def _take(self, data: bytes, streamed: bool) -> Iterator[str]:
+        try:
+            piece = self._note(json.loads(data), streamed)
+        except (ValueError, AttributeError, KeyError, TypeError):
+            raise AnswerError(f"{self.server} did not answer as an OpenAI-compatible server: {data[:100]!r}") from None
+        if piece:
+            self.pieces.append(piece)
+            yield piece
+
+    def _note(self, event: dict[str, Any], streamed: bool) -> str:
+        if event.get("error") or event.get("object") == "error":
+            raise self._failure(str(event.get("error") or event.get("message")))
+        usage = event.get("usage") or {}
+        if usage.get("prompt_tokens") is not None:
+            self.usage = Usage(int(usage["prompt_tokens"]), int(usage.get("completion_tokens") or 0))
+        self.fingerprint = str(event.get("system_fingerprint") or self.fingerprint)
+        choices = event.get("choices") if streamed else list(event["choices"])
+        if not choices or choices[0].get("index"):
+            return ""
+        self.finish_reason = choices[0].get("finish_reason") or self.finish_reason
+        message = choices[0].get("delta") or choices[0].get("message") or {}
+        content = message.get("content") or ""
+        self.refusal += message.get("refusal") or ""
+        self.reasoned |= bool(message.get("reasoning_content") or message.get("reasoning") or isinstance(content, list))
+        if isinstance(content, list):
+            content = "".join(part["text"] for part in content if part.get("type") == "text")
+        return storable_text(content)
+
+    def _failure(self, message: str) -> AnswerError:
+        return AnswerError(f"{self.server} failed while answering: {message[:500]}")
+
+
+def _lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    # Split as bytes: a reader of text lines also splits at U+2028, which an answer may contain.
+    rest = b""
+    for chunk in chunks:
+        *lines, rest = (rest + chunk).split(b"\n")
+        yield from (line.removesuffix(b"\r") for line in lines)
+    yield rest
