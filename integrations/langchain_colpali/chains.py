@@ -9,8 +9,8 @@ from langchain_core.output_parsers import StrOutputParser
 from langchain_core.retrievers import RetrieverLike
 from langchain_core.runnables import Runnable, RunnableBranch, RunnableLambda, RunnablePassthrough
 
-from colpali_rag import InputError
-from colpali_rag.adapters import PromptOptions, check_prompt_options, standalone_request, unique_contexts
+from colpali_rag import InputError, PageIndex
+from colpali_rag.adapters import PromptOptions, check_prompt_options, cite, standalone_request, unique_contexts
 from langchain_colpali.documents import documents_to_content
 
 Inputs = dict[str, Any]
@@ -71,8 +71,8 @@ def create_multimodal_rag_chain(
         **options: `max_images`, `max_image_size` and `instructions`, as `build_prompt` takes them.
 
     Returns:
-        A chain from a question, or `input` and optionally `chat_history`, to those with `context` and
-        `answer`. A citation [n] is `context[n - 1]`.
+        A chain from a question, or `input` and optionally `chat_history`, to those with `context`, `answer`
+        and `citations`. A citation [n] is `context[n - 1]`, and is checked as by `check_citations`.
 
     Raises:
         InputError: An option is unknown, or its value cannot be used.
@@ -101,7 +101,15 @@ def create_multimodal_rag_chain(
     )
     found = RunnablePassthrough.assign(context=query | retriever | unique_contexts)
     answered = found.assign(answer=create_multimodal_documents_chain(llm, system_prompt=system_prompt, **options))
-    return (RunnableLambda(_as_inputs) | answered).with_config(run_name="multimodal_rag")
+    index = _index_of(retriever)
+    checked = answered.assign(citations=lambda inputs: cite(inputs["answer"], inputs["context"], index))
+    return (RunnableLambda(_as_inputs) | checked).with_config(run_name="multimodal_rag")
+
+
+def _index_of(retriever: object) -> PageIndex | None:
+    """Also of one that has been bound or made configurable, which passes attributes on."""
+    index = getattr(retriever, "index", None)
+    return index if isinstance(index, PageIndex) else None
 
 
 def _as_inputs(given: Inputs | str) -> Inputs:

@@ -21,7 +21,7 @@ from colpali_rag.errors import UnknownOptionError
 from colpali_rag.types import Mode, Where
 from langchain_colpali.documents import to_document
 
-_PER_CALL = ("k", "filter", "mode", "max_per_document")
+_PER_CALL = ("k", "filter", "mode", "max_per_document", "min_score", "neighbours")
 
 
 class ColPaliRetriever(BaseRetriever):
@@ -33,6 +33,8 @@ class ColPaliRetriever(BaseRetriever):
         filter: Only pages whose metadata passes this, as `where` in `PageIndex.search`.
         mode: Rank by the pages' images (`"visual"`), their words (`"text"`) or both (`"hybrid"`).
         max_per_document: The most pages to take from one document.
+        min_score: Leave out pages with a lower visual score.
+        neighbours: After the hits, add this many pages before and after each.
 
     Raises:
         ValueError: An argument is unknown, or its value cannot be used.
@@ -58,10 +60,12 @@ class ColPaliRetriever(BaseRetriever):
     filter: Where | None = None
     mode: Mode = "visual"
     max_per_document: int | None = Field(default=None, ge=1)
+    min_score: float | None = None
+    neighbours: int = 0
 
     @model_validator(mode="after")
     def _check_search(self) -> Self:
-        check_search_options(self.index, self.filter, self.mode, self.max_per_document)
+        check_search_options(self.index, self.filter, self.mode, self.max_per_document, self.min_score, self.neighbours)
         return self
 
     @classmethod
@@ -75,6 +79,8 @@ class ColPaliRetriever(BaseRetriever):
         filter: Where | None = None,
         mode: Mode = "visual",
         max_per_document: int | None = None,
+        min_score: float | None = None,
+        neighbours: int = 0,
         **options: Unpack[FromFilesOptions],
     ) -> Self:
         """Index files, and retrieve from them. Every option is checked before the first file is read.
@@ -88,6 +94,8 @@ class ColPaliRetriever(BaseRetriever):
             filter: Only pages whose metadata passes this, as `where` in `PageIndex.search`.
             mode: Rank by the pages' images (`"visual"`), their words (`"text"`) or both (`"hybrid"`).
             max_per_document: The most pages to take from one document.
+            min_score: Leave out pages with a lower visual score.
+            neighbours: After the hits, add this many pages before and after each.
             **options: The keyword arguments of `PageIndex` and of its `add`. With an open `index`, one of
                 `PageIndex`'s is refused unless `index.info()` shows that it already holds.
 
@@ -108,7 +116,15 @@ class ColPaliRetriever(BaseRetriever):
             ```
         """
         return retriever_from_files(
-            lambda opened: cls(index=opened, k=k, filter=filter, mode=mode, max_per_document=max_per_document),
+            lambda opened: cls(
+                index=opened,
+                k=k,
+                filter=filter,
+                mode=mode,
+                max_per_document=max_per_document,
+                min_score=min_score,
+                neighbours=neighbours,
+            ),
             sources,
             location,
             index,

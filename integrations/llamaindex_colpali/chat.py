@@ -11,7 +11,9 @@ from llama_index.core.llms import LLM, ChatMessage, ChatResponse
 from llama_index.core.memory import BaseMemory, Memory
 from llama_index.core.schema import NodeWithScore
 
+from colpali_rag import PageIndex
 from colpali_rag.adapters import PromptOptions, check_prompt_options, standalone_request, unique_contexts
+from llamaindex_colpali.citations import Citing
 from llamaindex_colpali.synthesizer import chat_model, page_message
 
 History = list[ChatMessage] | None
@@ -19,6 +21,8 @@ History = list[ChatMessage] | None
 
 class ColPaliChatEngine(BaseChatEngine):
     """Shows the model each turn's pages, and remembers only the words. `as_chat_engine` makes one.
+
+    A response's `citations` are as `check_citations` gives them. A stream gets them when it ends.
 
     Args:
         retriever: Finds each turn's pages. Nodes that are not pages are sent as their text.
@@ -44,6 +48,8 @@ class ColPaliChatEngine(BaseChatEngine):
     ) -> None:
         check_prompt_options(options)
         self._retriever = retriever
+        index = getattr(retriever, "index", None)
+        self._index = index if isinstance(index, PageIndex) else None
         self._llm = chat_model(llm)
         self._memory = memory or Memory.from_defaults()
         self._system = [ChatMessage(role=llm.metadata.system_role, content=system_prompt)] if system_prompt else []
@@ -74,7 +80,9 @@ class ColPaliChatEngine(BaseChatEngine):
         messages, nodes = self._prepare(message, chat_history)
         text = self._llm.chat(messages).message.content or ""
         self._memory.put_messages(_turn(message, text))
-        return AgentChatResponse(text, source_nodes=nodes)
+        citing = Citing(nodes, self._index)
+        citing.check(text)
+        return citing.attach(AgentChatResponse(text, source_nodes=nodes))
 
     @trace_method("chat")
     async def achat(self, message: str, chat_history: History = None) -> AgentChatResponse:
@@ -90,7 +98,9 @@ class ColPaliChatEngine(BaseChatEngine):
         messages, nodes = await self._aprepare(message, chat_history)
         text = (await self._llm.achat(messages)).message.content or ""
         await self._memory.aput_messages(_turn(message, text))
-        return AgentChatResponse(text, source_nodes=nodes)
+        citing = Citing(nodes, self._index)
+        await citing.acheck(text)
+        return citing.attach(AgentChatResponse(text, source_nodes=nodes))
 
     @trace_method("chat")
     def stream_chat(self, message: str, chat_history: History = None) -> StreamingAgentChatResponse:
@@ -104,6 +114,7 @@ class ColPaliChatEngine(BaseChatEngine):
             A response whose `response_gen` gives the pieces.
         """
         messages, nodes = self._prepare(message, chat_history)
+        citing = Citing(nodes, self._index)
 
         def stream() -> Generator[ChatResponse, None, None]:
             text = ""
@@ -111,8 +122,10 @@ class ColPaliChatEngine(BaseChatEngine):
                 text += chunk.delta or ""
                 yield chunk
             self._memory.put_messages(_turn(message, text))
+            citing.check(text)
 
-        return StreamingAgentChatResponse(chat_stream=stream(), source_nodes=nodes, is_writing_to_memory=False)
+        response = StreamingAgentChatResponse(chat_stream=stream(), source_nodes=nodes, is_writing_to_memory=False)
+        return citing.attach(response)
 
     @trace_method("chat")
     async def astream_chat(self, message: str, chat_history: History = None) -> StreamingAgentChatResponse:
@@ -126,6 +139,7 @@ class ColPaliChatEngine(BaseChatEngine):
             A response whose `async_response_gen()` gives the pieces.
         """
         messages, nodes = await self._aprepare(message, chat_history)
+        citing = Citing(nodes, self._index)
 
         async def stream() -> AsyncGenerator[ChatResponse, None]:
             text = ""
@@ -133,8 +147,10 @@ class ColPaliChatEngine(BaseChatEngine):
                 text += chunk.delta or ""
                 yield chunk
             await self._memory.aput_messages(_turn(message, text))
+            await citing.acheck(text)
 
-        return StreamingAgentChatResponse(achat_stream=stream(), source_nodes=nodes, is_writing_to_memory=False)
+        response = StreamingAgentChatResponse(achat_stream=stream(), source_nodes=nodes, is_writing_to_memory=False)
+        return citing.attach(response)
 
     def _prepare(self, message: str, given: History) -> tuple[list[ChatMessage], list[NodeWithScore]]:
         if given is not None:

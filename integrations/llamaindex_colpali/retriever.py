@@ -46,6 +46,8 @@ class ColPaliRetriever(BaseRetriever):
         filters: Only pages whose metadata passes these, or this `where` dictionary.
         mode: Rank by the pages' images (`"visual"`), their words (`"text"`) or both (`"hybrid"`).
         max_per_document: The most pages to take from one document.
+        min_score: Leave out pages with a lower visual score.
+        neighbours: After the hits, add this many pages before and after each.
         callback_manager: Receives the events. By default, that of `Settings`.
 
     Raises:
@@ -73,17 +75,21 @@ class ColPaliRetriever(BaseRetriever):
         filters: MetadataFilters | Where | None = None,
         mode: Mode = "visual",
         max_per_document: int | None = None,
+        min_score: float | None = None,
+        neighbours: int = 0,
         callback_manager: CallbackManager | None = None,
     ) -> None:
         super().__init__(callback_manager=callback_manager or Settings.callback_manager)
         where = to_where(filters)
         require_positive("similarity_top_k", similarity_top_k)
-        check_search_options(index, where, mode, max_per_document)
+        check_search_options(index, where, mode, max_per_document, min_score, neighbours)
         self.index = index
         self.similarity_top_k = similarity_top_k
         self._where = where
         self._mode = mode
         self._max_per_document = max_per_document
+        self._min_score = min_score
+        self._neighbours = neighbours
 
     @classmethod
     def from_files(
@@ -96,6 +102,8 @@ class ColPaliRetriever(BaseRetriever):
         filters: MetadataFilters | Where | None = None,
         mode: Mode = "visual",
         max_per_document: int | None = None,
+        min_score: float | None = None,
+        neighbours: int = 0,
         callback_manager: CallbackManager | None = None,
         **options: Unpack[FromFilesOptions],
     ) -> Self:
@@ -110,6 +118,8 @@ class ColPaliRetriever(BaseRetriever):
             filters: Only pages whose metadata passes these, or this `where` dictionary.
             mode: Rank by the pages' images (`"visual"`), their words (`"text"`) or both (`"hybrid"`).
             max_per_document: The most pages to take from one document.
+            min_score: Leave out pages with a lower visual score.
+            neighbours: After the hits, add this many pages before and after each.
             callback_manager: Receives the events. By default, that of `Settings`.
             **options: The keyword arguments of `PageIndex` and of its `add`. With an open `index`, one of
                 `PageIndex`'s is refused unless `index.info()` shows that it already holds.
@@ -137,6 +147,8 @@ class ColPaliRetriever(BaseRetriever):
                 filters=filters,
                 mode=mode,
                 max_per_document=max_per_document,
+                min_score=min_score,
+                neighbours=neighbours,
                 callback_manager=callback_manager,
             ),
             sources,
@@ -162,7 +174,8 @@ class ColPaliRetriever(BaseRetriever):
             **options: `max_images`, `max_image_size` and `instructions`, as `build_prompt` takes them.
 
         Returns:
-            The engine. A citation [n] in an answer is `source_nodes[n - 1]`.
+            The engine. A citation [n] in an answer is `source_nodes[n - 1]`, and is checked in the response's
+            `citations`.
 
         Raises:
             InputError: `llm` is not a chat model, or an option is unknown or cannot be used.
@@ -179,7 +192,9 @@ class ColPaliRetriever(BaseRetriever):
             ```
         """
         manager = self.callback_manager
-        synthesizer = ColPaliSynthesizer(llm, streaming=streaming, callback_manager=manager, **options)
+        synthesizer = ColPaliSynthesizer(
+            llm, streaming=streaming, callback_manager=manager, index=self.index, **options
+        )
         return RetrieverQueryEngine(self, synthesizer, node_postprocessors, manager)
 
     def as_chat_engine(
@@ -294,7 +309,13 @@ class ColPaliRetriever(BaseRetriever):
         image = getattr(query_bundle, "image", None) or query_bundle.image_path
         query = open_image(image) if image else query_bundle.query_str
         hits = self.index.search(
-            query, self.similarity_top_k, where=self._where, mode=self._mode, max_per_document=self._max_per_document
+            query,
+            self.similarity_top_k,
+            where=self._where,
+            mode=self._mode,
+            max_per_document=self._max_per_document,
+            min_score=self._min_score,
+            neighbours=self._neighbours,
         )
         log_pending(hits)
         return [to_scored(hit) for hit in hits]

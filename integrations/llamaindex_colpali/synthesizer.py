@@ -8,16 +8,17 @@ import asyncio
 from collections.abc import AsyncGenerator, Sequence
 from typing import Any, Unpack
 
-from llama_index.core.base.response.schema import RESPONSE_TYPE
+from llama_index.core.base.response.schema import RESPONSE_TYPE, AsyncStreamingResponse, StreamingResponse
 from llama_index.core.callbacks import CallbackManager
 from llama_index.core.llms import LLM, ChatMessage
 from llama_index.core.response_synthesizers import BaseSynthesizer
 from llama_index.core.schema import NodeWithScore, QueryBundle
 from llama_index.core.types import RESPONSE_TEXT_TYPE
 
-from colpali_rag import InputError, build_prompt
+from colpali_rag import InputError, PageIndex, build_prompt
 from colpali_rag.adapters import PromptOptions, as_context, check_prompt_options, unique_contexts
 from colpali_rag.errors import UnknownOptionError
+from llamaindex_colpali.citations import Citing
 from llamaindex_colpali.nodes import to_blocks
 
 
@@ -38,10 +39,13 @@ def page_message(question: str, nodes: Sequence[NodeWithScore | str], options: P
 class ColPaliSynthesizer(BaseSynthesizer):
     """Answers from all the pages in one call. A citation [n] in the answer is `source_nodes[n - 1]`.
 
+    The response's `citations` are as `check_citations` gives them. A stream gets them when it ends.
+
     Args:
         llm: A chat model that takes images.
         streaming: Give each answer piece by piece.
         callback_manager: Receives the events. By default, that of `Settings`.
+        index: Where the pages come from. Without it, citations have no boxes.
         **options: `max_images`, `max_image_size` and `instructions`, as `build_prompt` takes them.
 
     Raises:
@@ -66,10 +70,12 @@ class ColPaliSynthesizer(BaseSynthesizer):
         *,
         streaming: bool = False,
         callback_manager: CallbackManager | None = None,
+        index: PageIndex | None = None,
         **options: Unpack[PromptOptions],
     ) -> None:
         check_prompt_options(options)
         super().__init__(llm=chat_model(llm), streaming=streaming, callback_manager=callback_manager)
+        self._index = index
         self._options = options
 
     def synthesize(
@@ -94,7 +100,14 @@ class ColPaliSynthesizer(BaseSynthesizer):
         """
         _refuse(*args, *kwargs)
         nodes = unique_contexts(nodes)
-        return super().synthesize(query, nodes, additional_source_nodes, pages=nodes)
+        response = super().synthesize(query, nodes, additional_source_nodes, pages=nodes)
+        citing = Citing(nodes, self._index)
+        citing.attach(response)
+        if isinstance(response, StreamingResponse):
+            response.response_gen = citing.stream(response.response_gen)
+        else:
+            citing.check(str(response))
+        return response
 
     async def asynthesize(
         self,
@@ -118,7 +131,14 @@ class ColPaliSynthesizer(BaseSynthesizer):
         """
         _refuse(*args, *kwargs)
         nodes = unique_contexts(nodes)
-        return await super().asynthesize(query, nodes, additional_source_nodes, pages=nodes)
+        response = await super().asynthesize(query, nodes, additional_source_nodes, pages=nodes)
+        citing = Citing(nodes, self._index)
+        citing.attach(response)
+        if isinstance(response, AsyncStreamingResponse):
+            response.response_gen = citing.astream(response.response_gen)
+        else:
+            await citing.acheck(str(response))
+        return response
 
     def get_response(
         self,

@@ -1,6 +1,6 @@
 """What both framework adapters need, once. It serves them and the front ends, and may change with them."""
 
-from colpali_rag.adapters.citations import flat_citation, flat_outcome, verdict
+from colpali_rag.adapters.citations import cite, flat_citation, flat_outcome, verdict
 from colpali_rag.adapters.from_files import FromFilesOptions, retriever_from_files
 from colpali_rag.adapters.images import open_image
 from colpali_rag.adapters.metadata import flat_metadata
@@ -33,6 +33,7 @@ __all__ = [
     "check_prompt_options",
     "check_read_options",
     "check_search_options",
+    "cite",
     "flat_citation",
     "flat_metadata",
     "flat_outcome",

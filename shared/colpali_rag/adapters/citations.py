@@ -1,9 +1,30 @@
-"""Citations as plain values, for JSON and for people."""
+"""Citations for a framework's nodes, and as plain values for JSON and for people."""
 
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
 
-from colpali_rag.types import Answer, Citation
+from colpali_rag.answer.citations import check_citations
+from colpali_rag.answer.passages import unique_contexts
+from colpali_rag.errors import InputError, NotFoundError
+from colpali_rag.index import PageIndex
+from colpali_rag.reading.nodes import Node, as_context
+from colpali_rag.types import Answer, Citation, Page
+
+
+def cite(text: str, nodes: Iterable[Node | Page | str], index: PageIndex | None) -> list[Citation]:
+    """A node does not carry its page's original, so the boxes come from the index."""
+    return check_citations(text, [_stored(as_context(node), index) for node in unique_contexts(nodes)])
+
+
+def _stored(context: Page | str, index: PageIndex | None) -> Page | str:
+    if index and isinstance(context, Page) and context.has_image:
+        with suppress(InputError, NotFoundError):
+            stored = index.get(context.id)
+            if stored.id == context.id and stored.text == context.text:
+                return stored
+    return context
 
 
 def flat_outcome(answer: Answer) -> dict[str, Any]:

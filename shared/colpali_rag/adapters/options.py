@@ -39,10 +39,17 @@ def check_prompt_options(options: PromptOptions) -> None:
     check_prompt_values(**options)
 
 
-def check_search_options(index: PageIndex, where: Where | None, mode: Mode, max_per_document: int | None) -> None:
+def check_search_options(
+    index: PageIndex,
+    where: Where | None,
+    mode: Mode,
+    max_per_document: int | None,
+    min_score: float | None,
+    neighbours: int,
+) -> None:
     if mode not in get_args(Mode):
         raise InputError(f"mode must be visual, text or hybrid, not {mode!r}.")
     if max_per_document is not None:
         require_positive("max_per_document", max_per_document)
-    if where:
-        index.search_many([], where=where)  # With no queries, this checks the filter and loads no model.
+    if where or min_score is not None or neighbours != 0:  # With no queries, this checks them and loads no model.
+        index.search_many([], where=where, mode=mode, min_score=min_score, neighbours=neighbours)

@@ -20,7 +20,8 @@ _QUOTATION = re.compile(
 )
 _ELLIPSIS = re.compile(r"\.\.\.|\u2026|\[[^\]]*\]")
 _END = re.compile(
-    rf"""(?P<stop>[.!?]|[\u3002\uff01\uff1f])["'\u201d\u2019\u00bb)*_]*(?P<marks>(?:,? ?{_MARK.pattern})*)(?P<gap>\s*)|\n+"""
+    r"""(?P<stop>[.!?\u3002\uff01\uff1f])["'\u201d\u2019\u00bb)*_]*"""
+    rf"(?P<marks>(?:,? ?{_MARK.pattern})*)(?P<gap>\s*)|\n+"
 )
 _ABBREVIATION = re.compile(r"(?<![\w'])(?:[^\W\d]|nos?|pp|approx|ca|vs|fig|sec|art|vol|mrs?|ms|dr|st|est|incl)\Z", re.I)
 _ONLY_MARKS = re.compile(
