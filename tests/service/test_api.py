@@ -10,7 +10,7 @@ import httpx
 import numpy as np
 import pytest
 
-from colpali_rag import InputError, ModelError, PageIndex, load_encoder
+from colpali_rag import Answer, InputError, ModelError, PageIndex, load_encoder
 from colpali_rag.service import ServiceConfig, create_app, form, serve
 from colpali_rag.util.images import from_bytes, to_jpeg
 from tests.support import DOOR, INPUTS, SAMPLE
@@ -57,11 +57,15 @@ def test_the_bytes_of_the_events(connect, mocker):
     def ask(*_, on_hits, on_token, **__):
         on_hits([])
         on_token("é\n")
+        return Answer("é\n", [])
 
     mocker.patch("colpali_rag.service.events.ask", ask)
     response = connect(base_url="http://127.0.0.1:1", llm="vlm").post("/ask", json={"question": "1"})
     assert response.headers["content-type"] == "text/event-stream; charset=utf-8"
-    assert response.text == 'event: pages\ndata: []\n\nevent: token\ndata: "\\u00e9\\n"\n\nevent: done\ndata: null\n\n'
+    assert response.text == (
+        'event: pages\ndata: []\n\nevent: token\ndata: "\\u00e9\\n"\n\nevent: done\ndata: {"citations": [], '
+        '"finish_reason": null, "usage": null, "parsed": null, "warnings": [], "html": "<p>\\u00e9</p>\\n"}\n\n'
+    )
 
 
 @pytest.mark.slow

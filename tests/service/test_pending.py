@@ -35,11 +35,11 @@ def test_an_upload_that_does_not_wait_is_searchable_and_counted_as_pending(tmp_p
         found = client.post("/search", json={"query": "w2"}).json()
         assert (found["hits"][0]["page_number"], found["pending"]) == (2, 2)
         answer = client.post("/ask", json={"question": "w2"})
-        assert answer.headers["X-Pending-Pages"] == "2" and 'done\ndata: {"pending": 2}' in answer.text
+        assert answer.headers["X-Pending-Pages"] == "2" and 'done\ndata: {"pending": 2,' in answer.text
         assert "colpali_rag_pending_pages 2.0" in client.get("/metrics").text
         encoder.allow()
         wait_until(lambda: client.get("/info").json()["pending"] == 0)
-        assert "done\ndata: null" in client.post("/ask", json={"question": "w2"}).text
+        assert 'done\ndata: {"citations"' in client.post("/ask", json={"question": "w2"}).text
 
 
 def test_it_takes_up_what_another_handle_left(index, connect, tmp_path, encoder):

@@ -57,6 +57,9 @@ def serve(
     base_url: Annotated[str | None, BASE_URL] = None,
     llm: Annotated[str | None, LLM] = None,
     llm_api_key: LlmKey = None,
+    extra_body: Annotated[
+        str | None, typer.Option(help="A JSON object with more fields for each request to the answer server.")
+    ] = None,
     max_upload_mb: Annotated[int, typer.Option(min=1, help="The largest upload request, in MiB.")] = 256,
     max_jobs: Annotated[int, typer.Option(min=1, help="Uploads waiting or running.")] = 16,
     max_requests: Annotated[int, typer.Option(min=1, help="Requests under way at once.")] = 128,
@@ -76,6 +79,7 @@ def serve(
         base_url=base_url,
         llm=llm,
         llm_api_key=llm_key(llm_api_key, base_url),
+        extra_body=json_object(extra_body, "--extra-body"),
         max_upload_mb=max_upload_mb,
         max_jobs=max_jobs,
         max_requests=max_requests,

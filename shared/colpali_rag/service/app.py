@@ -20,12 +20,14 @@ from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 
 import colpali_rag
 from colpali_rag import ColPaliRagError, InputError, ModelError, NotFoundError, PageIndex, StoreError
+from colpali_rag.answer.requests import request_fields
 from colpali_rag.service.body_limit import JSON_MB, MB, ExplainBodyLimit
 from colpali_rag.service.config import ServiceConfig
-from colpali_rag.service.guard import Guard, is_loopback
+from colpali_rag.service.guard import STATIC, Guard, is_loopback
 from colpali_rag.service.jobs import Jobs
 from colpali_rag.service.metrics import add_metrics
 from colpali_rag.service.model_routes import model_routes
+from colpali_rag.service.page_routes import page_routes
 from colpali_rag.service.routes import index_routes
 from colpali_rag.service.silence import DropSilent, WatchedConnection
 from colpali_rag.service.spool import Spool
@@ -34,7 +36,6 @@ from colpali_rag.service.upload_routes import upload_routes
 
 logger = logging.getLogger(__name__)
 
-_STATIC = Path(__file__).with_name("static")
 _STATUSES = {InputError: 400, NotFoundError: 404, ModelError: 409, StoreError: 503}
 
 
@@ -51,7 +52,7 @@ def create_app(index: PageIndex, config: ServiceConfig | None = None) -> FastAPI
         `config.watch`.
 
     Raises:
-        InputError: If `config` has only one of `base_url` and `llm`, or its watch cannot be used.
+        InputError: If `config` has only one of `base_url` and `llm`, or its watch or `extra_body` cannot be used.
         NotFoundError: If `config.watch` is not a folder.
 
     Example:
@@ -70,6 +71,9 @@ def create_app(index: PageIndex, config: ServiceConfig | None = None) -> FastAPI
     config = config or ServiceConfig()
     if bool(config.base_url) != bool(config.llm):
         raise InputError("Give both --base-url and --llm, or neither.")
+    if config.extra_body and not config.base_url:
+        raise InputError("--extra-body is for an answer server. Give --base-url and --llm too.")
+    request_fields(None, None, config.extra_body)  # Refused now, and not at every question.
     if config.watch is None and (config.watch_root or config.watch_metadata or config.watch_password):
         raise InputError("watch_root, watch_metadata and watch_password are for a watched folder. Give watch too.")
     upkeep = Upkeep(index, config)
@@ -95,13 +99,14 @@ def create_app(index: PageIndex, config: ServiceConfig | None = None) -> FastAPI
     # A mounted app gets no lifespan, so its watch begins with a request.
     starting = [] if config.watch is None else [Depends(upkeep.start)]
     app.include_router(index_routes(index, config, upkeep), dependencies=starting)
+    app.include_router(page_routes(index), dependencies=starting)
     app.include_router(upload_routes(jobs, config))
     app.include_router(model_routes(index))
-    app.mount("/static", StaticFiles(directory=_STATIC))
+    app.mount("/static", StaticFiles(directory=STATIC))
 
     @app.get("/", include_in_schema=False)
     async def home() -> FileResponse:
-        return FileResponse(_STATIC / "index.html")
+        return FileResponse(STATIC / "index.html")
 
     @app.get("/health")
     async def health() -> dict[str, str]:

@@ -1,7 +1,10 @@
 """The service's settings."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+
+from pydantic import JsonValue
 
 from colpali_rag.types import UserMetadata
 
@@ -26,6 +29,8 @@ class ServiceConfig:
         watch_root: Name that folder's sources relative to this one.
         watch_metadata: JSON values to store with each of its files, or a function from a source to them.
         watch_password: For its locked PDFs.
+        extra_body: More fields for each request to the answer server, such as `{"temperature": 0}`. Callers cannot
+            send any, since they must not choose what its key pays for.
     """
 
     api_key: str | None = field(default=None, repr=False)
@@ -40,3 +45,4 @@ class ServiceConfig:
     watch_root: str | os.PathLike[str] | None = None
     watch_metadata: UserMetadata = field(default=None, hash=False)
     watch_password: str | None = field(default=None, repr=False)
+    extra_body: Mapping[str, JsonValue] | None = field(default=None, hash=False)

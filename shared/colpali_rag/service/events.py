@@ -5,17 +5,20 @@ import json
 import threading
 from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
+from typing import Any
 
 from fastapi import Request
 from fastapi.sse import EventSourceResponse, format_sse_event
 from starlette.types import Receive, Scope, Send
 
 from colpali_rag import ColPaliRagError, Hit, PageIndex, ask
+from colpali_rag.adapters import flat_outcome
 from colpali_rag.service.config import ServiceConfig
-from colpali_rag.service.schemas import AskRequest, FoundPage
+from colpali_rag.service.rendering import answer_html
+from colpali_rag.service.schemas import AskRequest, FoundPage, Message
 from colpali_rag.types import Hits
 
-_Event = bytes | Exception | None  # None ends the answer.
+_Event = bytes | Exception | dict[str, Any]  # A dictionary is the outcome, and ends the answer.
 
 
 class _Answer(EventSourceResponse):
@@ -50,7 +53,7 @@ async def stream_answer(
 
     def run() -> None:
         try:
-            ask(
+            answer = ask(
                 index,
                 body.question,
                 k=body.k,
@@ -62,8 +65,14 @@ async def stream_answer(
                 on_hits=on_hits,
                 on_token=lambda text: put(_event("token", text)),
                 cancel=gone,
+                instructions=body.instructions,
+                history=[turn.model_dump() if isinstance(turn, Message) else turn for turn in body.history],
+                neighbours=body.neighbours,
+                min_score=body.min_score,
+                schema=body.json_schema,
+                extra_body=config.extra_body,
             )
-            put(None)
+            put({**flat_outcome(answer), "html": answer_html(answer)})
         except Exception as error:
             put(error)
 
@@ -75,9 +84,9 @@ async def stream_answer(
         while isinstance(event, bytes):
             yield event
             event = await events.get()
-        if event is None:
-            # No event of its own, which older clients would take for a token.
-            yield _event("done", {"pending": pending} if pending else None)
+        if isinstance(event, dict):
+            # No events of their own, which older clients would take for tokens.
+            yield _event("done", {"pending": pending, **event} if pending else event)
         else:
             yield _event("error", str(event) if isinstance(event, ColPaliRagError) else "An internal error.")
 

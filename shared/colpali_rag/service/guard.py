@@ -3,6 +3,7 @@
 import ipaddress
 import secrets
 from collections.abc import Callable
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from fastapi import HTTPException
@@ -12,7 +13,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from colpali_rag.service.config import ServiceConfig
 
-_OPEN_PATHS = {"/", "/static/app.js", "/static/app.css", "/health", "/openapi.json"}
+STATIC = Path(__file__).with_name("static")
+_OPEN_PATHS = {"/", "/health", "/openapi.json", *(f"/static/{file.name}" for file in STATIC.iterdir())}
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' blob: data:; frame-ancestors 'none'",
     "Cross-Origin-Resource-Policy": "same-origin",

@@ -1,9 +1,8 @@
-"""Routes over the index's documents and pages."""
+"""Routes over the index's documents: searching, asking, listing and mending."""
 
-import functools
-from typing import Annotated, Any
+from typing import Any
 
-from fastapi import APIRouter, HTTPException, Query, Request, Response
+from fastapi import APIRouter, HTTPException, Request, Response
 from PIL import Image
 
 from colpali_rag import Document, InputError, PageIndex, Report
@@ -19,26 +18,23 @@ from colpali_rag.service.schemas import (
     decode_image,
 )
 from colpali_rag.service.upkeep import Upkeep
-from colpali_rag.types import Drawing
-from colpali_rag.util.images import JPEG, to_jpeg
 
 _NO_PASSWORD = RepairRequest()
-_LARGEST_DRAWING = 4096
 
 
 def index_routes(index: PageIndex, config: ServiceConfig, upkeep: Upkeep) -> APIRouter:
     router = APIRouter()
 
-    @functools.cache
-    def usual_size() -> int:
-        """It is fixed once the index has a page."""
-        return int(index.info()["image_size"])
-
     @router.get("/info")
     def info() -> dict[str, Any]:
         facts = index.info()
         facts["embedding_error"] = facts["embedding_error"] or upkeep.model_error
-        return {**facts, "watch_error": upkeep.watch_error, "can_answer": bool(config.base_url)}
+        return {
+            **facts,
+            "watch_error": upkeep.watch_error,
+            "can_answer": bool(config.base_url),
+            "max_upload_mb": config.max_upload_mb,
+        }
 
     @router.post("/search")
     def search(body: SearchRequest) -> SearchResponse:
@@ -50,7 +46,14 @@ def index_routes(index: PageIndex, config: ServiceConfig, upkeep: Upkeep) -> API
         else:
             raise InputError("Give either `query` or `image`.")
         hits = index.search(
-            query, body.k, where=body.where, mode=body.mode, exact=body.exact, max_per_document=body.max_per_document
+            query,
+            body.k,
+            where=body.where,
+            mode=body.mode,
+            exact=body.exact,
+            max_per_document=body.max_per_document,
+            min_score=body.min_score,
+            neighbours=body.neighbours,
         )
         return SearchResponse(hits=[FoundPage.of(hit) for hit in hits], pending=hits.pending)
 
@@ -58,6 +61,7 @@ def index_routes(index: PageIndex, config: ServiceConfig, upkeep: Upkeep) -> API
     async def answer(body: AskRequest, request: Request) -> Response:
         """Server-sent events: `pages`, then each `token`, then `done` or `error`.
 
+        `done` has `citations`, `finish_reason`, `usage`, `parsed`, `warnings`, and the answer as `html`.
         The header `X-Pending-Pages` counts the pages that could match only by text. If there are any, so does `done`.
         """
         if not config.base_url:
@@ -67,6 +71,11 @@ def index_routes(index: PageIndex, config: ServiceConfig, upkeep: Upkeep) -> API
     @router.get("/documents")
     def documents() -> list[Document]:
         return index.documents()
+
+    @router.get("/documents/pages")
+    def page_numbers(source: str) -> list[int]:
+        """The numbers of a document's indexed pages, which may have gaps."""
+        return [page.number for page in index.pages(source)]
 
     @router.get("/documents/original", response_class=Response, responses={200: {"content": {"*/*": {}}}})
     def original(source: str) -> Response:
@@ -86,17 +95,5 @@ def index_routes(index: PageIndex, config: ServiceConfig, upkeep: Upkeep) -> API
     def repair(body: RepairRequest = _NO_PASSWORD) -> Report:
         """Mended documents are in `added`, and those that could not be mended in `failed`."""
         return index.repair(password=body.password)
-
-    @router.get("/pages/image", response_class=Response, responses={200: {"content": {JPEG: {}}}})
-    def image(page_id: str, size: Annotated[int | None, Query(ge=16)] = None) -> Response:
-        """`size` is the longest edge. A page is enlarged only where its original is kept, and up to 4,096 pixels."""
-        page = index.get(page_id)
-        if size and isinstance(page.loader, Drawing) and min(size, _LARGEST_DRAWING) > usual_size():
-            return Response(to_jpeg(page.image(min(size, _LARGEST_DRAWING))), media_type=JPEG)
-        return Response(page.jpeg(size), media_type=JPEG)
-
-    @router.get("/pages/heatmap", response_class=Response, responses={200: {"content": {JPEG: {}}}})
-    def heatmap(page_id: str, query: str, word: str | None = None) -> Response:
-        return Response(to_jpeg(index.explain(query, page_id).image(word)), media_type=JPEG)
 
     return router

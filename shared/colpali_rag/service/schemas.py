@@ -7,9 +7,12 @@ from typing import Any, Literal
 from PIL import Image
 from pydantic import BaseModel, ConfigDict, Field
 
-from colpali_rag import Hit, InputError
+from colpali_rag import Hit, InputError, Page
+from colpali_rag.answer.prompt import INSTRUCTIONS
 
 _MAX_PIXELS = 25_000_000
+
+Box = tuple[float, float, float, float]  # Left, top, right and bottom, as shares of the page.
 
 
 class Body(BaseModel):
@@ -19,6 +22,8 @@ class Body(BaseModel):
 class Retrieval(Body):
     where: dict[str, Any] | None = None
     mode: Literal["visual", "text", "hybrid"] = "visual"
+    min_score: float | None = Field(default=None, allow_inf_nan=False, description="In visual mode only.")
+    neighbours: int = Field(default=0, ge=0, le=5, description="Pages to add before and after each hit.")
 
 
 class SearchRequest(Retrieval):
@@ -29,9 +34,19 @@ class SearchRequest(Retrieval):
     max_per_document: int | None = Field(default=None, ge=1, le=100)
 
 
+class Message(Body):
+    role: Literal["system", "user", "assistant"]
+    content: str
+
+
 class AskRequest(Retrieval):
     question: str
     k: int = Field(default=3, ge=1, le=16)
+    instructions: str | None = INSTRUCTIONS
+    history: list[Message | tuple[str, str]] = Field(
+        default=[], max_length=200, description="Messages, or pairs of a question and its answer."
+    )
+    json_schema: dict[str, Any] | None = Field(default=None, alias="schema", description="For the answer to follow.")
 
 
 class RepairRequest(Body):
@@ -52,22 +67,33 @@ class Embeddings(BaseModel):
     probe: str = Field(description="Changes when the model does.")
 
 
-class FoundPage(BaseModel):
+class ShownPage(BaseModel):
     page_id: str
     source: str
     file_name: str
     page_number: int
     page_label: str
-    score: float
     text: str
     has_image: bool
     metadata: dict[str, Any]
 
     @classmethod
-    def of(cls, hit: Hit) -> "FoundPage":
-        page = hit.page
+    def of_page(cls, page: Page) -> "ShownPage":
         named = {key: value for key, value in page.all_metadata().items() if key not in page.metadata}
-        return cls(**named, score=hit.score, text=page.text, has_image=page.has_image, metadata=page.metadata)
+        return ShownPage(**named, text=page.text, has_image=page.has_image, metadata=page.metadata)
+
+
+class FoundPage(ShownPage):
+    score: float
+
+    @classmethod
+    def of(cls, hit: Hit) -> "FoundPage":
+        return cls(**dict(ShownPage.of_page(hit.page)), score=hit.score)
+
+
+class PlacedWord(BaseModel):
+    text: str
+    box: Box
 
 
 class SearchResponse(BaseModel):
