@@ -4,6 +4,7 @@ import argparse
 import json
 import math
 import os
+import pickle
 import statistics
 import subprocess
 import sys
@@ -19,6 +20,7 @@ from colpali_rag import PageIndex
 
 HERE = Path(__file__).parent
 _SAMPLE_EVERY = 20
+_FILES_EVERY = 4
 _SEARCHES = 40
 
 
@@ -81,17 +83,23 @@ def text_pass(folder: Path, pdfs: Path, corpus: Corpus, shares: list[float]) -> 
             print(f"nDCG@5 with {index.pending():,} of {index.count():,} pending: {scores}; text mode {text:.3f}")
 
 
-def showing(baseline: Path, pdfs: Path, corpus: Corpus) -> None:
+def showing(baseline: Path, pdfs: Path, corpus: Corpus, job: Path) -> None:
     """The two releases take turns, on searches whose pages have not been shown before."""
+    documents = list(corpus.documents(len(corpus.pages)))[::_FILES_EVERY]
+    pages = [page for document in documents for page in document.pages]
+    job.write_bytes(pickle.dumps((MODEL, [pdfs / document.name for document in documents], pages)))
+    names = {document.name for document in documents}
+    asked = zip(corpus.questions, corpus.answers, strict=True)
+    questions = [question for question, answer in asked if answer.split("#")[0] in names]
     peers = []
     for checkout in (baseline, HERE.parent):
-        command = [sys.executable, "-P", str(HERE / "showing_peer.py"), str(MODEL), str(pdfs)]
+        command = [sys.executable, "-P", str(HERE / "showing_peer.py"), str(job)]
         environment = {**os.environ, "PYTHONPATH": str(checkout.resolve() / "shared")}
         peers.append(
             subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment, text=True)
         )
     pairs = []
-    for question in corpus.questions[: _SEARCHES + 2]:
+    for question in questions[: _SEARCHES + 2]:
         pair = []
         for peer in peers:
             print(json.dumps(question), file=peer.stdin, flush=True)
@@ -101,7 +109,7 @@ def showing(baseline: Path, pdfs: Path, corpus: Corpus) -> None:
         peer.communicate()
     theirs, ours = (statistics.median(side) for side in zip(*pairs[2:], strict=True))
     times = f"{1000 * ours:.0f} ms against {1000 * theirs:.0f}"
-    print(f"A search and three images: {times}, {ours / theirs:.2f} times as long")
+    print(f"A search of {len(pages)} pages, and three images: {times}, {ours / theirs:.2f} times as long")
 
 
 def main() -> None:
@@ -111,10 +119,10 @@ def main() -> None:
     parser.add_argument("--embedded", type=float, nargs="*", default=[0.1, 0.5], help="shares of the pages")
     args = parser.parse_args()
     corpus = Corpus.load(args.corpus)
-    if args.baseline:
-        showing(args.baseline, args.corpus / "pdf", corpus)
-    else:
-        with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder:
+        if args.baseline:
+            showing(args.baseline, args.corpus / "pdf", corpus, Path(folder, "job"))
+        else:
             text_pass(Path(folder), args.corpus / "pdf", corpus, args.embedded)
 
 

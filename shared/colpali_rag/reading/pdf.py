@@ -106,7 +106,8 @@ class PdfFile:
 def _draw(page: Any, edge: int) -> tuple[Image.Image, Any]:
     """The image, and what converts the page's coordinates to its own."""
     scale = (edge - 1e-3) / max(page.get_size())  # Just under, since PDFium rounds the size up.
-    with closing(page.render(scale=scale, rev_byteorder=True)) as bitmap:
+    # With four bytes a pixel, Pillow takes the bitmap as it is.
+    with closing(page.render(scale=scale, rev_byteorder=True, prefer_bgrx=True)) as bitmap:
         return bitmap.to_pil().convert("RGB"), bitmap.get_posconv(page)
 
 
