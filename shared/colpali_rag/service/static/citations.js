@@ -1,0 +1,61 @@
+// Citations: their buttons, and their status in words.
+
+import { button, element } from "./dom.js";
+import { titleOf } from "./names.js";
+import { openPage } from "./viewer.js";
+
+export const MARK = /(\[\d+(?:, ?\d+)*\])/g;
+const LABELS = {
+  found: "Printed there",
+  missing: "Not printed there",
+  unchecked: "Not checked",
+  invalid: "No such page",
+};
+
+function open(turn, citation) {
+  const hit = turn.hits[citation.number - 1];
+  if (hit) openPage(hit, turn, { ...citation, label: LABELS[citation.status] });
+}
+
+// Text that has not been rendered or checked, since the answer has not ended.
+export function withButtons(text, turn) {
+  return text.split(MARK).flatMap((part, at) => {
+    if (at % 2 === 0) return [part];
+    return part.match(/\d+/g).map((number) => {
+      const hit = turn.hits[number - 1];
+      if (!hit) return `[${number}]`;
+      const verdict = "Citations are checked once an answer is complete.";
+      const citation = { number, status: "unchecked", verdict, claim: "", boxes: [] };
+      return button(`[${number}]`, () => open(turn, citation), { title: titleOf(hit) });
+    });
+  });
+}
+
+export function activateButtons(body, turn) {
+  for (const mark of body.querySelectorAll("[data-citation]")) {
+    const citation = turn.outcome.citations[mark.dataset.citation];
+    mark.className = citation.status;
+    mark.title = `${LABELS[citation.status]}. ${citation.verdict}`;
+    mark.disabled = citation.status === "invalid";
+    mark.onclick = () => open(turn, citation);
+  }
+}
+
+// One line for each thing there is to say, so that no status rests on a colour or a tooltip.
+export function checkList(turn) {
+  const lines = new Map();
+  for (const citation of turn.outcome.citations) {
+    const key = `${citation.number} ${citation.verdict}`;
+    lines.set(key, [...(lines.get(key) ?? []), citation]);
+  }
+  const items = [...lines.values()].map((alike) => {
+    const claim = [...new Set(alike.map((each) => each.claim))].join(" … ");
+    const citation = { ...alike[0], claim, boxes: alike.flatMap((each) => each.boxes) };
+    const hit = turn.hits[citation.number - 1];
+    const mark = `[${citation.number}]`;
+    const page = hit ? button(`${mark} ${titleOf(hit)}`, () => open(turn, citation), { className: "link" }) : mark;
+    const badge = element("span", { className: `badge ${citation.status}` }, LABELS[citation.status]);
+    return element("li", {}, badge, page, element("small", {}, citation.verdict));
+  });
+  return element("ul", { className: "checks", ariaLabel: "Citations" }, ...items);
+}
