@@ -36,7 +36,7 @@ def browse():
     stack = ExitStack()
 
     def launch():
-        expect.set_options(timeout=60_000)
+        expect.set_options(timeout=20_000)
         playwright = stack.enter_context(sync_playwright())
         return playwright.chromium.launch(executable_path=chromium, args=["--disable-quic"])
 
@@ -44,7 +44,7 @@ def browse():
         problems = []
         with browser.new_context(viewport={"width": width, "height": 860}) as context:
             page = context.new_page()
-            page.set_default_timeout(60_000)
+            page.set_default_timeout(20_000)
             page.on("pageerror", lambda error: problems.append(error))
             page.on("console", lambda line: "Security Policy" in line.text and problems.append(line))
             page.on("request", lambda sent: sent.url.removeprefix("blob:").startswith(url) or problems.append(sent))

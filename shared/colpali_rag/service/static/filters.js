@@ -11,7 +11,7 @@ export function offerDocuments(documents) {
   const chosen = $("filter").value;
   const options = documents.slice(0, MOST_DOCUMENTS).map(({ source }) => new Option(nameOf(source), source));
   if (documents.length > MOST_DOCUMENTS) {
-    options.push(element("option", { disabled: true }, "For others, use “Find a document”"));
+    options.push(element("option", { disabled: true }, "For others, search the list of documents"));
   }
   $("filter").replaceChildren(new Option("all documents", ""), ...options);
   choose($("filter"), chosen, nameOf(chosen));
