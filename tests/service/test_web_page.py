@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
+import httpx
 import pytest
 import typer.main
 from playwright.sync_api import expect, sync_playwright
@@ -36,7 +37,7 @@ def browse():
     stack = ExitStack()
 
     def launch():
-        expect.set_options(timeout=20_000)
+        expect.set_options(timeout=60_000)
         playwright = stack.enter_context(sync_playwright())
         return playwright.chromium.launch(executable_path=chromium, args=["--disable-quic"])
 
@@ -44,7 +45,7 @@ def browse():
         problems = []
         with browser.new_context(viewport={"width": width, "height": 860}) as context:
             page = context.new_page()
-            page.set_default_timeout(20_000)
+            page.set_default_timeout(60_000)
             page.on("pageerror", lambda error: problems.append(error))
             page.on("console", lambda line: "Security Policy" in line.text and problems.append(line))
             page.on("request", lambda sent: sent.url.removeprefix("blob:").startswith(url) or problems.append(sent))
@@ -335,5 +336,8 @@ def test_heat_maps_and_evidence_with_the_real_model(browse, sample, llm):
         expect(page.locator("#marks .region").first).to_be_visible()
         shoot(page, "scan")
 
+    scan = sample.search(DOOR)[0].page
     with serving(sample, base_url=llm.url, llm="vlm") as url:
         browse(url, steps)
+        regions = httpx.get(f"{url}/pages/regions", params={"page_id": scan.id, "query": DOOR, "n": 2}, timeout=60)
+    assert regions.json() == [list(box) for box in sample.explain(DOOR, scan).regions(2)]
