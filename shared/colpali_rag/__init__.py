@@ -23,6 +23,7 @@ _HOMES = {
     "download_model": "encoders.download",
     "load_encoder": "encoders.loading",
     "PageIndex": "index",
+    "list_collections": "index.collections",
     "Limits": "reading.limits",
     "read_pages": "reading.reader",
     "Answer": "types",
@@ -48,6 +49,7 @@ if TYPE_CHECKING:
     from colpali_rag.encoders.download import download_model
     from colpali_rag.encoders.loading import load_encoder
     from colpali_rag.index import PageIndex
+    from colpali_rag.index.collections import list_collections
     from colpali_rag.reading.limits import Limits
     from colpali_rag.reading.reader import read_pages
     from colpali_rag.types import Answer, Citation, Document, Explanation, Hit, Hits, Page, Progress, Report, Usage
@@ -99,6 +101,7 @@ __all__ = [
     "build_prompt",
     "check_citations",
     "download_model",
+    "list_collections",
     "load_encoder",
     "read_pages",
 ]

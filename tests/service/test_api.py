@@ -193,6 +193,7 @@ def test_schemathesis_finds_no_server_error(tmp_path, llm, monkeypatch):
         with serving(index, base_url=llm.url, llm="vlm") as url:
             options = ["--checks", "not_a_server_error", "--max-examples", "40", "--seed", "1", "--no-color"]
             options += ["--request-timeout", "300"]  # A busy machine is not a server error.
+            options += ["--exclude-name", "DELETE /collections"]  # It would leave nothing to test.
             command = [sys.executable, "-m", "schemathesis.cli", "run", f"{url}/openapi.json", *options]
             result = subprocess.run(
                 [*command, "--phases", "coverage,fuzzing"], cwd=tmp_path, capture_output=True, text=True

@@ -221,10 +221,22 @@ def _agreement(share: float | None) -> str:
 @with_index
 def delete(
     options: IndexOptions,
-    sources: Annotated[list[str], typer.Argument(help="Sources, or unambiguous file names.")],
+    sources: Annotated[list[str] | None, typer.Argument(help="Sources, or unambiguous file names.")] = None,
+    where: Annotated[str | None, typer.Option(help="In their place, the documents that pass this JSON filter.")] = None,
     as_json: Json = False,
 ) -> None:
     """Remove documents and their images."""
+    if bool(sources) == (where is not None):
+        raise typer.BadParameter("Give either sources or --where.")
+    if not sources:
+        condition = json_object(where, "--where") or {}
+        with options.open() as index:
+            report = index.delete_where(condition)
+        if as_json:
+            print_json(asdict(report))
+        else:
+            print(report)
+        return
     removed = []
     failed = []
     with options.open() as index:

@@ -19,11 +19,12 @@ from colpali_rag.errors import InputError, ReadError, StoreError
 from colpali_rag.index.model import Choices, IndexModel, Model
 from colpali_rag.index.options import AddOptions, Location, PlaceOptions, place_of, refuse_unknown
 from colpali_rag.index.reindexing import plan_reindex
-from colpali_rag.index.summary import summary
+from colpali_rag.index.summary import list_documents, summary
 from colpali_rag.ingest.background import Background, describe
 from colpali_rag.ingest.export import export
 from colpali_rag.ingest.folders import FileOptions
 from colpali_rag.ingest.indexer import Indexer, cancellation
+from colpali_rag.ingest.managing import delete_where
 from colpali_rag.ingest.painter import Painter
 from colpali_rag.ingest.progress import progress_callback
 from colpali_rag.ingest.repair import Repair
@@ -401,6 +402,60 @@ class PageIndex:
         """
         return self._indexer.delete(os.fspath(source))
 
+    def delete_where(self, where: Where) -> Report:
+        """Remove the documents whose pages all pass a filter. Each goes whole, or stays whole.
+
+        Args:
+            where: A filter, as `search` takes it.
+
+        Returns:
+            Those in `removed`, and in `skipped` any of which only some pages pass.
+
+        Raises:
+            InputError: The filter is empty or malformed.
+        """
+        return delete_where(self._store, where)
+
+    def update_metadata(self, source: PathLike, metadata: Mapping[str, Any], *, merge: bool = True) -> Document:
+        """Change a document's metadata, with neither its file nor the model. A search sees the old or the new.
+
+        Args:
+            source: Its source. An unambiguous file name will do.
+            metadata: JSON values.
+            merge: Keep the keys that `metadata` lacks. With `False`, they go, and so do those of single pages.
+
+        Returns:
+            The document as it now is.
+
+        Raises:
+            InputError: The metadata cannot be stored, or the document is damaged. Nothing is changed.
+            NotFoundError: There is no such document.
+
+        Example:
+            ```python
+            from colpali_rag import PageIndex
+
+            with PageIndex("./index") as index:
+                index.add("reports/", metadata={"year": 2025})
+                print(index.update_metadata("annual.pdf", {"team": "ops"}).metadata)
+                # {'year': 2025, 'team': 'ops'}
+            ```
+        """
+        return self._indexer.update_metadata(os.fspath(source), metadata, merge)
+
+    def drop(self) -> None:
+        """Remove this collection with all that it holds, and close this handle. Its other handles then fail.
+
+        Raises:
+            StoreError: It cannot be removed. Open it and drop it again.
+        """
+        store = self._store
+        self._background.close()
+        try:
+            store.drop()
+        finally:
+            self.close()
+
     def optimize(self) -> None:
         """Do pending upkeep now. `add` does it unasked."""
         self._indexer.optimize()
@@ -600,21 +655,37 @@ class PageIndex:
         """
         return self._store.original(os.fspath(source))
 
-    def documents(self) -> list[Document]:
+    def documents(
+        self, where: Where | None = None, *, limit: int | None = None, after: str | None = None
+    ) -> list[Document]:
         """List what is indexed.
 
-        Returns:
-            Every document, in order of source.
-        """
-        return self._store.documents.visible()
+        Args:
+            where: Only documents with a page that passes this filter, as `search` takes it.
+            limit: The most to return.
+            after: The last source of the call before, to go on from it.
 
-    def count(self) -> int:
+        Returns:
+            The documents, in order of source.
+
+        Raises:
+            InputError: An argument or the filter is malformed.
+        """
+        return list_documents(self._store, where, limit, after)
+
+    def count(self, where: Where | None = None) -> int:
         """Count what is indexed.
+
+        Args:
+            where: Only pages that pass this filter, as `search` takes it.
 
         Returns:
             The number of pages.
+
+        Raises:
+            InputError: The filter is malformed.
         """
-        return self._store.documents.count_pages()
+        return self._store.documents.count_pages(self._store.pages.select(where))
 
     def info(self) -> dict[str, Any]:
         """Describe the index.
@@ -630,6 +701,11 @@ class PageIndex:
     def encoder(self) -> BaseEncoder:
         """The index's model, loaded and checked at first use."""
         return self._model.encoder()
+
+    @property
+    def collection(self) -> str:
+        """The index's name at its location."""
+        return self._place[1]
 
     @property
     def work_folder(self) -> Path | None:

@@ -1,10 +1,12 @@
-"""What `info` says about an index."""
+"""What `info` and `documents` say about an index."""
 
 from typing import Any
 
+from colpali_rag.errors import InputError, require_positive
 from colpali_rag.index.model import IndexModel
 from colpali_rag.store.records import FORMAT_VERSION
 from colpali_rag.store.store import Store
+from colpali_rag.types import Document, Where
 
 
 def summary(store: Store, model: IndexModel) -> dict[str, Any]:
@@ -26,3 +28,15 @@ def summary(store: Store, model: IndexModel) -> dict[str, Any]:
         "agreement": store.codebooks.state().agreement,
         "unfinished": store.documents.unfinished(),
     }
+
+
+def list_documents(store: Store, where: Where | None, limit: int | None, after: str | None) -> list[Document]:
+    if limit is not None:
+        require_positive("limit", limit)
+    if not isinstance(after, str | None):
+        raise InputError(f"after must be a document's source, not a {type(after).__name__}.")
+    selection = store.pages.select(where)
+    listed = (
+        [record.to_document() for record in store.documents.having(selection)] if where else store.documents.visible()
+    )
+    return [document for document in listed if after is None or document.source > after][:limit]

@@ -15,6 +15,7 @@ from colpali_rag.ingest.archive import Archive
 from colpali_rag.ingest.background import Background
 from colpali_rag.ingest.folders import FileOptions, Hold, departed, file_inputs, in_doubt
 from colpali_rag.ingest.inputs import DocumentInput, vectors_input
+from colpali_rag.ingest.managing import Relabelled
 from colpali_rag.ingest.moves import Moves
 from colpali_rag.ingest.page_inputs import spool_pages
 from colpali_rag.ingest.painter import Painter
@@ -145,6 +146,27 @@ class Indexer:
             if document.source not in copied:
                 note(report.warnings, document.source, "It is in the new index only. Delete it, if it should not be.")
         return self._embed(self._finish(report), progress, wait=True)
+
+    def update_metadata(self, name: str, metadata: Mapping[str, object], merge: bool) -> Document:
+        if not isinstance(metadata, Mapping):
+            raise InputError(f"metadata must be a dictionary, not a {type(metadata).__name__}.")
+        documents = self._store.documents
+        record = documents.resolve(name)
+        given = Relabelled(
+            record.source,
+            store=self._store,
+            record=record,
+            reuse=Reuse(None, 1),
+            image_size=self._model.settings().image_size,
+            changes=check_metadata(metadata),
+            merge=merge,
+        )
+        report = Report()
+        self._write([given], report, None, Succession(self._store, "import"))
+        if report.failed:
+            raise InputError(f"{record.source}: {report.failed[0].reason}")
+        self._finish(report)
+        return documents.resolve(record.source).to_document()
 
     def delete(self, name: str) -> Document:
         record = self._store.documents.resolve(name, unfinished=True)

@@ -21,10 +21,6 @@ from colpali_rag.util.images import from_bytes, shrink, to_jpeg
 from colpali_rag.util.metadata import Metadata
 from colpali_rag.util.vectors import NO_VECTORS, narrow
 
-_CHANGED = (
-    "It is damaged in the old index, or was changed meanwhile. Run `colpali-rag verify` there, and reindex again."
-)
-
 
 class Reuse(NamedTuple):
     """What turns the old index's vectors into the new one's."""
@@ -40,6 +36,7 @@ class StoredInput(DocumentInput):
     reuse: Reuse | None
     image_size: int | None
     needs_model = False
+    trouble = "It is damaged in the old index, or was changed meanwhile. Run `verify` there, and reindex again."
 
     def open(self, cleanup: ExitStack) -> str:
         return str(self.record.content)
@@ -51,12 +48,12 @@ class StoredInput(DocumentInput):
         try:
             self._pages = self.store.pages.all(ALL_PAGES.of_versions([str(self.record.version)]))
         except StoreError:
-            raise ReadError(_CHANGED) from None
+            raise ReadError(self.trouble) from None
         self.page_metadata = {found.page.number: found.page.metadata for found in self._pages}
 
     def inspect(self, renderer: Renderer) -> tuple[list[int], list[str]]:
         if len(self._pages) != self.record.pages:
-            raise ReadError(_CHANGED)
+            raise ReadError(self.trouble)
         self._keys = {found.page.number: found.key for found in self._pages}
         drawn = self.store.pages.drawn(str(self.record.version))
         warnings = []
@@ -73,7 +70,7 @@ class StoredInput(DocumentInput):
     def read(self, number: int, renderer: Renderer, recipe: Recipe) -> StoredPage:
         page = self.store.pages.load(self._keys[number])
         if page is None:
-            raise ReadError(_CHANGED)
+            raise ReadError(self.trouble)
         if self.reuse is None:
             page = replace(page, vectors=NO_VECTORS, draft=None if page.drawn else page.draft or page.jpeg)
         elif not page.is_pending:
@@ -92,7 +89,7 @@ class StoredInput(DocumentInput):
             try:
                 file = cleanup.enter_context(self.store.originals.open(content, part, self.source))
             except (NotFoundError, StoreError):
-                raise ReadError(_CHANGED) from None
+                raise ReadError(self.trouble) from None
             yield file
 
 

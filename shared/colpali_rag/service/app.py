@@ -25,6 +25,7 @@ from colpali_rag.service.body_limit import JSON_MB, MB, ExplainBodyLimit
 from colpali_rag.service.config import ServiceConfig
 from colpali_rag.service.guard import STATIC, Guard, is_loopback
 from colpali_rag.service.jobs import Jobs
+from colpali_rag.service.managing_routes import managing_routes
 from colpali_rag.service.metrics import add_metrics
 from colpali_rag.service.model_routes import model_routes
 from colpali_rag.service.page_routes import page_routes
@@ -99,6 +100,7 @@ def create_app(index: PageIndex, config: ServiceConfig | None = None) -> FastAPI
     # A mounted app gets no lifespan, so its watch begins with a request.
     starting = [] if config.watch is None else [Depends(upkeep.start)]
     app.include_router(index_routes(index, config, upkeep), dependencies=starting)
+    app.include_router(managing_routes(index), dependencies=starting)
     app.include_router(page_routes(index), dependencies=starting)
     app.include_router(upload_routes(jobs, config))
     app.include_router(model_routes(index))

@@ -1,4 +1,4 @@
-"""Routes over the index's documents: searching, asking, listing and mending."""
+"""Routes over the index's documents: searching, asking and mending."""
 
 from typing import Any
 
@@ -67,10 +67,6 @@ def index_routes(index: PageIndex, config: ServiceConfig, upkeep: Upkeep) -> API
         if not config.base_url:
             raise HTTPException(409, "No answer server is set. Start the service with --base-url and --llm.")
         return await stream_answer(index, body, config, request)
-
-    @router.get("/documents")
-    def documents() -> list[Document]:
-        return index.documents()
 
     @router.get("/documents/pages")
     def page_numbers(source: str) -> list[int]:

@@ -4,12 +4,13 @@ import os
 import re
 import threading
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
 from colpali_rag.errors import InputError, require_positive
 from colpali_rag.store.backends.embedded import EmbeddedBackend
-from colpali_rag.store.backends.folder import claim
+from colpali_rag.store.backends.folder import claim, collections_in
 from colpali_rag.store.records import ServerOptions
 from colpali_rag.store.store import Store
 from colpali_rag.util.forks import watch_forks
@@ -75,3 +76,13 @@ def connect(
                 shared.backend.close()
 
     return shared.store, release
+
+
+def collections_at(location: object, options: ServerOptions) -> list[str]:
+    if isinstance(location, str | os.PathLike) and not is_url(os.fspath(location)):
+        return collections_in(Path(location).expanduser().resolve())
+    from colpali_rag.store.backends.server import collections_on
+    from colpali_rag.store.backends.transport import Transport
+
+    with closing(Transport(location, options)) as transport:
+        return collections_on(transport)

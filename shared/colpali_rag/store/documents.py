@@ -23,7 +23,7 @@ from colpali_rag.store.payloads import (
 )
 from colpali_rag.store.records import DocumentRecord, FoundPage
 from colpali_rag.store.removed import RemovedNames
-from colpali_rag.store.selection import ALL_PAGES
+from colpali_rag.store.selection import ALL_PAGES, Selection
 from colpali_rag.types import Document, Page
 from colpali_rag.util.names import lookup_name, split_page_id
 from colpali_rag.util.urls import without_secrets
@@ -144,11 +144,15 @@ class Documents:
         with self.writers.holding(source):
             record = self.get(source)
             if record:
-                if record.content and not respelled:
-                    self.removed.add(source)
-                self.put(DocumentRecord(source, hidden=record.versions, state="cleaning", root=record.root))
-                self.clean(source)
+                self.remove_held(record, respelled)
             return record
+
+    def remove_held(self, record: DocumentRecord, respelled: bool = False) -> None:
+        """The caller holds its source."""
+        if record.content and not respelled:
+            self.removed.add(record.source)
+        self.put(DocumentRecord(record.source, hidden=record.versions, state="cleaning", root=record.root))
+        self.clean(record.source)
 
     def set_root(self, source: str, root: str | None) -> None:
         with self.writers.holding(source):
@@ -161,6 +165,20 @@ class Documents:
     def visible(self) -> list[Document]:
         records = sorted(self.all(), key=lambda record: record.source)
         return [record.to_document() for record in records if record.version]
+
+    def having(self, selection: Selection) -> list[DocumentRecord]:
+        """The visible documents that have such a page, in order of source."""
+        found: dict[str, DocumentRecord] = {}
+        for _ in range(_ATTEMPTS):
+            owners = self._pages.owners(selection)
+            records = self.get_many(owners.values()).values()
+            found |= {record.source: record for record in records if record.version in owners}
+            # A version that is neither shown nor being written has just been replaced, and its successor may match.
+            replaced = [each for each in records if each.source not in found and each.state != "writing"]
+            versions = [record.version for record in replaced if record.version]
+            if not versions or not self._pages.count(selection.of_versions(versions)):
+                return sorted(found.values(), key=lambda record: record.source)
+        raise StoreError("The index kept changing while its documents were being listed. Try again.")
 
     def hidden_versions(self) -> dict[str, str]:
         """Each hidden version, with its source."""
@@ -181,10 +199,10 @@ class Documents:
         visible = self.visible()  # Slow, but no writer can disturb it.
         return len(visible), sum(document.pages for document in visible)
 
-    def count_pages(self) -> int:
+    def count_pages(self, selection: Selection = ALL_PAGES) -> int:
         for _ in range(_ATTEMPTS):
             hidden = self.hidden_versions()
-            total = self._pages.count(ALL_PAGES.without_versions(hidden))
+            total = self._pages.count(selection.without_versions(hidden))
             if hidden == self.hidden_versions():
                 return total
         raise StoreError("The index kept changing while its pages were being counted. Try again.")

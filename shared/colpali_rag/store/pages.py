@@ -135,6 +135,11 @@ class Pages:
             if point.payload.get("fingerprint") is not None:  # Or a kill cut its writing short.
                 yield _key_of(point)
 
+    def owners(self, selection: Selection) -> dict[str, str]:
+        """The source of each version that has such a page."""
+        points = scan(self._backend, "pages", filter_of(selection), ["version", "source"])
+        return {point.payload["version"]: point.payload["source"] for point in points}
+
     def first(self, selection: Selection, limit: int) -> list[PageKey]:
         points, _ = self._backend.scroll("pages", filter_of(selection), _KEY_FIELDS, limit, None)
         return [_key_of(point) for point in points]

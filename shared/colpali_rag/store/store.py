@@ -96,6 +96,12 @@ class Store:
         with self.originals.open(drawn.content, FILE, source, afresh=True) as file:
             return file.read()
 
+    def siblings(self) -> list[str]:
+        return self._backend.siblings()
+
+    def drop(self) -> None:
+        self._backend.drop()
+
     def flush(self, force: bool = False) -> None:
         """Guard against power loss; the write-ahead log alone survives a killed process."""
         if force or time.monotonic() - self._flushed > _FLUSH_SECONDS:

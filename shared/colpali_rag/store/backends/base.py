@@ -114,6 +114,12 @@ class Backend(Protocol):
     def mark_format(self) -> None:
         """Say that the index has today's format, so that older releases keep out."""
 
+    def siblings(self) -> list[str]:
+        """The names of our collections at this location."""
+
+    def drop(self) -> None:
+        """Close the collection, and remove all of it. After a kill it is whole, or gone."""
+
     def flush(self) -> None: ...
     def optimize(self) -> None: ...
     def close(self) -> None: ...

@@ -13,7 +13,7 @@ from typing import Any
 from colpali_rag.errors import StoreError
 from colpali_rag.store.backends import quarantine
 from colpali_rag.store.backends.base import Fields, Filter, Point, Table, UnreadableError
-from colpali_rag.store.backends.folder import ImageFiles, disk_errors, is_at, mark, write_json
+from colpali_rag.store.backends.folder import ImageFiles, collections_in, discard, disk_errors, is_at, mark, write_json
 from colpali_rag.store.backends.folder_files import FolderFiles
 from colpali_rag.store.backends.links import PrivateLink, SharedLink
 from colpali_rag.store.locks import WriterLocks
@@ -182,6 +182,14 @@ class EmbeddedBackend:
                         self._engine.close()
             finally:
                 self._let_go()
+
+    def siblings(self) -> list[str]:
+        return collections_in(self._folder.parent)
+
+    def drop(self) -> None:
+        self._check_open()
+        self.close()
+        discard(self._folder)
 
     def _let_go(self) -> None:
         self._closed = True

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import threading
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -15,6 +16,7 @@ from colpali_rag.store.records import FORMAT_VERSION, check_format
 
 MARKER = "colpali-rag.json"
 _HARMLESS = {".DS_Store", "lost+found"}
+_DROPPED = ".dropped-"
 _MEND_MARKER = f"Restore it from a backup, or write {json.dumps({'format': FORMAT_VERSION})} in it."
 
 
@@ -42,6 +44,8 @@ def claim(root: Path, collection: str, create: bool) -> Path:
             raise StoreError(f"{marker} is missing. {_MEND_MARKER}")
         elif is_used:
             raise StoreError(f"{root} is not an index, and is not empty. Choose a new or empty folder.")
+        for dropped in root.glob(f"{_DROPPED}*"):
+            shutil.rmtree(dropped, ignore_errors=True)
         if not create and not folder.is_dir():
             raise NotFoundError(
                 f"There is no index at {root} (collection {collection!r}). Check the path, or create it "
@@ -52,6 +56,22 @@ def claim(root: Path, collection: str, create: bool) -> Path:
             write_json(marker, {"format": FORMAT_VERSION})
         folder.mkdir(exist_ok=True)
     return folder
+
+
+def collections_in(root: Path) -> list[str]:
+    with disk_errors(root):
+        if not (root / MARKER).exists():
+            return []
+        _format_of(root)
+        return sorted(path.parent.name for path in root.glob("[!.]*/index.lock"))
+
+
+def discard(folder: Path) -> None:
+    """One rename takes it away. What a kill leaves of the rest goes when the location is next opened."""
+    with disk_errors(folder):
+        gone = folder.rename(folder.with_name(f"{_DROPPED}{uuid.uuid4().hex}"))
+        with suppress(FileNotFoundError):  # Another process may be removing it too.
+            shutil.rmtree(gone)
 
 
 def _is_content(name: str) -> bool:

@@ -30,6 +30,8 @@ from colpali_rag.util.vectors import Vectors
 logger = logging.getLogger(__name__)
 
 _MARK = "colpali_rag_format"
+_DROPPED = "colpali_rag_dropped"
+_RECORDS = "__records"
 _REQUEST_BYTES = 24 << 20  # A server takes 32 MB by default.
 _JSON_BYTES_A_FLOAT = 24
 _DATATYPES = {16: models.Datatype.FLOAT16, 8: models.Datatype.TURBO8, 4: models.Datatype.TURBO4}
@@ -54,7 +56,7 @@ class ServerBackend:
         self._call = self._transport.call
         self._names = {
             "pages": collection,
-            "records": f"{collection}__records",
+            "records": f"{collection}{_RECORDS}",
             "images": f"{collection}__images",
         }
         self._ready: set[str] = set()
@@ -66,6 +68,8 @@ class ServerBackend:
         self.can_wait_for_dim = self._transport.can_add_vectors and not options.quantize
         self.files = ServerFiles(self)
         try:
+            if _marks(self._transport, self._names["records"]).get(_DROPPED):  # A kill cut its removal short.
+                self._delete_collections()
             # All three are checked before any is made, so that a refusal leaves nothing behind.
             present = [table for table in self._names if self._is_ours(table)]
             for table, name in self._names.items():
@@ -217,6 +221,19 @@ class ServerBackend:
     def optimize(self) -> None:
         """The server compacts in the background."""
 
+    def siblings(self) -> list[str]:
+        return collections_on(self._transport)
+
+    def drop(self) -> None:
+        self._call(self._transport.admin.update_collection, self._names["records"], metadata={_DROPPED: True})
+        self._delete_collections()
+        self.close()
+
+    def _delete_collections(self) -> None:
+        for table in ("pages", "images", "records"):  # The last holds the mark, until nothing else is left.
+            if _MARK in _marks(self._transport, self._names[table]):
+                self._call(self._transport.admin.delete_collection, self._names[table])
+
     def close(self) -> None:
         self._transport.close()
 
@@ -301,6 +318,18 @@ class ServerBackend:
 
     def _index(self, table: str, field: str, kind: str) -> None:
         self._call(self._client.create_payload_index, self._names[table], field, models.PayloadSchemaType(kind))
+
+
+def collections_on(transport: Transport) -> list[str]:
+    names = [each.name for each in transport.call(transport.client.get_collections).collections]
+    marks = {name: _marks(transport, name) for name in names if name.endswith(_RECORDS)}
+    return sorted(name.removesuffix(_RECORDS) for name, its in marks.items() if _MARK in its and not its.get(_DROPPED))
+
+
+def _marks(transport: Transport, name: str) -> dict[str, Any]:
+    if not transport.call(transport.client.collection_exists, name):
+        return {}
+    return dict(transport.call(transport.client.get_collection, name).config.metadata or {})
 
 
 def _within_limit(points: list[Point], bytes_a_float: int) -> Iterator[list[Point]]:

@@ -1,0 +1,65 @@
+"""Routes that list, count, change and remove what the index holds."""
+
+import json
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query
+from pydantic import Field
+
+from colpali_rag import Document, InputError, PageIndex, Report, list_collections
+from colpali_rag.service.schemas import Body
+
+WhereText = Annotated[str | None, Query(description="A filter, in JSON.")]
+
+
+class MetadataChange(Body):
+    metadata: dict[str, Any]
+    merge: bool = Field(default=True, description="Keep the keys that `metadata` lacks.")
+
+
+class Deletion(Body):
+    where: dict[str, Any]
+
+
+def managing_routes(index: PageIndex) -> APIRouter:
+    router = APIRouter()
+
+    @router.get("/documents")
+    def documents(
+        where: WhereText = None, limit: Annotated[int | None, Query(ge=1)] = None, after: str | None = None
+    ) -> list[Document]:
+        """In order of source. `after` is the last source of the page before."""
+        return index.documents(_filter(where), limit=limit, after=after)
+
+    @router.get("/count")
+    def count(where: WhereText = None) -> dict[str, int]:
+        return {"pages": index.count(_filter(where))}
+
+    @router.patch("/documents")
+    def update_metadata(source: str, body: MetadataChange) -> Document:
+        return index.update_metadata(source, body.metadata, merge=body.merge)
+
+    @router.post("/documents/delete")
+    def delete_where(body: Deletion) -> Report:
+        return index.delete_where(body.where)
+
+    @router.get("/collections")
+    def collections() -> list[str]:
+        return list_collections(index)
+
+    @router.delete("/collections")
+    def drop(name: str) -> dict[str, str]:
+        """Only the collection that is served, whose name confirms it. The service then answers 503."""
+        if name != index.collection:
+            raise InputError(f"This service can drop only its own collection, {index.collection!r}.")
+        index.drop()
+        return {"dropped": name}
+
+    return router
+
+
+def _filter(text: str | None) -> Any:
+    try:
+        return None if text is None else json.loads(text)
+    except (ValueError, RecursionError):
+        raise InputError('where must be a JSON object, such as {"year": 2025}.') from None
