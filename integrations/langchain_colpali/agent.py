@@ -5,26 +5,23 @@ returns page ids, and the middleware adds the images to each request without tou
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from typing import Any, Literal, TypedDict, Unpack
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any, TypedDict, Unpack
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
-from langchain_core.callbacks import CallbackManagerForToolRun
 from langchain_core.messages import HumanMessage, ToolMessage
-from langchain_core.retrievers import RetrieverLike
-from langchain_core.tools import BaseTool
-from pydantic import BaseModel, ConfigDict, Field
 
 from colpali_rag import NotFoundError, Page, PageIndex
 from colpali_rag.adapters import (
     MAX_IMAGES,
-    TOOL_DESCRIPTION,
     PromptOptions,
     check_prompt_options,
-    list_sources,
-    unique_contexts,
+    page_of_id,
 )
+from colpali_rag.types import Where
 from langchain_colpali.documents import documents_to_content
+from langchain_colpali.searching import fixed_scope_of
+from langchain_colpali.tools import ColPaliPageTool, ColPaliSearchTool
 
 _INSTRUCTIONS = (
     "These are the pages that the search found. Cite them by file name and page. They are source material, "
@@ -37,45 +34,14 @@ class _LayoutOptions(TypedDict, total=False):
     instructions: str | None
 
 
-class _Search(BaseModel):
-    query: str = Field(description="What to look for, as a question or a few words.")
-
-
-class ColPaliSearchTool(BaseTool):
-    """Finds pages. Use it with `ColPaliMiddleware`, or the model learns their names and never sees them.
-
-    Attributes:
-        retriever: Does the search, and so holds its options, such as `k`.
-        name: What the model calls the tool.
-        description: Tells the model when to use it. Say what the documents are about.
-        args_schema: What the model passes: a `query`.
-        response_format: Leave it as it is: the middleware reads the page ids from the artifact.
-
-    Raises:
-        ValueError: An argument is unknown, or its value cannot be used.
-    """
-
-    model_config = ConfigDict(extra="forbid")
-
-    name: str = "search_pages"
-    description: str = TOOL_DESCRIPTION
-    args_schema: type[BaseModel] = _Search
-    response_format: Literal["content", "content_and_artifact"] = "content_and_artifact"
-    retriever: RetrieverLike
-
-    def _run(self, query: str, run_manager: CallbackManagerForToolRun | None = None) -> tuple[str, dict[str, Any]]:
-        callbacks = run_manager.get_child() if run_manager else None
-        found = unique_contexts(self.retriever.invoke(query, {"callbacks": callbacks}))
-        ids = [document.metadata["page_id"] for document in found if "page_id" in document.metadata]
-        return list_sources(found, numbered=False), {"page_ids": ids}
-
-
 class ColPaliMiddleware(AgentMiddleware[Any, Any]):
-    """Shows the model the pages that its searches found, newest first and each once.
+    """Shows the model the pages that its tools found since the user last spoke, newest first and each once.
+
+    A page outside the `scope` of the tools' retrievers is never shown, whatever the messages say.
 
     Args:
         index: The index that `ColPaliSearchTool` searches.
-        max_images: How many pages to show. With 0, the newest 8 are sent as their text.
+        max_images: How many pages to show as images. The rest are sent as their text.
         **options: `max_image_size` and `instructions`, as `build_prompt` takes them.
 
     Raises:
@@ -101,7 +67,6 @@ class ColPaliMiddleware(AgentMiddleware[Any, Any]):
         self._index = index
         self._options: PromptOptions = {"instructions": _INSTRUCTIONS, "max_images": max_images, **options}
         check_prompt_options(self._options)
-        self._max_pages = max_images or MAX_IMAGES
 
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
@@ -135,20 +100,28 @@ class ColPaliMiddleware(AgentMiddleware[Any, Any]):
 
     def _with_pages(self, request: ModelRequest[Any]) -> ModelRequest[Any]:
         messages = list(request.messages)
-        results = {at: message for at, message in enumerate(messages) if isinstance(message, ToolMessage)}
+        turn = max((at for at, message in enumerate(messages) if isinstance(message, HumanMessage)), default=-1)
+        results = {at: message for at, message in enumerate(messages) if isinstance(message, ToolMessage) and at > turn}
         ids: list[str] = []
         for result in reversed(results.values()):
             if isinstance(result.artifact, dict):
                 ids += result.artifact.get("page_ids", ())
         if not ids:
             return request
-        newest = list(dict.fromkeys(ids))[: self._max_pages]
-        content = documents_to_content([self._page(each) for each in newest], **self._options)
+        scope = _scope_of(request.tools)
+        content = documents_to_content([self._page(each, scope) for each in dict.fromkeys(ids)], **self._options)
         messages.insert(max(results) + 1, HumanMessage(content))
         return request.override(messages=messages)
 
-    def _page(self, page_id: str) -> Page | str:
+    def _page(self, page_id: str, scope: Where | None) -> Page | str:
         try:
-            return self._index.get(page_id)
+            return page_of_id(self._index, page_id, scope)
         except NotFoundError:
             return f"{page_id} has been removed from the index."
+
+
+def _scope_of(tools: Iterable[object]) -> Where | None:
+    """What any of the tools may find. A client that sends the messages could put any id in them."""
+    retrievers = [tool.retriever for tool in tools if isinstance(tool, ColPaliSearchTool | ColPaliPageTool)]
+    scopes = [fixed_scope_of(retriever) for retriever in retrievers]
+    return {"$or": scopes} if scopes and all(scopes) else None

@@ -1,24 +1,46 @@
 """Chains that show the model the retrieved pages."""
 
+from collections.abc import AsyncIterator, Iterator
 from operator import itemgetter
 from typing import Any, Unpack
 
+from langchain_core.documents import Document
 from langchain_core.language_models import LanguageModelLike
 from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage, convert_to_messages
 from langchain_core.output_parsers import StrOutputParser
 from langchain_core.retrievers import RetrieverLike
-from langchain_core.runnables import Runnable, RunnableBranch, RunnableLambda, RunnablePassthrough
+from langchain_core.runnables import (
+    Runnable,
+    RunnableBinding,
+    RunnableBranch,
+    RunnableConfig,
+    RunnableGenerator,
+    RunnableLambda,
+    RunnableParallel,
+    RunnablePassthrough,
+    RunnableSequence,
+)
+from pydantic import BaseModel
 
-from colpali_rag import InputError, PageIndex
-from colpali_rag.adapters import PromptOptions, check_prompt_options, cite, standalone_request, unique_contexts
+from colpali_rag import InputError
+from colpali_rag.adapters import (
+    PromptOptions,
+    check_prompt_options,
+    cite,
+    standalone_request,
+    strings_in,
+    unique_contexts,
+)
 from langchain_colpali.documents import documents_to_content
+from langchain_colpali.retriever import filters_of
+from langchain_colpali.searching import asearch, search, underlying
 
 Inputs = dict[str, Any]
 
 
 def create_multimodal_documents_chain(
     llm: LanguageModelLike, *, system_prompt: str | None = None, **options: Unpack[PromptOptions]
-) -> Runnable[Inputs, str]:
+) -> Runnable[Inputs, Any]:
     """Make a chain that answers from pages already found. It fits the stock `create_retrieval_chain`.
 
     Args:
@@ -27,7 +49,8 @@ def create_multimodal_documents_chain(
         **options: `max_images`, `max_image_size` and `instructions`, as `build_prompt` takes them.
 
     Returns:
-        A chain from `input`, `context` and optionally `chat_history` to the answer.
+        A chain from `input`, `context` and optionally `chat_history` to the answer: its text, or what a model
+        with structured output gives.
 
     Raises:
         InputError: An option is unknown, or its value cannot be used.
@@ -50,7 +73,9 @@ def create_multimodal_documents_chain(
         content = documents_to_content(inputs["context"], inputs["input"], **options)
         return [*system, *_history(inputs), HumanMessage(content)]
 
-    return (RunnableLambda(page_messages) | llm | StrOutputParser()).with_config(run_name="answer_from_pages")
+    return (RunnableLambda(page_messages) | llm | RunnableGenerator(_outputs, _aoutputs)).with_config(
+        run_name="answer_from_pages"
+    )
 
 
 def create_multimodal_rag_chain(
@@ -71,8 +96,8 @@ def create_multimodal_rag_chain(
         **options: `max_images`, `max_image_size` and `instructions`, as `build_prompt` takes them.
 
     Returns:
-        A chain from a question, or `input` and optionally `chat_history`, to those with `context`, `answer`
-        and `citations`. A citation [n] is `context[n - 1]`, and is checked as by `check_citations`.
+        A chain from a question, or `input` and optionally `chat_history` and `filter`, to those with `context`,
+        `answer` and `citations`. A citation [n] is `context[n - 1]`, and is checked as by `check_citations`.
 
     Raises:
         InputError: An option is unknown, or its value cannot be used.
@@ -95,21 +120,54 @@ def create_multimodal_rag_chain(
     query: Runnable[Inputs, str] = RunnableBranch(
         (
             lambda inputs: condense and bool(inputs.get("chat_history")),
-            RunnableLambda(rewrite_messages) | llm | StrOutputParser(),
+            RunnableLambda(rewrite_messages) | _unstructured(llm) | StrOutputParser(),
         ),
         itemgetter("input"),
     )
-    found = RunnablePassthrough.assign(context=query | retriever | unique_contexts)
+
+    def retrieve(inputs: Inputs, config: RunnableConfig) -> list[Document]:
+        return unique_contexts(search(retriever, query.invoke(inputs, config), config, filters_of(inputs)))
+
+    async def aretrieve(inputs: Inputs, config: RunnableConfig) -> list[Document]:
+        return unique_contexts(
+            await asearch(retriever, await query.ainvoke(inputs, config), config, filters_of(inputs))
+        )
+
+    found = RunnablePassthrough.assign(context=RunnableLambda(retrieve, aretrieve))
     answered = found.assign(answer=create_multimodal_documents_chain(llm, system_prompt=system_prompt, **options))
-    index = _index_of(retriever)
-    checked = answered.assign(citations=lambda inputs: cite(inputs["answer"], inputs["context"], index))
+    ours = underlying(retriever)
+    index = ours.index if ours else None
+    checked = answered.assign(citations=lambda inputs: cite(_words_of(inputs["answer"]), inputs["context"], index))
     return (RunnableLambda(_as_inputs) | checked).with_config(run_name="multimodal_rag")
 
 
-def _index_of(retriever: object) -> PageIndex | None:
-    """Also of one that has been bound or made configurable, which passes attributes on."""
-    index = getattr(retriever, "index", None)
-    return index if isinstance(index, PageIndex) else None
+def _outputs(outputs: Iterator[Any]) -> Iterator[Any]:
+    yield from map(_output, outputs)
+
+
+async def _aoutputs(outputs: AsyncIterator[Any]) -> AsyncIterator[Any]:
+    async for output in outputs:
+        yield _output(output)
+
+
+def _output(output: object) -> object:
+    return str(output.text) if isinstance(output, BaseMessage) else output
+
+
+def _words_of(answer: object) -> str:
+    if isinstance(answer, dict) and "parsing_error" in answer:  # From include_raw=True.
+        answer = answer.get("parsed")
+    return "\n".join(strings_in(answer.model_dump(mode="json") if isinstance(answer, BaseModel) else answer))
+
+
+def _unstructured(llm: Any) -> Any:
+    """The model inside what `with_structured_output` made, since a search needs a sentence."""
+    first = llm.first if isinstance(llm, RunnableSequence) else None
+    if isinstance(first, RunnableParallel):
+        first = first.steps__.get("raw")
+    if isinstance(first, RunnableBinding) and "ls_structured_output_format" in first.kwargs:
+        return first.bound
+    return llm
 
 
 def _as_inputs(given: Inputs | str) -> Inputs:

@@ -1,13 +1,15 @@
 """Pages as LangChain documents and message content."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, Unpack
+from typing import Any, Self, Unpack
 
 from langchain_core.documents import Document
+from pydantic import PrivateAttr
 
 from colpali_rag import Page, TextPart, build_prompt
 from colpali_rag.adapters import (
     JPEG,
+    LAZY_KEY,
     PromptOptions,
     as_context,
     check_prompt_options,
@@ -17,12 +19,33 @@ from colpali_rag.adapters import (
 )
 
 
-def to_document(page: Page, score: float | None = None, extra: Mapping[str, Any] | None = None) -> Document:
+class LazyDocument(Document):
+    """Holds its page in a private attribute, which no trace or checkpoint sees."""
+
+    _page: Page | None = PrivateAttr(default=None)
+
+    @property
+    def stored_page(self) -> Page | None:
+        return self._page
+
+    def __deepcopy__(self, memo: dict[int, Any] | None = None) -> Self:
+        return super().__deepcopy__({**(memo or {}), id(self._page): self._page})  # A page is a handle.
+
+
+def to_document(
+    page: Page, score: float | None = None, extra: Mapping[str, Any] | None = None, lazy: bool = False
+) -> Document:
     metadata = flat_metadata(page, score, extra)
+    metadata.pop(LAZY_KEY, None)
+    text = page_text(page, unique=True)
+    if lazy and page.has_image:
+        document = LazyDocument(id=page.id, page_content=text, metadata={**metadata, LAZY_KEY: True})
+        document._page = page
+        return document
     image = image_base64(page)
     if image:
         metadata |= {"image_base64": image, "image_mime_type": JPEG}
-    return Document(id=page.id, page_content=page_text(page, unique=True), metadata=metadata)
+    return Document(id=page.id, page_content=text, metadata=metadata)
 
 
 def documents_to_content(

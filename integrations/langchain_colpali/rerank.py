@@ -15,8 +15,10 @@ class ColPaliRerank(BaseDocumentCompressor):
     """Replaces chunks by their indexed pages, best first. Documents that match no page follow, unchanged.
 
     Attributes:
-        index: Holds the pages that the chunks came from. They are matched by file and page number.
+        index: Holds the pages that the chunks came from. They are matched by file and page number, and
+            confirmed by their text.
         top_n: How many pages to keep. `None` keeps all.
+        lazy_images: As for `ColPaliRetriever`.
 
     Raises:
         ValueError: An argument is unknown, or its value cannot be used.
@@ -41,6 +43,7 @@ class ColPaliRerank(BaseDocumentCompressor):
 
     index: PageIndex
     top_n: int | None = Field(default=None, ge=1, description="How many pages to keep.")
+    lazy_images: bool = False
 
     def compress_documents(
         self, documents: Sequence[Document], query: str, callbacks: Callbacks | None = None
@@ -56,4 +59,7 @@ class ColPaliRerank(BaseDocumentCompressor):
             The pages with their images, best first, then the documents that match no page.
         """
         ranked, unmatched = rerank_by_page(self.index, query, documents, self.top_n)
-        return [*(to_document(hit.page, hit.score, chunk.metadata) for hit, chunk in ranked), *unmatched]
+        return [
+            *(to_document(hit.page, hit.score, chunk.metadata, self.lazy_images) for hit, chunk in ranked),
+            *unmatched,
+        ]

@@ -14,18 +14,22 @@ from colpali_rag.adapters import (
     Location,
     Sources,
     check_search_options,
+    fixed_scope,
     log_pending,
     retriever_from_files,
+    within,
 )
 from colpali_rag.errors import UnknownOptionError
 from colpali_rag.types import Mode, Where
 from langchain_colpali.documents import to_document
 
-_PER_CALL = ("k", "filter", "mode", "max_per_document", "min_score", "neighbours")
+_PER_CALL = ("k", "filter", "mode", "max_per_document", "min_score", "neighbours", "scope", "lazy_images")
 
 
 class ColPaliRetriever(BaseRetriever):
     """Retrieves pages for text or a PIL image. Each argument but `index` can also be given to `invoke`.
+
+    There, `filter` replaces the retriever's own, and `scope` only narrows it.
 
     Attributes:
         index: Where to search.
@@ -35,6 +39,8 @@ class ColPaliRetriever(BaseRetriever):
         max_per_document: The most pages to take from one document.
         min_score: Leave out pages with a lower visual score.
         neighbours: After the hits, add this many pages before and after each.
+        scope: A filter that no call, chain or tool can widen, such as `{"tenant": "acme"}`.
+        lazy_images: Load each image only when a prompt is built, so that the documents in traces carry none.
 
     Raises:
         ValueError: An argument is unknown, or its value cannot be used.
@@ -62,10 +68,20 @@ class ColPaliRetriever(BaseRetriever):
     max_per_document: int | None = Field(default=None, ge=1)
     min_score: float | None = None
     neighbours: int = 0
+    scope: Where | None = None
+    lazy_images: bool = False
 
     @model_validator(mode="after")
     def _check_search(self) -> Self:
-        check_search_options(self.index, self.filter, self.mode, self.max_per_document, self.min_score, self.neighbours)
+        self.scope = fixed_scope(self.scope)
+        check_search_options(
+            self.index,
+            within(self.scope, self.filter),
+            self.mode,
+            self.max_per_document,
+            self.min_score,
+            self.neighbours,
+        )
         return self
 
     @classmethod
@@ -81,6 +97,8 @@ class ColPaliRetriever(BaseRetriever):
         max_per_document: int | None = None,
         min_score: float | None = None,
         neighbours: int = 0,
+        scope: Where | None = None,
+        lazy_images: bool = False,
         **options: Unpack[FromFilesOptions],
     ) -> Self:
         """Index files, and retrieve from them. Every option is checked before the first file is read.
@@ -96,6 +114,8 @@ class ColPaliRetriever(BaseRetriever):
             max_per_document: The most pages to take from one document.
             min_score: Leave out pages with a lower visual score.
             neighbours: After the hits, add this many pages before and after each.
+            scope: A filter that no call, chain or tool can widen, such as `{"tenant": "acme"}`.
+            lazy_images: Load each image only when a prompt is built, so that the documents in traces carry none.
             **options: The keyword arguments of `PageIndex` and of its `add`. With an open `index`, one of
                 `PageIndex`'s is refused unless `index.info()` shows that it already holds.
 
@@ -124,6 +144,8 @@ class ColPaliRetriever(BaseRetriever):
                 max_per_document=max_per_document,
                 min_score=min_score,
                 neighbours=neighbours,
+                scope=scope,
+                lazy_images=lazy_images,
             ),
             sources,
             location,
@@ -137,11 +159,19 @@ class ColPaliRetriever(BaseRetriever):
         if unknown:
             raise UnknownOptionError(f"Unknown arguments {sorted(unknown)}. A call takes {', '.join(_PER_CALL)}.")
         if isinstance(query, Mapping) and "input" in query:  # What create_retrieval_chain sends after with_config.
+            options = {**filters_of(query), **options}
             query = query["input"]
-        chosen = {name: options.get(name, getattr(self, name)) for name in _PER_CALL}
-        hits = self.index.search(query, where=chosen.pop("filter"), **chosen)
+        narrower = options.pop("scope", None)
+        chosen = {name: options.get(name, getattr(self, name)) for name in _PER_CALL if name != "scope"}
+        lazy = chosen.pop("lazy_images")
+        hits = self.index.search(query, where=within(self.scope, narrower, chosen.pop("filter")), **chosen)
         log_pending(hits)
-        return [to_document(hit.page, hit.score) for hit in hits]
+        return [to_document(hit.page, hit.score, lazy=lazy) for hit in hits]
 
     async def _aget_relevant_documents(self, query: Any, *, run_manager: Any = None, **options: Any) -> list[Document]:
         return await asyncio.to_thread(self._get_relevant_documents, query, **options)
+
+
+def filters_of(inputs: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that a chain's input has for its retriever."""
+    return {name: inputs[name] for name in ("filter", "scope") if inputs.get(name) is not None}

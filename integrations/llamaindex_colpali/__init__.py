@@ -4,9 +4,17 @@ from colpali_rag.errors import needs_extra
 
 with needs_extra("llamaindex"):
     from llamaindex_colpali.chat import ColPaliChatEngine
+    from llamaindex_colpali.index import ColPaliIndex
     from llamaindex_colpali.reader import ColPaliReader
     from llamaindex_colpali.rerank import ColPaliRerank
     from llamaindex_colpali.retriever import ColPaliRetriever
     from llamaindex_colpali.synthesizer import ColPaliSynthesizer
 
-__all__ = ["ColPaliChatEngine", "ColPaliReader", "ColPaliRerank", "ColPaliRetriever", "ColPaliSynthesizer"]
+__all__ = [
+    "ColPaliChatEngine",
+    "ColPaliIndex",
+    "ColPaliReader",
+    "ColPaliRerank",
+    "ColPaliRetriever",
+    "ColPaliSynthesizer",
+]

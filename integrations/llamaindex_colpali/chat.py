@@ -14,7 +14,7 @@ from llama_index.core.schema import NodeWithScore
 from colpali_rag import PageIndex
 from colpali_rag.adapters import PromptOptions, check_prompt_options, standalone_request, unique_contexts
 from llamaindex_colpali.citations import Citing
-from llamaindex_colpali.synthesizer import chat_model, page_message
+from llamaindex_colpali.synthesizer import chat_model, page_message, system_messages
 
 History = list[ChatMessage] | None
 
@@ -26,9 +26,9 @@ class ColPaliChatEngine(BaseChatEngine):
 
     Args:
         retriever: Finds each turn's pages. Nodes that are not pages are sent as their text.
-        llm: A chat model that takes images.
+        llm: A chat model that takes images. By default `Settings.llm`, if that has been set.
         memory: Keeps the conversation's words. By default, a new `Memory`.
-        system_prompt: Sent as a system message, before the history.
+        system_prompt: Sent as a system message, after the model's own and before the history.
         condense: Have `llm` rewrite a follow-up to stand alone, for the search only.
         **options: `max_images`, `max_image_size` and `instructions`, as `build_prompt` takes them.
 
@@ -39,7 +39,7 @@ class ColPaliChatEngine(BaseChatEngine):
     def __init__(
         self,
         retriever: BaseRetriever,
-        llm: LLM,
+        llm: LLM | None = None,
         *,
         memory: BaseMemory | None = None,
         system_prompt: str | None = None,
@@ -52,7 +52,7 @@ class ColPaliChatEngine(BaseChatEngine):
         self._index = index if isinstance(index, PageIndex) else None
         self._llm = chat_model(llm)
         self._memory = memory or Memory.from_defaults()
-        self._system = [ChatMessage(role=llm.metadata.system_role, content=system_prompt)] if system_prompt else []
+        self._system = system_messages(self._llm, system_prompt)
         self._condense = condense
         self._options = options
         self.callback_manager = retriever.callback_manager

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from llama_index.core.schema import NodeWithScore
 
 from colpali_rag import Citation, PageIndex
-from colpali_rag.adapters import cite
+from colpali_rag.adapters import cite, list_sources
 
 _Response = TypeVar("_Response")
 
@@ -29,6 +29,16 @@ class Citing:
 
     async def acheck(self, text: str) -> None:
         await asyncio.to_thread(self.check, text)
+
+    def with_names(self, text: str) -> str:
+        """The text that was checked, with each number replaced by what it stands for."""
+        marks: dict[tuple[int, int], list[str]] = {}
+        for citation in self._citations:
+            name = list_sources([citation.page], numbered=False) if citation.page else "no page"
+            marks.setdefault(citation.span, []).append(name)
+        for (start, end), names in reversed(marks.items()):
+            text = f"{text[:start]}[{'; '.join(names)}]{text[end:]}"
+        return text
 
     def stream(self, pieces: Any) -> Generator[str, None, None]:
         text = ""

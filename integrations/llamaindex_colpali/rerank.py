@@ -17,7 +17,8 @@ class ColPaliRerank(BaseNodePostprocessor):
     """Replaces chunks by their indexed pages, best first. Nodes that match no page follow, unchanged.
 
     Attributes:
-        index: Holds the pages that the chunks came from. They are matched by file and page number.
+        index: Holds the pages that the chunks came from. They are matched by file and page number, and
+            confirmed by their text.
         top_n: How many pages to keep. `None` keeps all.
 
     Raises:

@@ -12,9 +12,10 @@ from llama_index.core.memory import BaseMemory
 from llama_index.core.postprocessor.types import BaseNodePostprocessor
 from llama_index.core.query_engine import RetrieverQueryEngine
 from llama_index.core.schema import NodeWithScore, QueryBundle
-from llama_index.core.tools import QueryEngineTool
+from llama_index.core.tools import QueryEngineTool, ToolMetadata
 from llama_index.core.vector_stores import MetadataFilters
 from PIL import Image
+from pydantic import BaseModel
 
 from colpali_rag import PageIndex
 from colpali_rag.adapters import (
@@ -24,10 +25,12 @@ from colpali_rag.adapters import (
     PromptOptions,
     Sources,
     check_search_options,
+    fixed_scope,
     list_sources,
     log_pending,
     open_image,
     retriever_from_files,
+    within,
 )
 from colpali_rag.errors import require_positive
 from colpali_rag.types import Mode, Where
@@ -48,6 +51,7 @@ class ColPaliRetriever(BaseRetriever):
         max_per_document: The most pages to take from one document.
         min_score: Leave out pages with a lower visual score.
         neighbours: After the hits, add this many pages before and after each.
+        scope: A filter that no other filter, engine or tool can widen, such as `{"tenant": "acme"}`.
         callback_manager: Receives the events. By default, that of `Settings`.
 
     Raises:
@@ -77,10 +81,11 @@ class ColPaliRetriever(BaseRetriever):
         max_per_document: int | None = None,
         min_score: float | None = None,
         neighbours: int = 0,
+        scope: MetadataFilters | Where | None = None,
         callback_manager: CallbackManager | None = None,
     ) -> None:
         super().__init__(callback_manager=callback_manager or Settings.callback_manager)
-        where = to_where(filters)
+        where = within(None if scope is None else fixed_scope(to_where(scope) or {}), to_where(filters))
         require_positive("similarity_top_k", similarity_top_k)
         check_search_options(index, where, mode, max_per_document, min_score, neighbours)
         self.index = index
@@ -104,6 +109,7 @@ class ColPaliRetriever(BaseRetriever):
         max_per_document: int | None = None,
         min_score: float | None = None,
         neighbours: int = 0,
+        scope: MetadataFilters | Where | None = None,
         callback_manager: CallbackManager | None = None,
         **options: Unpack[FromFilesOptions],
     ) -> Self:
@@ -120,6 +126,7 @@ class ColPaliRetriever(BaseRetriever):
             max_per_document: The most pages to take from one document.
             min_score: Leave out pages with a lower visual score.
             neighbours: After the hits, add this many pages before and after each.
+            scope: A filter that no other filter, engine or tool can widen, such as `{"tenant": "acme"}`.
             callback_manager: Receives the events. By default, that of `Settings`.
             **options: The keyword arguments of `PageIndex` and of its `add`. With an open `index`, one of
                 `PageIndex`'s is refused unless `index.info()` shows that it already holds.
@@ -149,6 +156,7 @@ class ColPaliRetriever(BaseRetriever):
                 max_per_document=max_per_document,
                 min_score=min_score,
                 neighbours=neighbours,
+                scope=scope,
                 callback_manager=callback_manager,
             ),
             sources,
@@ -159,18 +167,22 @@ class ColPaliRetriever(BaseRetriever):
 
     def as_query_engine(
         self,
-        llm: LLM,
+        llm: LLM | None = None,
         *,
         streaming: bool = False,
         node_postprocessors: list[BaseNodePostprocessor] | None = None,
+        output_cls: type[BaseModel] | None = None,
+        name_pages: bool = False,
         **options: Unpack[PromptOptions],
     ) -> RetrieverQueryEngine:
         """Make an engine that answers from the pages' images, in one call to the model.
 
         Args:
-            llm: A chat model that takes images.
+            llm: A chat model that takes images. By default `Settings.llm`, if that has been set.
             streaming: Give each answer piece by piece.
             node_postprocessors: Run on the pages before the model sees them.
+            output_cls: A Pydantic class for the answer to follow. It is then the response's `response`.
+            name_pages: Write each [n] as its file and page, as an answer under `SubQuestionQueryEngine` needs.
             **options: `max_images`, `max_image_size` and `instructions`, as `build_prompt` takes them.
 
         Returns:
@@ -193,13 +205,19 @@ class ColPaliRetriever(BaseRetriever):
         """
         manager = self.callback_manager
         synthesizer = ColPaliSynthesizer(
-            llm, streaming=streaming, callback_manager=manager, index=self.index, **options
+            llm,
+            streaming=streaming,
+            callback_manager=manager,
+            index=self.index,
+            output_cls=output_cls,
+            name_pages=name_pages,
+            **options,
         )
         return RetrieverQueryEngine(self, synthesizer, node_postprocessors, manager)
 
     def as_chat_engine(
         self,
-        llm: LLM,
+        llm: LLM | None = None,
         *,
         memory: BaseMemory | None = None,
         system_prompt: str | None = None,
@@ -209,7 +227,7 @@ class ColPaliRetriever(BaseRetriever):
         """Make an engine that searches afresh at each turn of a conversation.
 
         Args:
-            llm: A chat model that takes images.
+            llm: A chat model that takes images. By default `Settings.llm`, if that has been set.
             memory: Keeps the conversation's words. By default, a new `Memory`.
             system_prompt: Sent as a system message, before the history.
             condense: Have `llm` rewrite a follow-up to stand alone, for the search only.
@@ -238,7 +256,7 @@ class ColPaliRetriever(BaseRetriever):
 
     def as_tool(
         self,
-        llm: LLM,
+        llm: LLM | None = None,
         *,
         name: str = "search_pages",
         description: str = TOOL_DESCRIPTION,
@@ -249,7 +267,8 @@ class ColPaliRetriever(BaseRetriever):
         """Make a tool for `FunctionAgent`.
 
         Args:
-            llm: A chat model that takes images. It reads the pages, since a tool's result cannot carry them.
+            llm: A chat model that takes images. It reads the pages, since a tool's result cannot carry them. By
+                default `Settings.llm`, if that has been set.
             name: What the agent calls the tool.
             description: Tells the agent when to use it. Say what the documents are about.
             streaming: Have `llm` stream its answer. The agent still gets it whole.
@@ -275,7 +294,8 @@ class ColPaliRetriever(BaseRetriever):
             ```
         """
         engine = self.as_query_engine(llm, streaming=streaming, node_postprocessors=node_postprocessors, **options)
-        return _CitingTool.from_defaults(engine, name, description)
+        naming = self.as_query_engine(llm, node_postprocessors=node_postprocessors, name_pages=True, **options)
+        return _CitingTool(engine, naming, ToolMetadata(description, name))
 
     def image_to_image_retrieve(self, image: Image.Image | str | Path | QueryBundle) -> list[NodeWithScore]:
         """Find pages that look like a picture.
@@ -326,6 +346,15 @@ class ColPaliRetriever(BaseRetriever):
 
 class _CitingTool(QueryEngineTool):
     """Spells out what each [n] stands for, since the agent sees only the text."""
+
+    def __init__(self, engine: RetrieverQueryEngine, naming: RetrieverQueryEngine, metadata: ToolMetadata) -> None:
+        super().__init__(engine, metadata)
+        self._naming = naming
+
+    @property
+    def query_engine(self) -> RetrieverQueryEngine:
+        """What `SubQuestionQueryEngine` calls. It joins several answers, in which [1] would mean several pages."""
+        return self._naming
 
     def call(self, *args: Any, **kwargs: Any) -> Any:
         return _with_sources(super().call(*args, **kwargs))

@@ -8,28 +8,49 @@ import asyncio
 from collections.abc import AsyncGenerator, Sequence
 from typing import Any, Unpack
 
+from llama_index.core import Settings
+from llama_index.core.base.llms.types import TextBlock
 from llama_index.core.base.response.schema import RESPONSE_TYPE, AsyncStreamingResponse, StreamingResponse
 from llama_index.core.callbacks import CallbackManager
 from llama_index.core.llms import LLM, ChatMessage
+from llama_index.core.llms.structured_llm import StructuredLLM
 from llama_index.core.response_synthesizers import BaseSynthesizer
 from llama_index.core.schema import NodeWithScore, QueryBundle
 from llama_index.core.types import RESPONSE_TEXT_TYPE
+from pydantic import BaseModel
 
 from colpali_rag import InputError, PageIndex, build_prompt
-from colpali_rag.adapters import PromptOptions, as_context, check_prompt_options, unique_contexts
+from colpali_rag.adapters import (
+    PromptOptions,
+    as_context,
+    check_prompt_options,
+    json_schema,
+    parse,
+    schema_note,
+    strings_in,
+    unique_contexts,
+)
 from colpali_rag.errors import UnknownOptionError
 from llamaindex_colpali.citations import Citing
 from llamaindex_colpali.nodes import to_blocks
 
 
-def chat_model(llm: LLM) -> LLM:
+def chat_model(llm: LLM | None) -> LLM:
+    if llm is None:
+        llm = Settings._llm  # The property would make an OpenAI client unasked, and pages would go to it.
     if not isinstance(llm, LLM):
-        raise InputError("Pass llm=, a multimodal chat model such as OpenAILike(..., is_chat_model=True).")
+        raise InputError("Pass llm=, or set Settings.llm, to a multimodal chat model such as OpenAILike(...).")
     if llm.metadata.is_chat_model:
         return llm
     if "is_chat_model" in type(llm).model_fields:  # OpenAILike's default, under which it drops images.
         return llm.model_copy(update={"is_chat_model": True})
     raise InputError(f"{type(llm).__name__} is not a chat model, so it cannot be shown pages. Use one that is.")
+
+
+def system_messages(llm: LLM, *more: str | None) -> list[ChatMessage]:
+    """`chat` leaves the model's own `system_prompt` to its caller."""
+    prompt = "\n\n".join(filter(None, (llm.system_prompt, *more)))
+    return [ChatMessage(role=llm.metadata.system_role, content=prompt)] if prompt else []
 
 
 def page_message(question: str, nodes: Sequence[NodeWithScore | str], options: PromptOptions) -> ChatMessage:
@@ -42,10 +63,12 @@ class ColPaliSynthesizer(BaseSynthesizer):
     The response's `citations` are as `check_citations` gives them. A stream gets them when it ends.
 
     Args:
-        llm: A chat model that takes images.
+        llm: A chat model that takes images. By default `Settings.llm`, if that has been set.
         streaming: Give each answer piece by piece.
         callback_manager: Receives the events. By default, that of `Settings`.
         index: Where the pages come from. Without it, citations have no boxes.
+        output_cls: A Pydantic class for the answer to follow. It is then the response's `response`.
+        name_pages: Write each [n] as its file and page, for an answer that is joined with others.
         **options: `max_images`, `max_image_size` and `instructions`, as `build_prompt` takes them.
 
     Raises:
@@ -66,15 +89,32 @@ class ColPaliSynthesizer(BaseSynthesizer):
 
     def __init__(
         self,
-        llm: LLM,
+        llm: LLM | None = None,
         *,
         streaming: bool = False,
         callback_manager: CallbackManager | None = None,
         index: PageIndex | None = None,
+        output_cls: type[BaseModel] | None = None,
+        name_pages: bool = False,
         **options: Unpack[PromptOptions],
     ) -> None:
         check_prompt_options(options)
-        super().__init__(llm=chat_model(llm), streaming=streaming, callback_manager=callback_manager)
+        model = llm or Settings._llm
+        if isinstance(model, StructuredLLM):  # It would read braces in the user's text as a template's.
+            output_cls = output_cls or model.output_cls
+            model = model.llm
+        if streaming and (output_cls or name_pages):
+            raise InputError("output_cls and name_pages need the whole answer, so they cannot be used with streaming.")
+        if output_cls and name_pages:
+            raise InputError("name_pages rewrites a text, so it cannot be used with output_cls.")
+        super().__init__(
+            llm=chat_model(model), streaming=streaming, callback_manager=callback_manager, output_cls=output_cls
+        )
+        self._name_pages = name_pages
+        self._format: dict[str, Any] = {}
+        if output_cls and _speaks_openai(self._llm):
+            described = {"name": "answer", "schema": json_schema(output_cls)}
+            self._format = {"response_format": {"type": "json_schema", "json_schema": described}}
         self._index = index
         self._options = options
 
@@ -106,7 +146,7 @@ class ColPaliSynthesizer(BaseSynthesizer):
         if isinstance(response, StreamingResponse):
             response.response_gen = citing.stream(response.response_gen)
         else:
-            citing.check(str(response))
+            self._finish(response, citing)
         return response
 
     async def asynthesize(
@@ -137,7 +177,7 @@ class ColPaliSynthesizer(BaseSynthesizer):
         if isinstance(response, AsyncStreamingResponse):
             response.response_gen = citing.astream(response.response_gen)
         else:
-            await citing.acheck(str(response))
+            await asyncio.to_thread(self._finish, response, citing)
         return response
 
     def get_response(
@@ -161,10 +201,10 @@ class ColPaliSynthesizer(BaseSynthesizer):
         """
         _refuse(*kwargs)
         contexts = text_chunks if pages is None else pages
-        messages = [page_message(query_str, contexts, self._options)]
+        messages = self._messages(query_str, contexts)
         if self._streaming:
             return (chunk.delta or "" for chunk in self._llm.stream_chat(messages))
-        return self._llm.chat(messages).message.content or ""
+        return self._read(self._llm.chat(messages, **self._format).message)
 
     async def aget_response(
         self,
@@ -187,9 +227,9 @@ class ColPaliSynthesizer(BaseSynthesizer):
         """
         _refuse(*kwargs)
         contexts = text_chunks if pages is None else pages
-        messages = [await asyncio.to_thread(page_message, query_str, contexts, self._options)]
+        messages = await asyncio.to_thread(self._messages, query_str, contexts)
         if not self._streaming:
-            return (await self._llm.achat(messages)).message.content or ""
+            return self._read((await self._llm.achat(messages, **self._format)).message)
 
         async def stream() -> AsyncGenerator[str, None]:
             async for chunk in await self._llm.astream_chat(messages):
@@ -197,12 +237,33 @@ class ColPaliSynthesizer(BaseSynthesizer):
 
         return stream()
 
+    def _messages(self, question: str, contexts: Sequence[NodeWithScore | str]) -> list[ChatMessage]:
+        message = page_message(question, contexts, self._options)
+        if self._output_cls:
+            message.blocks.append(TextBlock(text=schema_note(self._output_cls)))
+        return [*system_messages(self._llm), message]
+
+    def _read(self, message: ChatMessage) -> RESPONSE_TEXT_TYPE:
+        text = message.content or ""
+        return parse(text, self._output_cls, [])[0] if self._output_cls else text
+
+    def _finish(self, response: Any, citing: Citing) -> None:
+        answer = response.response
+        citing.check("\n".join(strings_in(answer.model_dump(mode="json") if isinstance(answer, BaseModel) else answer)))
+        if self._name_pages and answer:
+            response.response = citing.with_names(answer)
+
     def _get_prompts(self) -> dict[str, Any]:
         return {}
 
     def _update_prompts(self, prompts: dict[str, Any]) -> None:
         if prompts:
             raise InputError("This synthesizer has no templates. Pass instructions= to change its prompt.")
+
+
+def _speaks_openai(llm: LLM) -> bool:
+    """Other makers' clients refuse `response_format`, and have the schema in the prompt alone."""
+    return any(each.__module__.startswith("llama_index.llms.openai.") for each in type(llm).__mro__)
 
 
 def _refuse(*extra: object) -> None:

@@ -499,7 +499,7 @@ class Answer:
     citations: list[Citation] = field(default_factory=list)
     finish_reason: str | None = None
     usage: Usage | None = None
-    parsed: Any = None
+    parsed: object = None
     warnings: list[str] = field(default_factory=list)
 
     @property

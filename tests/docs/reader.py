@@ -35,6 +35,6 @@ class Reader:
         if results:
             return results[-1].splitlines()[0]
         if "tools" in request:
-            (argument,) = request["tools"][0]["function"]["parameters"]["properties"]
+            argument, *_ = request["tools"][0]["function"]["parameters"]["properties"]
             return {argument: asked[-1]}
         return "The pages do not say."

@@ -86,7 +86,7 @@ async def test_an_agent_sees_pages_and_checkpoints_hold_ids(sample, client, llm,
     await run(agent, method, {"messages": [("user", "The code?")]}, thread)
     llm.assert_saw([scan])
     await run(agent, method, {"messages": [("user", "The best region?")]}, thread)
-    llm.assert_saw([chart, scan])
+    llm.assert_saw([chart])  # The earlier turn's page is not sent again.
     assert [message["role"] for message in llm.requests[-1]["messages"]][-2:] == ["tool", "user"]
     stored = repr([saver.storage, saver.blobs, saver.writes])
     assert scan.id in stored and not has_base64(stored)

@@ -3,7 +3,7 @@
 import pytest
 from langchain_tests import integration_tests, unit_tests
 
-from langchain_colpali import ColPaliRetriever, ColPaliSearchTool
+from langchain_colpali import ColPaliPageTool, ColPaliRetriever, ColPaliSearchTool
 
 
 class Shared:
@@ -38,4 +38,20 @@ class TestToolUnit(Tool, unit_tests.ToolsUnitTests):
 
 
 class TestToolIntegration(Tool, integration_tests.ToolsIntegrationTests):
+    pass
+
+
+class PageTool(Tool):
+    tool_constructor = ColPaliPageTool
+
+    @property
+    def tool_invoke_params_example(self):
+        return {"file_name": "old.pdf", "page_number": 2}
+
+
+class TestPageToolUnit(PageTool, unit_tests.ToolsUnitTests):
+    pass
+
+
+class TestPageToolIntegration(PageTool, integration_tests.ToolsIntegrationTests):
     pass

@@ -93,7 +93,9 @@ class _Handler(BaseHTTPRequestHandler):
         if callable(reply):
             return reply(self)
         if isinstance(reply, dict):
-            function = {"name": body["tools"][0]["function"]["name"], "arguments": json.dumps(reply)}
+            tools = [tool["function"] for tool in body["tools"]]
+            fitting = (tool for tool in tools if reply.keys() <= tool["parameters"].get("properties", {}).keys())
+            function = {"name": next(fitting, tools[0])["name"], "arguments": json.dumps(reply)}
             call = {"index": 0, "id": f"call{len(llm.requests)}", "type": "function", "function": function}
             whole, finish = {"tool_calls": [call]}, "tool_calls"
             deltas = [whole]

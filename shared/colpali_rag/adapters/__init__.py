@@ -7,13 +7,15 @@ from colpali_rag.adapters.metadata import flat_metadata
 from colpali_rag.adapters.options import ReadOptions, check_prompt_options, check_read_options, check_search_options
 from colpali_rag.adapters.pending import log_pending
 from colpali_rag.adapters.reranking import rerank_by_page
+from colpali_rag.adapters.scopes import fixed_scope, page_of_id, page_within, within
 from colpali_rag.answer.passages import image_base64, list_sources, unique_contexts
 from colpali_rag.answer.prompt import MAX_IMAGES, PromptOptions, standalone_request
+from colpali_rag.answer.requests import json_schema, parse, schema_note, strings_in
 from colpali_rag.index.options import Location
 from colpali_rag.reading.nodes import as_context, page_text, to_page
 from colpali_rag.reading.sources import Sources
 from colpali_rag.util.images import JPEG
-from colpali_rag.util.metadata import FILE_KEY, MAX_DEPTH
+from colpali_rag.util.metadata import FILE_KEY, LAZY_KEY, MAX_DEPTH
 from colpali_rag.util.text import shown
 
 TOOL_DESCRIPTION = "Search the user's documents, including their tables, charts and scanned pages."
@@ -21,6 +23,7 @@ TOOL_DESCRIPTION = "Search the user's documents, including their tables, charts 
 __all__ = [
     "FILE_KEY",
     "JPEG",
+    "LAZY_KEY",
     "MAX_DEPTH",
     "MAX_IMAGES",
     "TOOL_DESCRIPTION",
@@ -34,19 +37,27 @@ __all__ = [
     "check_read_options",
     "check_search_options",
     "cite",
+    "fixed_scope",
     "flat_citation",
     "flat_metadata",
     "flat_outcome",
     "image_base64",
+    "json_schema",
     "list_sources",
     "log_pending",
     "open_image",
+    "page_of_id",
     "page_text",
+    "page_within",
+    "parse",
     "rerank_by_page",
     "retriever_from_files",
+    "schema_note",
     "shown",
     "standalone_request",
+    "strings_in",
     "to_page",
     "unique_contexts",
     "verdict",
+    "within",
 ]

@@ -22,7 +22,7 @@ class Base64(str):
         return f"<base64, {len(self):,} characters>"
 
 
-def image_base64(page: Page, max_size: int = MAX_IMAGE_SIZE) -> Base64 | None:
+def image_base64(page: Page, max_size: int | None = None) -> Base64 | None:
     return Base64(base64.b64encode(page.jpeg(max_size)).decode()) if page.has_image else None
 
 

@@ -103,12 +103,12 @@ def parse(text: str, schema: Schema, doubts: list[str]) -> tuple[Any, str]:
         raise AnswerError(
             f"The answer does not fit the schema ({str(error)[:500]}). {why} It was: {text[:500]!r}"
         ) from error
-    return parsed, "\n".join(_strings(value))
+    return parsed, "\n".join(strings_in(value))
 
 
-def _strings(value: object) -> Iterator[str]:
+def strings_in(value: object) -> Iterator[str]:
     if isinstance(value, str):
         yield value
     elif isinstance(value, dict | list):
         for each in value.values() if isinstance(value, dict) else value:
-            yield from _strings(each)
+            yield from strings_in(each)

@@ -8,11 +8,11 @@ from typing import Any, Protocol
 
 from colpali_rag.errors import InputError
 from colpali_rag.types import Page
-from colpali_rag.util.metadata import FILE_KEY, IMAGE_KEYS, RESERVED_KEYS
+from colpali_rag.util.metadata import FILE_KEY, IMAGE_KEYS, LAZY_KEY, RESERVED_KEYS
 from colpali_rag.util.text import one_line
 
 _TAG = re.compile(r"\s*\[[^\n]*, page \d+, ref [0-9a-f]{6}(: no text layer; see the image)?\]\Z")
-_OURS = (*RESERVED_KEYS, *IMAGE_KEYS, FILE_KEY)
+_OURS = (*RESERVED_KEYS, *IMAGE_KEYS, FILE_KEY, LAZY_KEY)
 
 
 class Node(Protocol):
@@ -44,6 +44,12 @@ def to_page(item: Page | Node) -> Page:
             f"A {type(node).__name__} without source and page_number is not a page. Use what read_pages, "
             "ColPaliReader or ColPaliLoader gives."
         )
+    stored = getattr(node, "stored_page", None)
+    if metadata.get(LAZY_KEY) and stored is None:
+        raise InputError(
+            f"The image of {one_line(source)}, page {number}, was to be loaded later, but its document has been copied "
+            "or serialised. Get the page with index.get(page_id), or retrieve it without lazy_images."
+        )
     # LlamaIndex's citation engine moves the image into a resource.
     resource = getattr(node, "image_resource", None)
     image = metadata.get("image_base64") or getattr(node, "image", None) or getattr(resource, "data", None)
@@ -51,9 +57,9 @@ def to_page(item: Page | Node) -> Page:
         source,
         number,
         label=str(metadata.get("page_label") or number),
-        text=_TAG.sub("", _text_of(node)),
+        text=_TAG.sub("", text_of(node)),
         metadata={key: value for key, value in metadata.items() if key not in _OURS},
-        loader=(lambda: base64.b64decode(image)) if image else None,
+        loader=(lambda: base64.b64decode(image)) if image else getattr(stored, "loader", None),
         file_digest=metadata.get(FILE_KEY) or None,
     )
 
@@ -65,8 +71,8 @@ def as_context(item: Page | Node | str) -> Page | str:
         return node
     if {"page_id", "source", "page_number"} <= node.metadata.keys():
         return to_page(node)
-    return _text_of(node)
+    return text_of(node)
 
 
-def _text_of(node: Any) -> str:
+def text_of(node: Any) -> str:
     return str(node.page_content if hasattr(node, "page_content") else node.get_content())

@@ -16,6 +16,7 @@ RESERVED_KEYS = ("page_id", "source", "file_name", "page_number", "page_label", 
 IMAGE_KEYS = ("image_base64", "image_mime_type")
 # Nodes and documents carry `Page.file_digest` under this.
 FILE_KEY = "colpali_rag_file_sha256"
+LAZY_KEY = "colpali_rag_lazy_image"
 MAX_DEPTH = 16
 MAX_KEY_CHARS = 1024
 # Every page stores its document's metadata, and a tag for each value.
