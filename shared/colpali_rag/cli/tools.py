@@ -104,6 +104,20 @@ def _upload_folder(options: IndexOptions, parent: Path | None) -> Path | None:
     return parent / hashlib.sha256(os.fsencode(f"{place}\n{options.collection}")).hexdigest()[:16]
 
 
+@app.command()
+@with_index
+def mcp(
+    options: IndexOptions,
+    scope: Annotated[str | None, env("SCOPE", "A filter in JSON. No tool reaches a page outside it.")] = None,
+) -> None:
+    """Let an assistant search the index and look at its pages, over MCP on stdin and stdout."""
+    from colpali_rag.mcp import create_server
+
+    condition = json_object(scope, "--scope")
+    with options.open() as index:
+        create_server(index, condition).run("stdio")
+
+
 @app.command("eval")
 @with_index
 def evaluate(
