@@ -6,7 +6,7 @@ import pytest
 
 from colpali_rag import PageIndex
 from tests.support import ROOT
-from tests.support.colours import key_of, write
+from tests.support.colours import HeldEncoder, key_of, write
 
 
 @pytest.mark.slow
@@ -34,3 +34,36 @@ def test_a_kill_leaves_all_300_pages_with_the_old_metadata_or_the_new(encoder, t
             index.update_metadata("long.pdf", {"year": 2025})
             assert index.count({"year": 2025}) == index._store.pages.count() == 300
     assert seen == {2024, 2025} and len(encoder.embedded) == 300
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("options", [{"compression": "tiny"}, {"originals": False}, {"image_size": None}], ids=str)
+def test_what_is_stored_stays_as_it_was(encoder, tmp_path, options):
+    def state():
+        hits = index.search("12")
+        return [hit.score for hit in hits], [(hit.page.text, hit.page.has_image and hit.page.jpeg()) for hit in hits]
+
+    with PageIndex(tmp_path / "index", model=encoder, **{"image_size": 64, **options}) as index:
+        index.sync(write(tmp_path / "docs" / "a.pdf", 4, 12).parent)
+        scores, shown = state()
+        for year in range(3):
+            index.update_metadata("a.pdf", {"year": year})
+        assert state() == (pytest.approx(scores, abs=1e-5), shown)
+        assert index.sync(tmp_path / "docs").unchanged and index.count({"year": 2}) == 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("originals", [True, False])
+def test_pending_pages_are_relabelled_without_the_model_and_embedded_later(tmp_path, originals):
+    held = HeldEncoder()
+    with PageIndex(tmp_path / "index", model=held, image_size=64, originals=originals) as index:
+        index.add(write(tmp_path / "a.pdf", 4, 12), wait=False)
+        assert held.reached.wait(60)
+        try:
+            index.update_metadata("a.pdf", {"year": 2025})
+            assert index.pending() == index.count({"year": 2025}) == 2
+        finally:
+            held.allow()
+        assert index.wait(60)
+        hits = index.search("12", where={"year": 2025})
+        assert key_of(hits[0].page.image()) == 12 and not hits.pending and not index.verify().failed

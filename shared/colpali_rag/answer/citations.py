@@ -21,7 +21,7 @@ def check_citations(text: str, pages: Iterable[Page | Hit | Node | str]) -> list
     It shows that they are printed there, not that the sentence is right about them.
 
     Args:
-        text: An answer, with citations such as [1], [1][2] or [1, 2].
+        text: An answer, with citations such as [1], `[1][2]` or [1, 2].
         pages: What the model was shown, as `build_prompt` numbers it: pages, hits, an adapter's nodes or documents,
             or passages of text.
 

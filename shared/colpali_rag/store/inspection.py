@@ -20,7 +20,7 @@ from colpali_rag.store.payloads import (
     size_of,
 )
 from colpali_rag.store.records import DocumentRecord, Sparse, StoredPage
-from colpali_rag.util.vectors import NO_VECTORS
+from colpali_rag.util.vectors import NO_VECTORS, Vectors, unit
 
 
 class Fault(StrEnum):
@@ -89,7 +89,7 @@ def read_page(point: Point, jpeg: bytes | None) -> tuple[DocumentRecord, StoredP
     )
     page = StoredPage(
         payload["number"],
-        NO_VECTORS if point.vectors is None else point.vectors,
+        NO_VECTORS if point.vectors is None else _as_written(point.vectors),
         label=payload["label"],
         text=payload["text"],
         jpeg=jpeg,
@@ -99,6 +99,12 @@ def read_page(point: Point, jpeg: bytes | None) -> tuple[DocumentRecord, StoredP
         drawn=drawn_of(payload),
     )
     return owner, page
+
+
+def _as_written(vectors: Vectors) -> Vectors:
+    """4-bit storage gives each vector back a little longer or shorter, which would add up with every copy."""
+    is_off = np.abs(np.linalg.norm(vectors, axis=1) - 1).max() > 0.005
+    return unit(vectors) if is_off else vectors
 
 
 def _can_be_found(stored: Point, expected: Point) -> bool:

@@ -7,6 +7,8 @@ touched. A page that has a fingerprint is done, so a killed migration goes on wh
 import logging
 from dataclasses import replace
 
+import numpy as np
+
 from colpali_rag.store.backends.base import ALL_VECTORS, CODES, WORDS, Backend, Point, UnreadableError, scan
 from colpali_rag.store.checksums import exact_fingerprint, rounded_fingerprint, unsigned
 from colpali_rag.store.documents import Documents
@@ -69,6 +71,7 @@ def _upgraded(backend: Backend, old: Point, page_counts: dict[str | None, int]) 
     new = page_point(owner, replace(page, codes=codes, generation=payload["generation"]))
     if WORDS in old.sparse:
         new.sparse.setdefault(WORDS, Sparse([], []))
-    in_float16 = (page.vectors.astype("<f2") == page.vectors).all()
-    fingerprint = exact_fingerprint(page.vectors) if in_float16 else rounded_fingerprint(page.vectors)
+    stored = np.asarray(old.vectors)
+    in_float16 = (stored.astype("<f2") == stored).all()
+    fingerprint = exact_fingerprint(stored) if in_float16 else rounded_fingerprint(stored)
     return Point(new.id, {**new.payload, "fingerprint": fingerprint}, sparse=new.sparse)
