@@ -280,7 +280,7 @@ def test_ten_thousand_documents_and_two_of_one_name(browse, index, tmp_path, wid
     index.add([write(tmp_path / side / "plan.pdf", 1) for side in ("north", "south")])
     listed = index.documents
     more = [Document(f"x/{number:04}.pdf", 1, {"id": number}, "") for number in range(9998)]
-    mocker.patch.object(index, "documents", lambda: listed() + more)
+    mocker.patch.object(index, "documents", lambda *given, **named: listed(*given, **named) + more)
 
     def steps(page):
         expect(page.locator("#document-range")).to_have_text("1\u201350 of 10,000")
