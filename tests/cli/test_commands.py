@@ -29,6 +29,7 @@ def test_search(cli, imported, tmp_path):
 def test_ask(cli, imported, llm, sample):
     output = cli("ask", DOOR, "--base-url", llm.url, "--llm", "vlm", "-k", 1)
     assert output == f"{ANSWER}\n\n[1] {SAMPLE}, page 4\n"
+    assert f"[1] unchecked: {ANSWER}" in cli.stderr
     llm.assert_saw([sample.get(f"{SAMPLE}#page=4")])
     assert "--base-url" in cli("ask", DOOR, code=2)
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -141,14 +142,10 @@ def ask(
 def _print_sources(answer: colpali_rag.Answer) -> None:
     for number, page in enumerate(answer.pages, 1):
         print(printable(f"[{number}] {page.source}, page {page.number}"))
-    if answer.citations:
-        print()
-    for citation in answer.citations:
-        print(
-            printable(
-                f"[{citation.number}] {citation.status}: {' '.join(citation.claim.split())}\n    {verdict(citation)}"
-            )
-        )
+    sys.stdout.flush()
+    for citation in answer.citations:  # Not on stdout, which scripts read as the answer and its pages.
+        claim = " ".join(citation.claim.split())
+        print(printable(f"\n[{citation.number}] {citation.status}: {claim}\n    {verdict(citation)}"), file=sys.stderr)
 
 
 def _read_history(path: Path) -> Any:
