@@ -1,4 +1,4 @@
-"""A program written against release 1 keeps working. Additions pass; the snapshot is never edited."""
+"""A program written against a release keeps working. Additions pass; a release's snapshot is never edited."""
 
 import json
 
@@ -7,7 +7,10 @@ import pytest
 from tests.release.surface import describe
 from tests.support import DATA
 
-RELEASE = json.loads((DATA / "surface-1.json").read_text(encoding="utf-8"))
+
+@pytest.fixture(params=["surface-1", "surface-2"])
+def release(request):
+    return json.loads((DATA / f"{request.param}.json").read_text(encoding="utf-8"))
 
 
 @pytest.fixture(scope="module")
@@ -64,25 +67,25 @@ def breaks(released, now):
         yield "**kwargs is gone"
 
 
-def test_nothing_is_gone(current):
+def test_nothing_is_gone(release, current):
     gone = []
     for table in ("has", "takes"):
-        gone += [name for name in RELEASE[table] if name not in current[table]]
-    for name, facts in RELEASE["has"].items():
+        gone += [name for name in release[table] if name not in current[table]]
+    for name, facts in release["has"].items():
         gone += [f"{name}: {fact}" for fact in facts if fact not in current["has"].get(name, facts)]
     assert not gone, "\n".join(gone)
 
 
-def test_every_call_means_what_it_did(current):
+def test_every_call_means_what_it_did(release, current):
     broken = []
-    for name, released in RELEASE["takes"].items():
+    for name, released in release["takes"].items():
         broken += [f"{name}: {reason}" for reason in breaks(released, current["takes"].get(name, released))]
     assert not broken, "\n".join(broken)
 
 
-def test_every_option_is_still_accepted(current):
+def test_every_option_is_still_accepted(release, current):
     refused = []
-    for name, keywords in RELEASE["options"].items():
+    for name, keywords in release.get("options", {}).items():
         now = Signature(current["takes"][name])
         refused += [f"{name}: {each}" for each in keywords if not (now.accepts(each) or now.has_kwargs)]
     assert not refused, "\n".join(refused)

@@ -1,11 +1,33 @@
 """Listing, relabelling, deleting by filter and dropping, on every store."""
 
+import json
+import signal
+import subprocess
+import sys
+
 import pytest
 
-from colpali_rag import ColPaliRagError, InputError, NotFoundError, Page, list_collections
+from colpali_rag import ColPaliRagError, InputError, NotFoundError, Page, PageIndex, list_collections
+from tests.support import ROOT
 from tests.support.colours import contents, picture, write
 
 pytestmark = pytest.mark.slow
+
+# Dies part of the way: after some of a folder's files, or after one of a server's three collections.
+KILLED_DROP = """
+import itertools, json, os, sys
+from qdrant_client import QdrantClient
+from colpali_rag import PageIndex
+
+def dying(call, fatal):
+    calls = itertools.count(1)
+    return lambda *args, **options: os.kill(os.getpid(), 9) if next(calls) == fatal else call(*args, **options)
+
+index = PageIndex(**json.loads(sys.argv[1]))
+os.rmdir = dying(os.rmdir, 5)
+QdrantClient.delete_collection = dying(QdrantClient.delete_collection, 2)
+index.drop()
+"""
 
 
 def sources(items):
@@ -72,3 +94,20 @@ def test_a_dropped_collection_is_gone_and_its_name_is_free(opener, tmp_path):
         opener(create=False)
     again = opener()
     assert again.add(write(tmp_path / "b.pdf", 12)).added and list(contents(again).values()) == [[12]]
+
+
+@pytest.mark.parametrize("server", [False, True], ids=["embedded", "server"])
+def test_a_killed_drop_is_finished_by_the_next_opening(server, request, encoder, tmp_path):
+    place = request.getfixturevalue("on_server") if server else {"location": str(tmp_path / "index")}
+    with PageIndex(**place, model=encoder) as index:
+        index.add(write(tmp_path / "a.pdf", 4))
+        name = index.collection
+    assert (
+        subprocess.run([sys.executable, "-c", KILLED_DROP, json.dumps(place)], cwd=ROOT).returncode == -signal.SIGKILL
+    )
+    assert name not in list_collections(place["location"], api_key=place.get("api_key"))
+    with pytest.raises(NotFoundError):
+        PageIndex(**place, create=False)
+    assert not list(tmp_path.glob("index/*/"))
+    with PageIndex(**place, model=encoder) as index:
+        assert index.count() == 0 and not index._store._backend.files.owners()

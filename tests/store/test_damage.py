@@ -1,6 +1,5 @@
 """Each kind of file in an index is truncated, deleted or altered. `DAMAGE_SEED` varies the cases."""
 
-import io
 import json
 import os
 import random
@@ -8,7 +7,6 @@ from collections import defaultdict
 from unittest import mock
 
 import pytest
-from reportlab.pdfgen.canvas import Canvas
 
 from colpali_rag import ColPaliRagError, PageIndex, StoreError
 from colpali_rag.ingest.background import Background
@@ -51,15 +49,6 @@ def set_indexing_threshold(folder, kilobytes):
     return before
 
 
-def locked_pdf():
-    """It has no usable original, so its pending page is kept as a draft."""
-    buffer = io.BytesIO()
-    canvas = Canvas(buffer, (200, 150), invariant=True, encrypt="secret")
-    canvas.drawString(5, 5, "locked away")
-    canvas.save()
-    return buffer.getvalue()
-
-
 def build(folder, compression):
     """An index with a codebook, and a compacted segment beside the one that takes writes."""
     with PageIndex(folder / "index", model=ColourEncoder(), image_size=64, compression=compression) as index:
@@ -72,8 +61,8 @@ def build(folder, compression):
         index.delete("deleted")
         index.add(pdf(4, 5), name="b.pdf", metadata={"team": "ops"})
         index.add_vectors("pictured", [vectors(6)], images=[picture(6)])
-        with mock.patch.object(Background, "start"):  # So that its page stays pending.
-            index.add(locked_pdf(), name="locked.pdf", password="secret", wait=False)
+        with mock.patch.object(Background, "start"):  # So that its page stays pending, as a draft.
+            index.add(pdf(7, password="secret"), name="locked.pdf", password="secret", wait=False)
         expected = results(index)
     set_indexing_threshold(folder / "index", usual)
     kinds = defaultdict(list)

@@ -2,28 +2,32 @@
 
 import json
 import statistics
+from contextlib import closing
 
 import pytest
+from qdrant_client import QdrantClient
 
 from colpali_rag import PageIndex
 from colpali_rag.search import visual
-from tests.store.golden import BULK, COMPRESSIONS, DECOMPOSED, METADATA, SIGNED, unpack
+from tests.store.golden import BULK, COMPRESSIONS, DECOMPOSED, MEMO, METADATA, SIGNED, restore, unpack
 from tests.support.colours import ColourEncoder, key_of, pdf, vectors
+from tests.support.office import docx
 
-GOLDEN = ["golden-1-full"]
+GOLDEN = ["golden-1-full", "golden-2-full"]
 
 
 @pytest.fixture(params=GOLDEN)
 def golden(request, tmp_path):
-    return unpack(request.param, tmp_path / "golden")
+    return unpack(request.param, tmp_path / request.param)
 
 
-def check_documents(index, answers):
+def check_documents(index, golden, compression):
+    link = SIGNED if golden.name == "golden-1-full" else SIGNED.partition("?")[0]  # Only release 1 kept signatures.
     documents = {document.source: (document.pages, document.metadata) for document in index.documents()}
     assert documents == {
         "a.pdf": (2, METADATA),
         DECOMPOSED: (1, {}),
-        SIGNED: (1, {}),
+        link: (1, {}),
         "long": (1, {}),
         "bulk": (len(BULK), {"bulk": True}),
     }
@@ -31,11 +35,11 @@ def check_documents(index, answers):
         "a.pdf#page=1": 1,
         "a.pdf#page=2": 2,
         f"{DECOMPOSED}#page=1": 3,
-        f"{SIGNED}#page=1": 4,
+        f"{link}#page=1": 4,
         "long#page=1": 9,
     }
     assert {page_id: key_of(index.get(page_id).image()) for page_id in pictures} == pictures
-    for query, expected in answers.items():
+    for query, expected in json.loads((golden / "answers.json").read_text())[compression].items():
         hits = index.search(query, 3, exact=True)
         assert {hit.page.id: hit.score for hit in hits} == pytest.approx(expected, abs=5e-3)
     where = {"year": {"$gte": 2025}, "tags": "Übersicht", "day": {"$lt": "2026-01-01"}, "town": METADATA["town"]}
@@ -64,7 +68,7 @@ def test_the_folder(golden, compression, mocker):
     with PageIndex(golden / "index", collection=compression, model=ColourEncoder(), create=False) as index:
         assert index.info()["compression"] == compression
         check_first_stage(index, mocker)
-        check_documents(index, json.loads((golden / "answers.json").read_text())[compression])
+        check_documents(index, golden, compression)
         check_it_takes_more(index)
 
 
@@ -74,11 +78,56 @@ def test_the_export(golden, compression, tmp_path):
     with PageIndex(tmp_path / "new", model=ColourEncoder()) as index:
         assert str(index.import_archive(golden / f"{compression}.zip")) == "5 added"
         assert index.info()["compression"] == compression
-        check_documents(index, json.loads((golden / "answers.json").read_text())[compression])
+        check_documents(index, golden, compression)
         check_it_takes_more(index)
 
 
+def check_pending(index):
+    assert index.pending() == 3 and str(index.verify()) == "4 unchanged"
+    assert index.original("open.pdf").startswith(b"%PDF") and index.original("memo.docx") == docx(MEMO)
+    memo = index.search("harbour dues", mode="text")[0].page
+    assert memo.source == "memo.docx" and len(memo.find("payable")) == 1
+    assert [hit.page.id for hit in index.search("w3", 1, where={"year": 2025})] == ["open.pdf#page=2"]
+    assert index.wait(120) and not index.verify().failed
+    for key, page_id in enumerate(["done.pdf#page=1", "open.pdf#page=1", "open.pdf#page=2", "locked.pdf#page=1"], 1):
+        (hit,) = index.search(str(key), 1)
+        assert (hit.page.id, key_of(hit.page.image())) == (page_id, key)
+        assert hit.score == pytest.approx(1, abs=0.05)
+
+
 @pytest.mark.slow
+@pytest.mark.parametrize("golden", GOLDEN[1:], indirect=True)
+def test_originals_and_pending_pages(golden, tmp_path):
+    with PageIndex(golden / "index", collection="pending", model=ColourEncoder(), create=False) as index:
+        check_pending(index)
+    with PageIndex(tmp_path / "new", model=ColourEncoder()) as index:
+        assert str(index.import_archive(golden / "pending.zip")) == "4 added"
+        check_pending(index)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("golden", GOLDEN[1:], indirect=True)  # The migration's tests cover release 1's.
+@pytest.mark.parametrize("dumped", ["pages", "pending"])
+@pytest.mark.parametrize("server", [False, True], ids=["local mode", "server"])
+def test_the_collections(golden, dumped, server, request):
+    if server:
+        place = request.getfixturevalue("on_server")
+        client = QdrantClient(place["location"], api_key=place["api_key"], check_compatibility=False)
+    else:
+        client = QdrantClient(":memory:")
+        place = {"location": client, "collection": "restored"}
+    with closing(client):
+        restore(client, place["collection"], golden, dumped, indexes=server)
+        with PageIndex(**place, model=ColourEncoder(), create=False) as index:
+            if dumped == "pending":
+                check_pending(index)
+            else:
+                check_documents(index, golden, "none")
+                check_it_takes_more(index)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("golden", GOLDEN[-1:], indirect=True)
 @pytest.mark.parametrize("broken", ["missing", "another page's"])
 def test_broken_codes_would_be_noticed(golden, broken, mocker):
     with PageIndex(golden / "index", collection="none", model=ColourEncoder()) as index:

@@ -7,10 +7,10 @@ import sys
 from contextlib import closing
 
 import pytest
-from qdrant_client import QdrantClient, models
+from qdrant_client import QdrantClient
 
 from colpali_rag import PageIndex
-from tests.store.golden import unpack
+from tests.store.golden import restore, unpack
 from tests.store.test_golden import check_documents, check_first_stage, check_it_takes_more
 from tests.support import ROOT
 from tests.support.colours import ColourEncoder
@@ -35,16 +35,11 @@ if archive:
     index.import_archive(archive)
 """
 KILLS = [pytest.param(kill, marks=pytest.mark.slow, id=kill[0]) for kill in (("amend", 19), ("upsert", 3))]
-INDEXES = {
-    "": {"version": "keyword", "content": "keyword", "tags": "keyword", "generation": "integer"},
-    "__records": {"kind": "keyword", "state": "keyword", "file_name": "keyword"},
-    "__images": {"version": "keyword"},
-}
 
 
 @pytest.fixture
 def golden(tmp_path):
-    return unpack("golden-1-full", tmp_path / "golden")
+    return unpack("golden-1-full", tmp_path / "golden-1-full")
 
 
 def kill_while_opening(options, method, fatal, archive=None):
@@ -55,28 +50,10 @@ def kill_while_opening(options, method, fatal, archive=None):
 def check(index, golden, compression, mocker):
     assert index.info()["format"] == 2 and str(index.verify()) == "5 unchanged"
     check_first_stage(index, mocker)
-    check_documents(index, json.loads((golden / "answers.json").read_text())[compression])
+    check_documents(index, golden, compression)
     assert [hit.page.number for hit in index.search("3", where={"file_name": "Fährplan.pdf"})] == [1]
     assert [hit.page.id for hit in index.search("48213", mode="text")] == ["long#page=1"]  # Release 1 dropped digits.
     check_it_takes_more(index)
-
-
-def restore(client, name, golden, indexes=True):
-    """Put release 1's three collections on a server, as it made them."""
-    for suffix, fields in INDEXES.items():
-        dump = json.loads((golden / "server.json").read_text())[f"pages{suffix}"]
-        config = models.CollectionConfig.model_validate(dump["config"])
-        client.create_collection(
-            name + suffix,
-            vectors_config=config.params.vectors,
-            sparse_vectors_config=config.params.sparse_vectors,
-            metadata=config.metadata,
-        )
-        points = [models.PointStruct.model_validate(point) for point in dump["points"]]
-        ranges = {key: "float" for point in points for key in point.payload if key.startswith(("number_", "time_"))}
-        for field, kind in (fields | ranges).items() if indexes else ():
-            client.create_payload_index(name + suffix, field, kind)
-        client.upsert(name + suffix, points)
 
 
 @pytest.mark.slow

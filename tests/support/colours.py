@@ -28,10 +28,10 @@ def picture(key):
     return Image.new("RGB", (64, 48), colour(key))
 
 
-def pdf(*keys, words=""):
+def pdf(*keys, words="", password=None):
     """One page for each key, with the text "sheet wKEY". Without more `words`, that is as little as a scan has."""
     buffer = io.BytesIO()
-    canvas = Canvas(buffer, (200, 150), invariant=True)
+    canvas = Canvas(buffer, (200, 150), invariant=True, encrypt=password)
     for key in keys:
         canvas.setFillColorRGB(*(value / 255 for value in colour(key)))
         canvas.rect(0, 0, 200, 150, stroke=0, fill=1)
