@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python .ci/install.py --constraint constraints.txt
-PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
+# Tests often wait for the disk or for a process, so four workers pay even on two cores.
+PYTEST := $(BIN)/python -m pytest --numprocesses 4 --dist loadfile --no-loadscope-reorder
 
 # Set-up skips compiling thousands of unused modules, so Python must be free to cache the ones that it imports.
 unexport PYTHONDONTWRITEBYTECODE
