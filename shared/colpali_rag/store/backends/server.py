@@ -3,6 +3,7 @@
 import base64
 import json
 import logging
+import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -34,6 +35,7 @@ _DROPPED = "colpali_rag_dropped"
 _RECORDS = "__records"
 _REQUEST_BYTES = 24 << 20  # A server takes 32 MB by default.
 _JSON_BYTES_A_FLOAT = 24
+_REBUILD_SECONDS = 10
 _DATATYPES = {16: models.Datatype.FLOAT16, 8: models.Datatype.TURBO8, 4: models.Datatype.TURBO4}
 _NO_GRAPH = models.HnswConfigDiff(m=0)  # A graph over multi-vectors takes hours to build.
 _PAGES_WITHOUT_VISUAL = {
@@ -259,6 +261,16 @@ class ServerBackend:
             self._call(admin.create_vector_name, name, VISUAL, config)
         if (visual is None or visual.hnsw_config is None) and not self._transport.local:
             self._call(admin.update_collection, name, vectors_config={VISUAL: models.VectorParamsDiff(**storage)})
+            self._await_rebuild()
+
+    def _await_rebuild(self) -> None:
+        """A page rewritten while the server rebuilds its segment counts twice in the IDF. Small indexes show it."""
+        deadline = time.monotonic() + _REBUILD_SECONDS
+        while time.monotonic() < deadline:
+            info = self._call(self._transport.admin.get_collection, self._names["pages"])
+            if info.status == models.CollectionStatus.GREEN:
+                return
+            time.sleep(0.1)
 
     def _visual(self) -> Any:
         """How the pages' vectors are stored. None while the table takes none."""
