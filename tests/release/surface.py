@@ -1,7 +1,7 @@
 """Describe the public surface as data. Run on a release's code, it prints that release's snapshot.
 
-A snapshot has three tables. `has` lists what callers can read or use. `takes` lists what they can pass, written like
-a Python signature. `options` lists the keywords behind a `**options`.
+In a snapshot, `has` lists what callers can read or use. `takes` lists what they can pass, written like a Python
+signature. Release 1's also has `options`: the keywords behind each of its untyped `**options`.
 """
 
 import dataclasses

@@ -83,9 +83,10 @@ def test_every_call_means_what_it_did(release, current):
     assert not broken, "\n".join(broken)
 
 
+@pytest.mark.parametrize("release", ["surface-1"], indirect=True)  # Later ones list their options under `takes`.
 def test_every_option_is_still_accepted(release, current):
     refused = []
-    for name, keywords in release.get("options", {}).items():
+    for name, keywords in release["options"].items():
         now = Signature(current["takes"][name])
         refused += [f"{name}: {each}" for each in keywords if not (now.accepts(each) or now.has_kwargs)]
     assert not refused, "\n".join(refused)

@@ -127,7 +127,6 @@ def test_the_collections(golden, dumped, server, request):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("golden", GOLDEN[-1:], indirect=True)
 @pytest.mark.parametrize("broken", ["missing", "another page's"])
 def test_broken_codes_would_be_noticed(golden, broken, mocker):
     with PageIndex(golden / "index", collection="none", model=ColourEncoder()) as index:
