@@ -9,7 +9,7 @@ from reportlab.pdfgen.canvas import Canvas
 
 from colpali_rag.reading.direction import Glyph, in_reading_order
 from colpali_rag.reading.pdf import PdfFile
-from colpali_rag.util.text_layer import clean, is_garbled
+from colpali_rag.text.cleanup import clean, is_garbled
 from tests.support import DATA
 
 CASES = DATA / "cases"

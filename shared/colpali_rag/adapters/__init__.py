@@ -16,7 +16,7 @@ from colpali_rag.reading.nodes import as_context, page_text, to_page
 from colpali_rag.reading.sources import Sources
 from colpali_rag.util.images import JPEG
 from colpali_rag.util.metadata import FILE_KEY, LAZY_KEY, MAX_DEPTH
-from colpali_rag.util.text import shown
+from colpali_rag.util.strings import shown
 
 TOOL_DESCRIPTION = "Search the user's documents, including their tables, charts and scanned pages."
 

@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 from colpali_rag.errors import InputError, NotFoundError
 from colpali_rag.index import PageIndex
 from colpali_rag.reading.nodes import text_of
+from colpali_rag.text.tokenize import page_terms
 from colpali_rag.types import Hit, Page
 from colpali_rag.util.names import split_page_id
-from colpali_rag.util.terms import page_terms
 
 _T = TypeVar("_T")
 

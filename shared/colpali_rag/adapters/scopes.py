@@ -7,7 +7,7 @@ from colpali_rag.errors import InputError, NotFoundError
 from colpali_rag.index import PageIndex
 from colpali_rag.types import Page, Where
 from colpali_rag.util.names import split_page_id
-from colpali_rag.util.text import shown
+from colpali_rag.util.strings import shown
 
 
 def fixed_scope(scope: Where | None) -> Where | None:

@@ -8,9 +8,9 @@ from colpali_rag.answer.claims import Claim, checkables, read_claims
 from colpali_rag.answer.passages import unique_contexts
 from colpali_rag.errors import InputError, NotFoundError, StoreError
 from colpali_rag.reading.nodes import Node, as_context
+from colpali_rag.text.matching import Text
 from colpali_rag.types import Citation, Hit, Page, layout_of
 from colpali_rag.util.layout import NO_LAYOUT, Layout
-from colpali_rag.util.matching import Text
 
 logger = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from colpali_rag.util.matching import Span
+from colpali_rag.text.matching import Span
 
 _NUMBERS = r"\d{1,9}(?: *[,;\u2013-] *\d{1,9})*"
 _MARK = re.compile(rf"[\[\u3010] *({_NUMBERS}) *[\]\u3011]")

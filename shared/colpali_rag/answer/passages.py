@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from colpali_rag.reading.nodes import Node, as_context
 from colpali_rag.types import Page
-from colpali_rag.util.text import one_line
+from colpali_rag.util.strings import one_line
 
 _Item = TypeVar("_Item", bound=Page | Node | str)
 

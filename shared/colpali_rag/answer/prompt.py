@@ -10,7 +10,7 @@ from colpali_rag.answer.passages import MAX_IMAGE_SIZE, image_base64, unique_con
 from colpali_rag.errors import InputError, require_positive
 from colpali_rag.types import Hit, Page
 from colpali_rag.util.images import JPEG
-from colpali_rag.util.text import one_line
+from colpali_rag.util.strings import one_line
 from colpali_rag.util.urls import without_secrets
 
 logger = logging.getLogger(__name__)

@@ -11,7 +11,7 @@ from typing import Any
 
 from colpali_rag.errors import AnswerError
 from colpali_rag.types import Usage
-from colpali_rag.util.text import storable_text
+from colpali_rag.util.strings import storable_text
 
 
 @dataclass

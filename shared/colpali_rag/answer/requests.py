@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from colpali_rag.answer.prompt import ImagePart, Part
 from colpali_rag.errors import AnswerError, InputError
 from colpali_rag.types import Answer
-from colpali_rag.util.text import storable_text
+from colpali_rag.util.strings import storable_text
 
 if TYPE_CHECKING:
     from pydantic import BaseModel

@@ -15,7 +15,7 @@ from PIL import Image
 from colpali_rag.errors import InputError, ModelError
 from colpali_rag.types import ModelInfo
 from colpali_rag.util.images import as_seen, check_image
-from colpali_rag.util.text import check_queries
+from colpali_rag.util.strings import check_queries
 from colpali_rag.util.vectors import Vectors, as_vectors, pack
 
 PROBE_QUERY = "total revenue by region in 2024"

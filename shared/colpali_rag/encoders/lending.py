@@ -21,7 +21,7 @@ from colpali_rag.types import ModelInfo
 from colpali_rag.util.channels import Channel, GoneError, own_version, reply_of, result_of
 from colpali_rag.util.doors import LOOK_SECONDS, Knock, callers, share_lock, try_lock
 from colpali_rag.util.forks import no_fork, watch_forks
-from colpali_rag.util.text import check_queries
+from colpali_rag.util.strings import check_queries
 from colpali_rag.util.vectors import Vectors
 
 logger = logging.getLogger(__name__)

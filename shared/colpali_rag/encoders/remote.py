@@ -15,7 +15,7 @@ from colpali_rag.encoders.base import BaseEncoder, Word, checked
 from colpali_rag.errors import InputError, ModelError
 from colpali_rag.types import ModelInfo
 from colpali_rag.util.retries import RETRY_STATUSES, TransientError, retrying
-from colpali_rag.util.text import check_queries
+from colpali_rag.util.strings import check_queries
 from colpali_rag.util.vectors import Vectors, unpack
 
 _QUERY_BATCH = 32

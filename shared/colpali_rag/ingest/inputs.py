@@ -28,7 +28,7 @@ from colpali_rag.store.records import Settings, StoredPage
 from colpali_rag.store.store import Store
 from colpali_rag.util.images import as_seen, check_image, opening
 from colpali_rag.util.metadata import Metadata
-from colpali_rag.util.text import check_source, shown, storable_text
+from colpali_rag.util.strings import check_source, shown, storable_text
 from colpali_rag.util.vectors import as_vectors, narrow
 
 

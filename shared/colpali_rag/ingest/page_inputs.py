@@ -21,7 +21,7 @@ from colpali_rag.store.store import Store
 from colpali_rag.types import Page
 from colpali_rag.util.images import as_seen, check_image, from_bytes, opening
 from colpali_rag.util.metadata import Metadata, check_metadata
-from colpali_rag.util.text import check_source, shown, storable_text
+from colpali_rag.util.strings import check_source, shown, storable_text
 
 _LAST_PAGE = 999_999_999  # The most that a page id holds.
 _MEND = "so nothing was changed. Give all of the document's pages, or run `colpali-rag repair`."

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 from colpali_rag.errors import InputError
 from colpali_rag.types import Page
 from colpali_rag.util.metadata import FILE_KEY, IMAGE_KEYS, LAZY_KEY, RESERVED_KEYS
-from colpali_rag.util.text import one_line
+from colpali_rag.util.strings import one_line
 
 _TAG = re.compile(r"\s*\[[^\n]*, page \d+, ref [0-9a-f]{6}(: no text layer; see the image)?\]\Z")
 _OURS = (*RESERVED_KEYS, *IMAGE_KEYS, FILE_KEY, LAZY_KEY)

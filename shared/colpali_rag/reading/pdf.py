@@ -17,9 +17,9 @@ from colpali_rag.reading.content import PageContent
 from colpali_rag.reading.kinds import HEAD_BYTES
 from colpali_rag.reading.pdf_layout import read_layout
 from colpali_rag.reading.pdf_text import fields, shown_text
+from colpali_rag.text.cleanup import clean, is_garbled
 from colpali_rag.util.layout import Box, Layout, in_pixels
 from colpali_rag.util.streams import RangedFile
-from colpali_rag.util.text_layer import clean, is_garbled
 
 _DOCUMENT_SUFFIXES = (".pdf", ".doc", ".docx", ".xls", ".xlsx", ".ppt", ".pptx", ".msg", ".eml", ".tif")
 _BEYOND_LATIN = 0x250

@@ -18,7 +18,7 @@ from colpali_rag.util.images import shrink, to_jpeg
 from colpali_rag.util.layout import Box, Layout
 from colpali_rag.util.processes import Answer, Child, ChildFailedError, ask_parent, usable_cores
 from colpali_rag.util.streams import RangedFile
-from colpali_rag.util.text import storable_text
+from colpali_rag.util.strings import storable_text
 
 if TYPE_CHECKING:
     from colpali_rag.reading.pdf import PdfFile

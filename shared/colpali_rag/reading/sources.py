@@ -19,7 +19,7 @@ from colpali_rag.reading.limits import Limits, past_limit
 from colpali_rag.reading.office import NOT_INSTALLED, find_libreoffice
 from colpali_rag.reading.office_formats import PLAIN_ZIP, is_plain_zip
 from colpali_rag.util.names import given_name
-from colpali_rag.util.text import storable_text
+from colpali_rag.util.strings import storable_text
 from colpali_rag.util.urls import is_url, path_of, scrubbed, without_credentials, without_fragment, without_secrets
 
 logger = logging.getLogger(__name__)

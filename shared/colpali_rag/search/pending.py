@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from colpali_rag.store.records import FoundPage
-from colpali_rag.util.text_layer import lacks_text
+from colpali_rag.text.cleanup import lacks_text
 
 _SCAN_EVERY = 3
 

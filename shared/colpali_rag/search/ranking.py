@@ -16,8 +16,8 @@ from colpali_rag.search.visual import exact_search, fast_search
 from colpali_rag.store.records import FoundPage
 from colpali_rag.store.selection import ALL_PAGES, Selection
 from colpali_rag.store.store import Store
+from colpali_rag.text.cleanup import lacks_text
 from colpali_rag.types import Mode
-from colpali_rag.util.text_layer import lacks_text
 from colpali_rag.util.vectors import Vectors
 
 _HYBRID_DEPTH = 30

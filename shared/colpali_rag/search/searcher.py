@@ -16,7 +16,7 @@ from colpali_rag.store.records import FoundPage, Settings
 from colpali_rag.store.store import Store
 from colpali_rag.types import Hit, Hits, Mode, Query, Where
 from colpali_rag.util.images import check_image
-from colpali_rag.util.text import check_queries, shown
+from colpali_rag.util.strings import check_queries, shown
 from colpali_rag.util.vectors import Vectors, as_vectors, narrow
 
 _MOST_HITS = 2**20

@@ -8,7 +8,7 @@ from fastapi import APIRouter, HTTPException, Query
 from colpali_rag import InputError, ModelError, PageIndex
 from colpali_rag.service.body_limit import EMBEDDINGS_MB, MB
 from colpali_rag.service.schemas import Embeddings, EmbeddingsRequest, WordsRequest, decode_image
-from colpali_rag.util.text import check_queries
+from colpali_rag.util.strings import check_queries
 from colpali_rag.util.vectors import pack
 
 Side = Annotated[int, Query(ge=1, le=8192)]

@@ -20,7 +20,7 @@ from colpali_rag.errors import InputError
 from colpali_rag.store.backends.base import Filter, all_of, among, any_of, in_range, none_of
 from colpali_rag.types import Where
 from colpali_rag.util.metadata import MAX_DEPTH, Metadata, plain_scalar
-from colpali_rag.util.text import shown
+from colpali_rag.util.strings import shown
 
 MAX_CONDITIONS = 10_000
 MAX_VALUES = 250_000

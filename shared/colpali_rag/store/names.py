@@ -8,7 +8,7 @@ from colpali_rag.errors import InputError, NotFoundError
 from colpali_rag.store.records import DocumentRecord
 from colpali_rag.store.removed import RemovedNames
 from colpali_rag.util.names import spelling
-from colpali_rag.util.text import storable_text
+from colpali_rag.util.strings import storable_text
 from colpali_rag.util.urls import is_url, path_of, without_fragment, without_secrets
 
 _LISTED = 10

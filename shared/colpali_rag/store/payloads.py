@@ -19,10 +19,10 @@ from colpali_rag.store.checksums import checksum, signed
 from colpali_rag.store.filters import filter_fields
 from colpali_rag.store.records import DocumentRecord, Drawn, StoredPage
 from colpali_rag.store.selection import PENDING, PENDING_SCAN
+from colpali_rag.text.cleanup import lacks_text
 from colpali_rag.types import Page
 from colpali_rag.util.metadata import Metadata
 from colpali_rag.util.names import folders_above, lookup_name, spelling
-from colpali_rag.util.text_layer import lacks_text
 from colpali_rag.util.urls import is_url
 
 logger = logging.getLogger(__name__)

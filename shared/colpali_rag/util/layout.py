@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from colpali_rag.errors import InputError
-from colpali_rag.util.matching import Text
+from colpali_rag.text.matching import Text
 
 
 class Box(NamedTuple):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from colpali_rag.errors import InputError
-from colpali_rag.util.text import shown, storable_text
+from colpali_rag.util.strings import shown, storable_text
 
 Metadata = dict[str, Any]
 

@@ -28,7 +28,7 @@ from colpali_rag.encoders.local.query_inputs import QueryInputs
 from colpali_rag.encoders.local.speedups import Speedup
 from colpali_rag.errors import ModelError
 from colpali_rag.types import ModelInfo
-from colpali_rag.util.text import check_queries
+from colpali_rag.util.strings import check_queries
 from colpali_rag.util.vectors import Vectors
 
 logger = logging.getLogger(__name__)

@@ -16,7 +16,7 @@ from colpali_rag.encoders.local.locks import device_lock
 from colpali_rag.encoders.options import DEFAULT_MODEL
 from colpali_rag.errors import ModelError, needs_extra
 from colpali_rag.types import ModelInfo
-from colpali_rag.util.text import check_queries
+from colpali_rag.util.strings import check_queries
 from colpali_rag.util.vectors import Vectors
 
 _NEOMME_QUERY = 12  # Its marker, a word and ten masks.

@@ -8,7 +8,7 @@ import unicodedata
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from colpali_rag.util.text_layer import HAN, KANA
+from colpali_rag.text.cleanup import HAN, KANA
 
 Span = tuple[int, int]
 

@@ -9,8 +9,8 @@ import re
 from typing import NamedTuple
 from unicodedata import ucd_3_2_0 as unicode  # The one version that is the same in every Python.
 
-from colpali_rag.util.figures import figure_terms, phrase_terms
-from colpali_rag.util.text_layer import HAN, KANA, SOFT_HYPHEN, clean, one_or_more
+from colpali_rag.text.cleanup import HAN, KANA, SOFT_HYPHEN, clean, one_or_more
+from colpali_rag.text.numbers import figure_terms, phrase_terms
 
 # Thai, Lao, Myanmar and Khmer have no spaces, and Korean joins particles to its words.
 _UNSPACED = rf"[{KANA}{HAN}\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\uac00-\ud7a3]"
