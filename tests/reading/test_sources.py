@@ -7,7 +7,7 @@ import fsspec
 import pytest
 
 from colpali_rag import InputError, Limits, PageIndex, ReadError, read_pages
-from colpali_rag.util.processes import Child
+from colpali_rag.ipc.worker import WorkerProcess
 from tests.support import INPUTS
 from tests.support.colours import contents, pdf, write
 
@@ -86,14 +86,14 @@ def test_a_limit_names_itself(limit, name):
 @pytest.mark.slow
 @pytest.mark.parametrize(("fault", "message"), [(signal.SIGSEGV, "crashed"), (signal.SIGSTOP, "timed out")])
 def test_a_file_that_crashes_or_hangs_the_renderer_fails_alone(tmp_path, encoder, mocker, fault, message):
-    exchange = Child._exchange
+    exchange = WorkerProcess._exchange
 
     def faulty(child, process, request, *rest):
         if request[0] == "render" and request[1][0].path.endswith("bad.pdf"):
             process.send_signal(fault)
         return exchange(child, process, request, *rest)
 
-    mocker.patch.object(Child, "_exchange", faulty)
+    mocker.patch.object(WorkerProcess, "_exchange", faulty)
     paths = [write(tmp_path / f"{name}.pdf", key) for key, name in enumerate(["a", "bad", "c"])]
     with PageIndex(tmp_path / "index", model=encoder, limits=Limits(max_seconds=4)) as index:
         report = index.add(paths, root=tmp_path)

@@ -17,18 +17,18 @@ from PIL import Image
 
 from colpali_rag.encoders.base import BaseEncoder, Word
 from colpali_rag.errors import ColPaliRagError, ModelError
+from colpali_rag.ipc.channel import Channel, GoneError, own_version, reply_of, result_of
+from colpali_rag.ipc.forks import no_fork, watch_forks
+from colpali_rag.ipc.rendezvous import LOOK_SECONDS, ConnectionRequest, accept_requests, share_lock, try_lock
 from colpali_rag.types import ModelInfo
-from colpali_rag.util.channels import Channel, GoneError, own_version, reply_of, result_of
-from colpali_rag.util.doors import LOOK_SECONDS, Knock, callers, share_lock, try_lock
-from colpali_rag.util.forks import no_fork, watch_forks
 from colpali_rag.util.strings import check_queries
 from colpali_rag.util.vectors import Vectors
 
 logger = logging.getLogger(__name__)
 
-_DOOR = "model"
+_SOCKET_NAME = "model"
 _LOCK = "model.lock"
-_PATIENCE_SECONDS = 5.0  # A lender that answers no knock for this long has been stopped.
+_PATIENCE_SECONDS = 5.0  # A lender that answers no request for this long has been stopped.
 _CLOSING_SECONDS = 10
 
 
@@ -64,13 +64,13 @@ class Lender:
             self._lock = (folder / _LOCK).open("a+b", buffering=0)
             watch_forks(self)
         share_lock(self._lock.fileno())
-        self._doorman = threading.Thread(target=self._admit, name="colpali-rag-lend", daemon=True)
-        self._doorman.start()
+        self._acceptor = threading.Thread(target=self._admit, name="colpali-rag-lend", daemon=True)
+        self._acceptor.start()
 
     def close(self) -> None:
         self._lock.close()
         self._stop.set()
-        self._doorman.join()
+        self._acceptor.join()
         borrowers = dict(self._borrowers)
         for channel in borrowers:
             channel.hang_up()
@@ -85,7 +85,7 @@ class Lender:
     def _admit(self) -> None:
         while not self._stop.wait(LOOK_SECONDS):
             with suppress(OSError):
-                for caller in callers(self._folder, _DOOR):
+                for caller in accept_requests(self._folder, _SOCKET_NAME):
                     channel = Channel(caller)
                     thread = threading.Thread(
                         target=self._attend, args=(channel,), name="colpali-rag-lend", daemon=True
@@ -173,7 +173,7 @@ def borrow(folder: Path, instead: Callable[[BaseEncoder], BaseEncoder]) -> Borro
 
 def _find(folder: Path) -> tuple[Channel, dict[str, Any]] | None:
     """A lender of this version whose model loads, with what it says of that."""
-    channel = _knock(folder)
+    channel = _connect(folder)
     with suppress(GoneError, ColPaliRagError):
         if channel and channel.has_news(_PATIENCE_SECONDS) and channel.receive() == own_version():
             return channel, result_of(_ask(folder, channel, "describe", ()), ModelError)
@@ -184,7 +184,7 @@ def _ask(folder: Path, channel: Channel, call: str, args: tuple[Any, ...]) -> An
     """A model may take any time, so this waits for as long as its lender shows signs of life."""
 
     def check_alive() -> None:
-        if _knock(folder) is None:
+        if _connect(folder) is None:
             raise GoneError
 
     try:
@@ -196,13 +196,13 @@ def _ask(folder: Path, channel: Channel, call: str, args: tuple[Any, ...]) -> An
         raise
 
 
-def _knock(folder: Path) -> Channel | None:
+def _connect(folder: Path) -> Channel | None:
     deadline = time.monotonic() + _PATIENCE_SECONDS
     with suppress(OSError):
         if _is_lent(folder):
-            with closing(Knock(folder, _DOOR)) as knock:
+            with closing(ConnectionRequest(folder, _SOCKET_NAME)) as request:
                 while time.monotonic() < deadline and _is_lent(folder):
-                    if connected := knock.answer():
+                    if connected := request.answer():
                         return Channel(connected)
     return None
 

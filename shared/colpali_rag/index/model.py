@@ -15,13 +15,13 @@ from colpali_rag.encoders.narrowed import narrowed
 from colpali_rag.encoders.options import FIRST_DEFAULTS_DIM, LoadOptions
 from colpali_rag.errors import InputError, ModelError, StoreError, require_positive
 from colpali_rag.index.drift import check_archive, verify_model
+from colpali_rag.ipc.forks import watch_forks
+from colpali_rag.ipc.rendezvous import HAS_UNIX_SOCKETS
 from colpali_rag.quantization.pooling import COMPRESSIONS
 from colpali_rag.reading.render import DEFAULT_IMAGE_SIZE
 from colpali_rag.store.records import FORMAT_VERSION, Settings
 from colpali_rag.store.store import Store
 from colpali_rag.types import ModelInfo
-from colpali_rag.util.doors import HAS_DOORS
-from colpali_rag.util.forks import watch_forks
 from colpali_rag.util.urls import is_url
 from colpali_rag.util.vectors import unpack
 
@@ -144,7 +144,7 @@ class IndexModel:
     @contextmanager
     def lending(self) -> Iterator[None]:
         folder = self._store.folder
-        if folder is None or not HAS_DOORS:
+        if folder is None or not HAS_UNIX_SOCKETS:
             yield
             return
         with self._lock:
@@ -289,7 +289,7 @@ class IndexModel:
     def _borrow(self, settings: Settings) -> BaseEncoder | None:
         """A model that another process lends, if it is what this handle would have to use."""
         folder = self._store.folder
-        lent = borrow(folder, self._load_like) if folder and HAS_DOORS and self._may_borrow else None
+        lent = borrow(folder, self._load_like) if folder and HAS_UNIX_SOCKETS and self._may_borrow else None
         if lent is None or settings.resolution not in (None, lent.info.resolution):
             return None
         if settings.cut not in (None, lent.info.dim):

@@ -9,13 +9,13 @@ from colpali_rag.errors import ColPaliRagError, ModelError, ReadError, StoreErro
 from colpali_rag.ingest.embedding import Embedding, Failures
 from colpali_rag.ingest.painter import Painter
 from colpali_rag.ingest.writer import ModelAndSettings
+from colpali_rag.ipc.forks import watch_forks
 from colpali_rag.quantization.pooling import COMPRESSIONS
 from colpali_rag.quantization.upkeep import Codebooks
 from colpali_rag.store.records import FoundPage
 from colpali_rag.store.selection import ALL_PAGES, Selection
 from colpali_rag.store.store import Store
 from colpali_rag.types import OnProgress, Progress
-from colpali_rag.util.forks import watch_forks
 
 logger = logging.getLogger(__name__)
 

@@ -6,12 +6,12 @@ from typing import Protocol
 
 from colpali_rag.encoders.base import BaseEncoder
 from colpali_rag.errors import ReadError
+from colpali_rag.ipc.worker import usable_cores
 from colpali_rag.quantization.pooling import COMPRESSIONS, pool
 from colpali_rag.quantization.upkeep import CHECK_EVERY, Codebooks
 from colpali_rag.store.pages import COMPACT_EVERY
 from colpali_rag.store.records import Settings, StoredPage
 from colpali_rag.store.store import Store
-from colpali_rag.util.processes import usable_cores
 from colpali_rag.util.vectors import MAX_FLOATS
 
 _MAX_WORKERS = 16

@@ -13,10 +13,10 @@ from typing import IO, TYPE_CHECKING, Any, NamedTuple
 from PIL import Image, ImageOps
 
 from colpali_rag.errors import ReadError
+from colpali_rag.ipc.worker import ParentCallback, WorkerFailedError, WorkerProcess, ask_parent, usable_cores
 from colpali_rag.reading.limits import Limits, past_limit
 from colpali_rag.util.images import shrink, to_jpeg
 from colpali_rag.util.layout import Box, Layout
-from colpali_rag.util.processes import Answer, Child, ChildFailedError, ask_parent, usable_cores
 from colpali_rag.util.streams import RangedFile
 from colpali_rag.util.strings import storable_text
 
@@ -163,7 +163,7 @@ class Worker:
         return self._file
 
 
-_spare: list[Child] = []
+_spare: list[WorkerProcess] = []
 _spare_lock = threading.Lock()
 
 
@@ -171,8 +171,8 @@ class Renderer:
     """The parent's side. Each thread that calls it at the same time gets a worker of its own."""
 
     def __init__(self) -> None:
-        self._idle: list[Child] = []
-        self._busy: set[Child] = set()
+        self._idle: list[WorkerProcess] = []
+        self._busy: set[WorkerProcess] = set()
 
     def inspect(self, job: Job) -> Survey:
         result: Survey = self._call("inspect", job)
@@ -205,7 +205,7 @@ class Renderer:
             child = self._idle.pop()
             try:
                 child.call("release")
-            except ChildFailedError:
+            except WorkerFailedError:
                 continue
             with _spare_lock:
                 if len(_spare) < IDLE_WORKERS:
@@ -225,15 +225,15 @@ class Renderer:
         job = Job(path, file.kind, file.limits, token=file.token, size=stream.seek(0, io.SEEK_END))
         return self._call(method, job, *args, answer=lend)
 
-    def _call(self, method: str, job: Job, *args: Any, answer: Answer | None = None) -> Any:
+    def _call(self, method: str, job: Job, *args: Any, answer: ParentCallback | None = None) -> Any:
         with _spare_lock:
             _spare[:] = [child for child in _spare if child.owner == os.getpid()]
             pool = self._idle or _spare
-            child = pool.pop() if pool else Child(f"{__name__}:Worker")
+            child = pool.pop() if pool else WorkerProcess(f"{__name__}:Worker")
         self._busy.add(child)
         try:
             return child.call(method, job, *args, timeout=job.limits.max_seconds, answer=answer)
-        except ChildFailedError as error:
+        except WorkerFailedError as error:
             raise ReadError(
                 f"The renderer failed on this file: {error}. Save it again from a PDF viewer; if it is "
                 "only slow, raise Limits(max_seconds=...) or --max-seconds."

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from colpali_rag.errors import InputError, require_positive
+from colpali_rag.ipc.forks import watch_forks
 from colpali_rag.store.backends.embedded import EmbeddedBackend
 from colpali_rag.store.backends.folder import claim, collections_in
 from colpali_rag.store.records import ServerOptions
 from colpali_rag.store.store import Store
-from colpali_rag.util.forks import watch_forks
 from colpali_rag.util.urls import is_url
 
 

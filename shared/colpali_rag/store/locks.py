@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from typing import IO, Any
 
 from colpali_rag.errors import StoreError
-from colpali_rag.util.forks import watch_forks
+from colpali_rag.ipc.forks import watch_forks
 
 if sys.platform != "win32":
     import fcntl

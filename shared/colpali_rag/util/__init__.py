@@ -1,1 +1,1 @@
-"""Plumbing that every layer shares: child processes, retries, and small checks and codecs."""
+"""Small helpers that every layer shares: images, URLs, names, vectors, retries and the atomic write."""

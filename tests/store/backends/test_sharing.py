@@ -13,9 +13,9 @@ import pytest
 from filelock import FileLock, Timeout
 
 from colpali_rag import PageIndex, StoreError
+from colpali_rag.ipc.channel import Channel
+from colpali_rag.ipc.rendezvous import ConnectionRequest
 from colpali_rag.store.backends import links
-from colpali_rag.util.channels import Channel
-from colpali_rag.util.doors import Knock
 from tests.support.colours import vectors
 from tests.support.engines import engines, kill_engine
 
@@ -106,7 +106,7 @@ def test_a_forked_child_reconnects(index):
 
 
 def test_without_unix_sockets_the_engine_is_private(tmp_path, mocker):
-    mocker.patch("colpali_rag.store.backends.embedded.HAS_DOORS", False)
+    mocker.patch("colpali_rag.store.backends.embedded.HAS_UNIX_SOCKETS", False)
     with PageIndex(tmp_path) as index:
         index.add_vectors("a", [vectors(1)])
         assert index.count() == 1 and not engines(tmp_path)
@@ -118,7 +118,7 @@ def test_without_unix_sockets_the_engine_is_private(tmp_path, mocker):
 @pytest.mark.parametrize(("folder", "expected"), [(0o755, 0o600), (0o2775, 0o620)])
 def test_a_socket_admits_only_the_folders_writers(tmp_path, folder, expected):
     tmp_path.chmod(folder)
-    with closing(Knock(tmp_path, "engine")):
+    with closing(ConnectionRequest(tmp_path, "engine")):
         assert [path.stat().st_mode & 0o777 for path in tmp_path.iterdir()] == [expected]
     assert not list(tmp_path.iterdir())
 

@@ -11,6 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from colpali_rag.errors import StoreError
+from colpali_rag.ipc.forks import watch_forks
+from colpali_rag.ipc.rendezvous import HAS_UNIX_SOCKETS
+from colpali_rag.ipc.worker import WorkerFailedError
 from colpali_rag.store.backends import quarantine
 from colpali_rag.store.backends.base import Fields, Filter, Point, Table, UnreadableError
 from colpali_rag.store.backends.folder import ImageFiles, collections_in, discard, disk_errors, is_at, mark, write_json
@@ -18,9 +21,6 @@ from colpali_rag.store.backends.folder_files import FolderFiles
 from colpali_rag.store.backends.links import PrivateLink, SharedLink
 from colpali_rag.store.locks import WriterLocks
 from colpali_rag.store.records import Sparse
-from colpali_rag.util.doors import HAS_DOORS
-from colpali_rag.util.forks import watch_forks
-from colpali_rag.util.processes import ChildFailedError
 from colpali_rag.util.vectors import Vectors
 
 logger = logging.getLogger(__name__)
@@ -48,13 +48,13 @@ class EmbeddedBackend:
         self._known_damage = set(self.set_aside())
         self._engine = (
             SharedLink(folder, self._check_open, self._tell_damage)
-            if HAS_DOORS
+            if HAS_UNIX_SOCKETS
             else PrivateLink(folder, self._tell_damage)
         )
         with disk_errors(folder):
             self._locks_file = (folder / _LOCKS).open("ab", buffering=0)
         self._identity = os.fstat(self._locks_file.fileno())
-        self.locks = WriterLocks(self._locks_file if HAS_DOORS else None)
+        self.locks = WriterLocks(self._locks_file if HAS_UNIX_SOCKETS else None)
         watch_forks(self)
         try:
             if not (folder / "records").exists():
@@ -221,7 +221,7 @@ class EmbeddedBackend:
     def _engine_errors(self) -> Iterator[None]:
         try:
             yield
-        except ChildFailedError as error:
+        except WorkerFailedError as error:
             raise StoreError(
                 f"The storage engine of {self._folder.parent} failed: {error}. Check free disk space "
                 f"({self._free() >> 20} MB now) and memory, then run the same command again. If that does not "

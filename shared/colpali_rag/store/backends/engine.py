@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from colpali_rag.errors import StoreError
+from colpali_rag.ipc.channel import Channel, GoneError, reply_of
+from colpali_rag.ipc.rendezvous import LOOK_SECONDS, accept_requests
 from colpali_rag.store.backends.base import Point
 from colpali_rag.store.backends.folder import hold, is_at
 from colpali_rag.store.records import Sparse
-from colpali_rag.util.channels import Channel, GoneError, reply_of
-from colpali_rag.util.doors import LOOK_SECONDS, callers
 
-DOOR = "engine"
+SOCKET_NAME = "engine"
 LOCK = "engine.lock"
 CARRIED = (Point, Sparse)
 LEAVE = "leave"
@@ -85,7 +85,7 @@ class _Engine:
             time.sleep(LOOK_SECONDS)
             self._end_if_moved()
             with self._guard, suppress(OSError):  # Out of descriptors, the callers wait for a client to leave.
-                for caller in callers(self._root, DOOR):
+                for caller in accept_requests(self._root, SOCKET_NAME):
                     self._admit(caller)
 
     def _admit(self, connected: socket.socket) -> None:

@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from colpali_rag.errors import StoreError
-from colpali_rag.store.backends.engine import CARRIED, DOOR, LEAVE, LOCK
+from colpali_rag.ipc.channel import Channel, GoneError, own_version, result_of
+from colpali_rag.ipc.forks import no_fork
+from colpali_rag.ipc.rendezvous import ConnectionRequest, try_lock
+from colpali_rag.ipc.worker import WorkerFailedError, WorkerProcess, child_environment
+from colpali_rag.store.backends.engine import CARRIED, LEAVE, LOCK, SOCKET_NAME
 from colpali_rag.store.backends.folder import disk_errors, hold
-from colpali_rag.util.channels import Channel, GoneError, own_version, result_of
-from colpali_rag.util.doors import Knock, try_lock
-from colpali_rag.util.forks import no_fork
-from colpali_rag.util.processes import Child, ChildFailedError, child_environment
 
 _ATTEMPTS = 4
 _NOT_REPEATED = {"rebuild"}  # Every other call leaves the same state when it is made twice.
@@ -33,13 +33,13 @@ class SharedLink:
         self._channel: Channel | None = None
 
     def call(self, method: str, *args: Any) -> Any:
-        return result_of(self._exchange(method, args), ChildFailedError)
+        return result_of(self._exchange(method, args), WorkerFailedError)
 
     def close(self) -> None:
         """If this was its last client, the engine has sealed its files and ended on return."""
         farewell, is_last = self._exchange(LEAVE, ())
         self._see_off(is_last)
-        result_of(farewell, ChildFailedError)
+        result_of(farewell, WorkerFailedError)
 
     def drop(self) -> None:
         channel, self._channel = self._channel, None
@@ -62,7 +62,7 @@ class SharedLink:
                 self.drop()  # After Ctrl-C the next call would take this one's reply for its own.
                 raise
         self._check()
-        raise ChildFailedError("its process crashed")
+        raise WorkerFailedError("its process crashed")
 
     def _join(self) -> Channel:
         self._check()
@@ -73,7 +73,7 @@ class SharedLink:
         if reply[0] is not None:
             with suppress(GoneError):
                 self._see_off(channel.receive()[1])
-        result_of(reply, ChildFailedError)
+        result_of(reply, WorkerFailedError)
         self._on_join()
         return channel
 
@@ -93,7 +93,7 @@ class PrivateLink:
 
     def __init__(self, folder: Path, on_join: Callable[[], None]) -> None:
         self._lock = hold(folder)
-        self._child = Child("colpali_rag.store.backends.edge:EdgeEngine", folder)
+        self._child = WorkerProcess("colpali_rag.store.backends.edge:EdgeEngine", folder)
         self._on_join: Callable[[], None] | None = on_join
 
     def call(self, method: str, *args: Any) -> Any:
@@ -114,11 +114,11 @@ class PrivateLink:
 def _reach(root: Path, check: Callable[[], None]) -> Channel:
     """Connect to the folder's engine, or start it if there is none, or once it has ended."""
     with ExitStack() as cleanup:
-        knock = None
+        request = None
         while not (channel := _start(root)):
             try:
-                knock = knock or cleanup.enter_context(closing(Knock(root, DOOR)))
-                connected = knock.answer()
+                request = request or cleanup.enter_context(closing(ConnectionRequest(root, SOCKET_NAME)))
+                connected = request.answer()
             except OSError as error:
                 check()
                 raise StoreError(

@@ -13,9 +13,9 @@ from pathlib import Path
 
 import qdrant_edge as edge
 
+from colpali_rag.ipc.worker import WorkerFailedError, WorkerProcess
 from colpali_rag.store.backends.base import ALL_VECTORS, VISUAL, Point
 from colpali_rag.store.backends.seal import SEAL, TABLES, Seal, copy_sparse, is_derived, matches, read_seal, restore
-from colpali_rag.util.processes import Child, ChildFailedError
 
 _DAMAGED = "damaged"
 _PENDING = "salvage-pending"
@@ -130,18 +130,18 @@ def _do_without_indexes(path: Path) -> None:
 
 
 def _read(scratch: Path, vectors: tuple[str, ...]) -> Iterator[Point]:
-    reader = Child(f"{__name__}:SegmentReader", scratch)
+    reader = WorkerProcess(f"{__name__}:SegmentReader", scratch)
     try:
         try:
             ids = reader.call("ids", timeout=_SECONDS)
-        except ChildFailedError:
+        except WorkerFailedError:
             if not _drop_sparse_vectors(scratch):
                 return
             reader.kill()
             ids = reader.call("ids", timeout=_SECONDS)
         for start in range(0, len(ids), _BATCH):
             yield from _read_some(reader, ids[start : start + _BATCH], vectors)
-    except ChildFailedError:
+    except WorkerFailedError:
         return
     finally:
         reader.kill()
@@ -155,10 +155,10 @@ def _drop_sparse_vectors(scratch: Path) -> bool:
     return bool(stores)
 
 
-def _read_some(reader: Child, ids: list[str], vectors: tuple[str, ...]) -> list[Point]:
+def _read_some(reader: WorkerProcess, ids: list[str], vectors: tuple[str, ...]) -> list[Point]:
     try:
         return list(reader.call("read", ids, vectors, timeout=_SECONDS))
-    except ChildFailedError:
+    except WorkerFailedError:
         if len(ids) > 1:
             return [point for each in ids for point in _read_some(reader, [each], vectors)]
         return _read_some(reader, ids, (VISUAL,)) if len(vectors) > 1 else []

@@ -20,17 +20,17 @@ from typing import IO, Any
 
 from colpali_rag.errors import ColPaliRagError
 
-Answer = Callable[..., Any]
+ParentCallback = Callable[..., Any]
 
 _PR_SET_PDEATHSIG = 1
 _ASKING = None  # In a reply, in place of whether the call succeeded.
 
 
-class ChildFailedError(Exception):
+class WorkerFailedError(Exception):
     """The child died, ran out of time, or raised something that is not one of our errors."""
 
 
-class Child:
+class WorkerProcess:
     """Calls methods of `module:Class(*args)` in another process, restarting it when it has died."""
 
     def __init__(self, target: str, *args: Any) -> None:
@@ -40,10 +40,10 @@ class Child:
         self._lock = threading.Lock()
         self.owner = os.getpid()
 
-    def call(self, method: str, *args: Any, timeout: float | None = None, answer: Answer | None = None) -> Any:
+    def call(self, method: str, *args: Any, timeout: float | None = None, answer: ParentCallback | None = None) -> Any:
         """`answer` is called with whatever the child gives to `ask_parent` meanwhile."""
         if self.owner != os.getpid():
-            raise ChildFailedError("it was opened before a fork; open it in the process that uses it")
+            raise WorkerFailedError("it was opened before a fork; open it in the process that uses it")
         with self._lock:
             if self._process is None or self._process.poll() is not None:
                 self.kill()
@@ -66,7 +66,7 @@ class Child:
                     pipe.close()
 
     def _exchange(
-        self, process: subprocess.Popen[bytes], request: Any, timeout: float | None, answer: Answer | None
+        self, process: subprocess.Popen[bytes], request: Any, timeout: float | None, answer: ParentCallback | None
     ) -> Any:
         assert process.stdin and process.stdout
         message = pickle.dumps(request, pickle.HIGHEST_PROTOCOL)
@@ -91,8 +91,8 @@ class Child:
         except (EOFError, OSError, ValueError, pickle.UnpicklingError):
             self.kill()
             if expired.is_set():
-                raise ChildFailedError(f"it timed out after {timeout:g} s") from None
-            raise ChildFailedError(f"its process crashed with status {process.returncode}") from None
+                raise WorkerFailedError(f"it timed out after {timeout:g} s") from None
+            raise WorkerFailedError(f"its process crashed with status {process.returncode}") from None
         except BaseException:
             # After Ctrl-C the reply is still in the pipe, where the next call would take it for its own.
             self.kill()
@@ -121,14 +121,14 @@ def _spawn() -> subprocess.Popen[bytes]:
     def keep() -> None:
         try:
             process = subprocess.Popen(
-                [sys.executable, "-P", "-c", "from colpali_rag.util.processes import serve; serve()"],
+                [sys.executable, "-P", "-c", "from colpali_rag.ipc.worker import serve; serve()"],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 env=environment,
                 start_new_session=True,  # Ctrl-C is the parent's to handle.
             )
         except OSError as error:
-            started.set_exception(ChildFailedError(f"its process could not start: {error}"))
+            started.set_exception(WorkerFailedError(f"its process could not start: {error}"))
         else:
             started.set_result(process)
             process.wait()
@@ -159,7 +159,7 @@ def serve() -> None:
         except ColPaliRagError as error:
             reply = False, error
         except BaseException as error:  # A Rust panic is not an Exception.
-            reply = False, ChildFailedError(f"{type(error).__name__}: {error}")
+            reply = False, WorkerFailedError(f"{type(error).__name__}: {error}")
         pickle.dump(reply, replies, pickle.HIGHEST_PROTOCOL)
         replies.flush()
 

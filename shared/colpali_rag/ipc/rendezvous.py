@@ -16,7 +16,7 @@ from pathlib import Path
 if sys.platform != "win32":
     import fcntl
 
-HAS_DOORS = sys.platform != "win32"
+HAS_UNIX_SOCKETS = sys.platform != "win32"
 LOOK_SECONDS = 0.05
 _LONGEST_ADDRESS = 100
 
@@ -34,22 +34,22 @@ def share_lock(descriptor: int) -> None:
     fcntl.flock(descriptor, fcntl.LOCK_SH)
 
 
-class Knock:
-    """A caller's wait for the server called `name`."""
+class ConnectionRequest:
+    """A client's socket in the folder, on which it waits for the server called `name` to connect."""
 
     def __init__(self, folder: Path, name: str) -> None:
         self._path = folder / f".{name}-{os.urandom(6).hex()}.sock"
         self._listener = socket.socket(socket.AF_UNIX)
-        draft = self._path.with_suffix(".new")
+        temporary = self._path.with_suffix(".new")
         try:
-            with _address(draft) as address:
+            with _address(temporary) as address:
                 self._listener.bind(address)
-            _admit_writers(draft)
+            _admit_writers(temporary)
             self._listener.listen()
-            draft.rename(self._path)
+            temporary.rename(self._path)
         except BaseException:
             self._listener.close()
-            draft.unlink(missing_ok=True)
+            temporary.unlink(missing_ok=True)
             raise
 
     def answer(self) -> socket.socket | None:
@@ -68,7 +68,7 @@ class Knock:
         self._listener.close()
 
 
-def callers(folder: Path, name: str) -> Iterator[socket.socket]:
+def accept_requests(folder: Path, name: str) -> Iterator[socket.socket]:
     """A connection to each process that is waiting now."""
     try:
         entries = os.listdir(folder)

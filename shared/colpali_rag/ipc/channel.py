@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from colpali_rag import errors
-from colpali_rag.util.forks import watch_forks
+from colpali_rag.ipc.forks import watch_forks
 
 _LENGTH = struct.Struct("!Q")
 _PLAIN: dict[type, Callable[[Any], Any]] = {

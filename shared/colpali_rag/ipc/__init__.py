@@ -1,0 +1,1 @@
+"""Worker processes, channels between processes, and what a fork must reset."""
