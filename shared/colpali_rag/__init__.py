@@ -27,8 +27,8 @@ _HOMES = {
     "Limits": "reading.limits",
     "read_pages": "reading.reader",
     "Answer": "types",
-    "Box": "util.layout",
-    "Word": "util.layout",
+    "Box": "types",
+    "Word": "types",
     "Citation": "types",
     "Usage": "types",
     "check_citations": "answer.citations",
@@ -53,7 +53,7 @@ if TYPE_CHECKING:
     from colpali_rag.reading.limits import Limits
     from colpali_rag.reading.reader import read_pages
     from colpali_rag.types import Answer, Citation, Document, Explanation, Hit, Hits, Page, Progress, Report, Usage
-    from colpali_rag.util.layout import Box, Word
+    from colpali_rag.types.geometry import Box, Word
 
     __version__: str
 else:

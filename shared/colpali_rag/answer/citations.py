@@ -10,7 +10,7 @@ from colpali_rag.errors import InputError, NotFoundError, StoreError
 from colpali_rag.reading.nodes import Node, as_context
 from colpali_rag.text.matching import Text
 from colpali_rag.types import Citation, Hit, Page, layout_of
-from colpali_rag.util.layout import NO_LAYOUT, Layout
+from colpali_rag.types.geometry import NO_LAYOUT, Layout
 
 logger = logging.getLogger(__name__)
 

@@ -21,7 +21,7 @@ from colpali_rag.util.vectors import Vectors, as_vectors, pack
 PROBE_QUERY = "total revenue by region in 2024"
 _PROBE_ROWS = 32
 
-Word = tuple[str, list[int]]  # A word of a query, and the rows of its vectors.
+QueryWord = tuple[str, list[int]]  # A word of a query, and the rows of its vectors.
 
 
 @runtime_checkable
@@ -185,7 +185,7 @@ class BaseEncoder(ABC):
         """
         return 1.0, 1.0
 
-    def words(self, query: str) -> list[Word]:
+    def words(self, query: str) -> list[QueryWord]:
         """Say which of a query's vectors belong to each of its words.
 
         Args:

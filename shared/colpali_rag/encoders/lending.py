@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from colpali_rag.encoders.base import BaseEncoder, Word
+from colpali_rag.encoders.base import BaseEncoder, QueryWord
 from colpali_rag.errors import ColPaliRagError, ModelError
 from colpali_rag.ipc.channel import Channel, GoneError, own_version, reply_of, result_of
 from colpali_rag.ipc.forks import no_fork, watch_forks
@@ -134,7 +134,7 @@ class Borrowed(BaseEncoder):
         width, height = self._call("extent", size)
         return width, height
 
-    def words(self, query: str) -> list[Word]:
+    def words(self, query: str) -> list[QueryWord]:
         return list(self._call("words", query))
 
     def give_back(self) -> None:

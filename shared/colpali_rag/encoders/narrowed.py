@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from colpali_rag.encoders.base import PROBE_QUERY, BaseEncoder, Prepared, Word
+from colpali_rag.encoders.base import PROBE_QUERY, BaseEncoder, Prepared, QueryWord
 from colpali_rag.errors import InputError
 from colpali_rag.util.vectors import Vectors, narrow, unpack
 
@@ -39,7 +39,7 @@ class Narrowed(BaseEncoder):
     def extent(self, size: tuple[int, int]) -> tuple[float, float]:
         return self.inner.extent(size)
 
-    def words(self, query: str) -> list[Word]:
+    def words(self, query: str) -> list[QueryWord]:
         return self.inner.words(query)
 
     def _probe(self) -> dict[str, Vectors]:

@@ -11,7 +11,7 @@ import httpx
 import numpy as np
 from numpy.typing import NDArray
 
-from colpali_rag.encoders.base import BaseEncoder, Word, checked
+from colpali_rag.encoders.base import BaseEncoder, QueryWord, checked
 from colpali_rag.errors import InputError, ModelError
 from colpali_rag.types import ModelInfo
 from colpali_rag.util.retries import RETRY_STATUSES, TransientError, retrying
@@ -57,7 +57,7 @@ class RemoteEncoder(BaseEncoder):
         width, height = self._layout(size).get("extent", (1.0, 1.0))  # Release 1 sends none.
         return width, height
 
-    def words(self, query: str) -> list[Word]:
+    def words(self, query: str) -> list[QueryWord]:
         return [(word, rows) for word, rows in self._call("POST", "model/words", json={"query": query})]
 
     def _layout(self, size: tuple[int, int]) -> Any:

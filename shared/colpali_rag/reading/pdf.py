@@ -18,7 +18,7 @@ from colpali_rag.reading.kinds import HEAD_BYTES
 from colpali_rag.reading.pdf_layout import read_layout
 from colpali_rag.reading.pdf_text import fields, shown_text
 from colpali_rag.text.cleanup import clean, is_garbled
-from colpali_rag.util.layout import Box, Layout, in_pixels
+from colpali_rag.types.geometry import Box, Layout, in_pixels
 from colpali_rag.util.streams import RangedFile
 
 _DOCUMENT_SUFFIXES = (".pdf", ".doc", ".docx", ".xls", ".xlsx", ".ppt", ".pptx", ".msg", ".eml", ".tif")

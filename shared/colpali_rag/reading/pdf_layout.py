@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from colpali_rag.reading.direction import RIGHT_TO_LEFT, Glyph, in_reading_order
 from colpali_rag.reading.pdf_text import Box, fields, overlap
 from colpali_rag.text.cleanup import clean, is_garbled
-from colpali_rag.util.layout import Layout
+from colpali_rag.types.geometry import Layout
 
 _DEVICE = 10**6
 _HYPHENS = "\x02\ufffe"  # PDFium's, for one at a line's end.

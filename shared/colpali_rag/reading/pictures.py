@@ -11,8 +11,8 @@ from PIL import Image, ImageCms
 from colpali_rag.errors import ReadError, install_command
 from colpali_rag.reading.content import PageContent
 from colpali_rag.reading.limits import Limits, past_limit
+from colpali_rag.types.geometry import NO_LAYOUT, Box, Layout, in_pixels
 from colpali_rag.util.images import as_seen, shrink
-from colpali_rag.util.layout import NO_LAYOUT, Box, Layout, in_pixels
 
 _EDGE_TO_SEE_SHAPE = 512
 _NEW_SUBFILE_TYPE = 254

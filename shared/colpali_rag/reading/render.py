@@ -15,8 +15,8 @@ from PIL import Image, ImageOps
 from colpali_rag.errors import ReadError
 from colpali_rag.ipc.worker import ParentCallback, WorkerFailedError, WorkerProcess, ask_parent, usable_cores
 from colpali_rag.reading.limits import Limits, past_limit
+from colpali_rag.types.geometry import Box, Layout
 from colpali_rag.util.images import shrink, to_jpeg
-from colpali_rag.util.layout import Box, Layout
 from colpali_rag.util.streams import RangedFile
 from colpali_rag.util.strings import storable_text
 

@@ -16,7 +16,7 @@ import torch
 from numpy.typing import NDArray
 from PIL import Image
 
-from colpali_rag.encoders.base import PROBE_QUERY, BaseEncoder, Prepared, Word, checked, probe_page
+from colpali_rag.encoders.base import PROBE_QUERY, BaseEncoder, Prepared, QueryWord, checked, probe_page
 from colpali_rag.encoders.families import Family, Prompts
 from colpali_rag.encoders.local.devices import dtype_name, is_out_of_memory
 from colpali_rag.encoders.local.graphs import QueryGraphs
@@ -108,7 +108,7 @@ class EngineEncoder(BaseEncoder):
     def extent(self, size: tuple[int, int]) -> tuple[float, float]:
         return self._pages.extent(size)
 
-    def words(self, query: str) -> list[Word]:
+    def words(self, query: str) -> list[QueryWord]:
         return self._queries.words(query)
 
     def _probe(self) -> dict[str, Vectors]:

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
-from colpali_rag.encoders.base import Word
+from colpali_rag.encoders.base import QueryWord
 from colpali_rag.encoders.families import Family, Prompts
 from colpali_rag.encoders.local.page_inputs import Inputs
 from colpali_rag.errors import InputError
@@ -49,7 +49,7 @@ class QueryInputs:
             inputs[key] = pad_sequence(rows, batch_first=True, padding_value=padding.get(key, 0)).to(self._device)
         return inputs
 
-    def words(self, query: str) -> list[Word]:
+    def words(self, query: str) -> list[QueryWord]:
         ids = self.tokenize(query)["input_ids"].tolist()
         with self._lock:
             decode = self._processor.tokenizer.decode
@@ -60,7 +60,7 @@ class QueryInputs:
         spans = [(begin, max(end, begin + 1)) for begin, end in itertools.pairwise(ends)]
         # Or the query "mask" would be found in a "<mask>" after it.
         whole = self._markup.sub(lambda match: " " * len(match[0]), whole)
-        found: list[Word] = []
+        found: list[QueryWord] = []
         cursor = max(whole.rfind(self._as_text(query).strip()), 0)
         for word in re.findall(r"\w+(?:[.,'\u2019-]\w+)*", query):
             at = whole.find(word, cursor)

@@ -1,4 +1,4 @@
-"""Where a page's characters stand."""
+"""Boxes on a page, and where its words and characters stand."""
 
 import re
 from dataclasses import dataclass

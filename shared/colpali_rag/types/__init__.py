@@ -1,0 +1,33 @@
+"""What callers get back, and the names of the values that they pass."""
+
+from colpali_rag.types.answers import Answer, Citation, Usage
+from colpali_rag.types.explanation import Explanation, Grid
+from colpali_rag.types.geometry import Box, Word
+from colpali_rag.types.page import Drawing, Page, layout_of
+from colpali_rag.types.reports import Document, Entry, ModelInfo, OnProgress, Progress, Report, UserMetadata
+from colpali_rag.types.search import Hit, Hits, Mode, Query, Where
+
+__all__ = [
+    "Answer",
+    "Box",
+    "Citation",
+    "Document",
+    "Drawing",
+    "Entry",
+    "Explanation",
+    "Grid",
+    "Hit",
+    "Hits",
+    "Mode",
+    "ModelInfo",
+    "OnProgress",
+    "Page",
+    "Progress",
+    "Query",
+    "Report",
+    "Usage",
+    "UserMetadata",
+    "Where",
+    "Word",
+    "layout_of",
+]

@@ -1,0 +1,77 @@
+"""An answer and its checked citations."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from colpali_rag.types.geometry import Box
+from colpali_rag.types.page import Page
+from colpali_rag.types.search import Hit
+
+
+@dataclass(frozen=True)
+class Citation:
+    """One [n] in an answer, held against its page.
+
+    Args:
+        number: The n.
+        page: The page. `None` if there is no such page, or if it is a passage of text.
+        claim: The sentence that cites it.
+        status: "found" if each figure and quotation in the claim is printed on a page that the claim cites, and
+            "missing" if one is not, which is also true of a correct sum. "unchecked" if the claim has none, or
+            the page has no text. "invalid" if there is no such page.
+        boxes: Where on this page they are printed. For a scan, `ask` gives the regions that matched the question.
+        missing: The figures and quotations that were not found.
+        span: Where its brackets are in the answer's text, as a slice's start and end.
+    """
+
+    number: int
+    page: Page | None
+    claim: str
+    status: Literal["found", "missing", "unchecked", "invalid"]
+    boxes: list[Box] = field(default_factory=list)
+    missing: list[str] = field(default_factory=list)
+    span: tuple[int, int] = (0, 0)
+
+
+@dataclass(frozen=True)
+class Usage:
+    """What an answer cost, as its server counted.
+
+    Args:
+        prompt_tokens: Those that the model read, images included.
+        completion_tokens: Those that it wrote.
+    """
+
+    prompt_tokens: int
+    completion_tokens: int
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What a language model made of the pages.
+
+    Args:
+        text: The answer. A citation [n] in it is `pages[n - 1]`.
+        hits: The pages that the model was shown, with their scores.
+        citations: One for each [n], in order.
+        finish_reason: As the server gave it. Anything but "stop" may mean that the answer is cut short.
+        usage: `None` if the server did not say.
+        parsed: With a `schema`, the answer as that.
+        warnings: Reasons to doubt it, such as that it was cut short. They are logged too.
+    """
+
+    text: str
+    hits: list[Hit]
+    citations: list[Citation] = field(default_factory=list)
+    finish_reason: str | None = None
+    usage: Usage | None = None
+    parsed: object = None
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def pages(self) -> list[Page]:
+        """The pages that the model was shown, in the order of their citation numbers."""
+        return [hit.page for hit in self.hits]
+
+    def __str__(self) -> str:
+        return self.text
