@@ -55,7 +55,7 @@ def test_two_files_that_swap_names_cost_no_embedding(index, docs, encoder):
 
 @pytest.mark.slow
 def test_an_edit_that_keeps_the_size_and_time_is_seen(index, tmp_path, monkeypatch):
-    monkeypatch.setattr("colpali_rag.reading.sources._SETTLE_SECONDS", -1)
+    monkeypatch.setattr("colpali_rag.reading.sources._RECENT_SECONDS", -1)
     path = write(tmp_path / "a.pdf", 1)
     os.truncate(path, 4000)
     before = path.stat()

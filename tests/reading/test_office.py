@@ -17,7 +17,7 @@ import pytest
 from PIL import Image
 
 from colpali_rag import Limits, PageIndex, ReadError, read_pages
-from colpali_rag.reading.office import find_libreoffice
+from colpali_rag.reading.office.convert import find_libreoffice
 from tests.support.colours import contents, pdf, write
 from tests.support.office import docx, odt, pptx, xlsx, zipped
 
@@ -219,7 +219,7 @@ def test_a_refusal_gives_its_reason(converter, name):
 
 
 def test_a_workbook_of_many_pages_is_announced(index, tmp_path, converter, monkeypatch):
-    monkeypatch.setattr("colpali_rag.reading.office._MANY_SHEET_PAGES", 2)
+    monkeypatch.setattr("colpali_rag.reading.office.convert._MANY_SHEET_PAGES", 2)
     converter(answering(write(tmp_path / "made.pdf", 1, 2, 3)))
     report = index.add([("wide.xlsx", xlsx([["a"]])), ("long.docx", docx("a"))])
     assert [(entry.source, "prints on 3 pages" in entry.reason) for entry in report.warnings] == [("wide.xlsx", True)]

@@ -7,16 +7,16 @@ from colpali_rag.errors import InputError, NotFoundError
 from colpali_rag.ingest.inputs import FileInput
 from colpali_rag.ingest.progress import note
 from colpali_rag.reading.limits import Limits
-from colpali_rag.reading.office import NOT_INSTALLED
+from colpali_rag.reading.office.convert import NOT_INSTALLED
 from colpali_rag.reading.reader import Password
-from colpali_rag.reading.sources import File, Passed, name_clash, repeats, source_name
+from colpali_rag.reading.sources import File, SkippedFile, name_clash, repeats, source_name
 from colpali_rag.store.records import DocumentRecord
 from colpali_rag.types import Entry, Report, UserMetadata
 from colpali_rag.util.metadata import check_metadata
 from colpali_rag.util.names import folders_above, spelling
 
 # From what a folder holds and the sources that have left it, the sources that a sync must leave as they are.
-Hold = Callable[[list[File | Passed], list[str]], Collection[str]]
+Hold = Callable[[list[File | SkippedFile], list[str]], Collection[str]]
 
 
 @dataclass(frozen=True)
@@ -27,13 +27,13 @@ class FileOptions:
     limits: Limits
 
 
-def file_inputs(found: list[File | Passed], options: FileOptions, report: Report) -> list[FileInput]:
+def file_inputs(found: list[File | SkippedFile], options: FileOptions, report: Report) -> list[FileInput]:
     metadata = options.metadata
     password = options.password
     shared = None if metadata is None or callable(metadata) else check_metadata(metadata)
     inputs: dict[str, FileInput] = {}
     for file in found:
-        if isinstance(file, Passed):
+        if isinstance(file, SkippedFile):
             if file.failed:
                 note(report.failed, file.source, file.reason)
             else:
@@ -63,7 +63,7 @@ def file_inputs(found: list[File | Passed], options: FileOptions, report: Report
 def departed(
     folder: str,
     root: str | None,
-    found: list[File | Passed],
+    found: list[File | SkippedFile],
     ours: list[DocumentRecord],
     allow_empty: bool,
 ) -> list[DocumentRecord]:
@@ -71,7 +71,7 @@ def departed(
     top = source_name(folder, root)
     for item in found:
         if item.source == top and (isinstance(item, File) or item.failed):
-            reason = item.reason if isinstance(item, Passed) else "It is a file, not a folder."
+            reason = item.reason if isinstance(item, SkippedFile) else "It is a file, not a folder."
             raise NotFoundError(f"Cannot sync {folder}: {reason} Nothing was removed.")
     present = {item.source for item in found if isinstance(item, File) or item.reason == NOT_INSTALLED}
     if not present and not allow_empty and any(record.version for record in ours):

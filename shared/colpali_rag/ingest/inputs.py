@@ -19,7 +19,7 @@ from PIL import Image
 from colpali_rag.errors import InputError, NotFoundError, ReadError, StoreError
 from colpali_rag.quantization.pooling import COMPRESSIONS, pool
 from colpali_rag.reading.limits import Limits
-from colpali_rag.reading.office import converted, layout_warnings
+from colpali_rag.reading.office.convert import converted, layout_warnings
 from colpali_rag.reading.reader import digest_of_file
 from colpali_rag.reading.render import Job, Recipe, Rendered, Renderer, finish
 from colpali_rag.reading.sources import File, fingerprint

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from colpali_rag.reading.sources import File, Passed, fingerprint
+from colpali_rag.reading.sources import File, SkippedFile, fingerprint
 
 QUIET_SECONDS: float = 2
 PATIENCE_SECONDS: float = 60  # For a file that looks unfinished. It may only be damaged, or end oddly.
@@ -31,7 +31,7 @@ class Settling:
         self._seen: dict[str, _Sighting] = {}
         self._is_first = True
 
-    def look(self, found: Iterable[File | Passed], indexed: Iterable[str] = ()) -> set[str]:
+    def look(self, found: Iterable[File | SkippedFile], indexed: Iterable[str] = ()) -> set[str]:
         """Take in a listing, and the sources that it lacks. Returns those that must be left as they are for now."""
         present = set()
         for item in found:
@@ -61,9 +61,9 @@ class Settling:
         """For a folder that is away, so that its files get time to return with it."""
         self._seen = {source: seen for source, seen in self._seen.items() if seen.state is not None}
 
-    def _note(self, item: File | Passed) -> None:
+    def _note(self, item: File | SkippedFile) -> None:
         seen = self._seen.get(item.source)
-        if isinstance(item, Passed):
+        if isinstance(item, SkippedFile):
             if seen is None or seen.state != item.reason:
                 self._seen[item.source] = _Sighting(item.reason, None, time.monotonic())
             return

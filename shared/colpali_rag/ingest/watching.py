@@ -14,7 +14,7 @@ from colpali_rag.ingest import progress as reporting
 from colpali_rag.ingest.folders import FileOptions, file_inputs
 from colpali_rag.ingest.indexer import Indexer
 from colpali_rag.ingest.settling import Settling
-from colpali_rag.reading.sources import File, Passed, PathLike, discover, locate, source_name
+from colpali_rag.reading.sources import File, PathLike, SkippedFile, discover, locate, source_name
 from colpali_rag.store.documents import Documents
 from colpali_rag.types import OnProgress, Progress, Report
 from colpali_rag.util.urls import is_url
@@ -44,7 +44,7 @@ def watchable(folder: PathLike, options: FileOptions, documents: Documents) -> s
     first = next(discover(location, None, options.root), None)
     is_away = not os.path.exists(location) and documents.count_in_folder(options.root or "", top)
     if first and first.source == top and not is_away:
-        reason = first.reason if isinstance(first, Passed) else "It is a file, not a folder."
+        reason = first.reason if isinstance(first, SkippedFile) else "It is a file, not a folder."
         raise NotFoundError(f"Cannot watch {location}: {reason}")
     return location
 
@@ -106,7 +106,7 @@ class Watcher:
         retries = {source for source, failure in self._failures.items() if now >= failure.retry_at}
         return bool((self._settling.unsynced() | retries) - held)
 
-    def _hold(self, found: list[File | Passed], leaving: list[str]) -> set[str]:
+    def _hold(self, found: list[File | SkippedFile], leaving: list[str]) -> set[str]:
         unsettled = self._settling.look(found, leaving)
         changed = self._settling.unsynced()
         now = time.monotonic()

@@ -7,9 +7,9 @@ from contextlib import ExitStack, closing
 
 from colpali_rag.errors import InputError, ReadError, require_positive
 from colpali_rag.reading.limits import Limits
-from colpali_rag.reading.office import converted, layout_warnings
+from colpali_rag.reading.office.convert import converted, layout_warnings
 from colpali_rag.reading.render import DEFAULT_IMAGE_SIZE, Job, Recipe, Renderer
-from colpali_rag.reading.sources import File, Passed, PathLike, Sources, discover, is_data, locate
+from colpali_rag.reading.sources import File, PathLike, SkippedFile, Sources, discover, is_data, locate
 from colpali_rag.types import Page
 from colpali_rag.util.options import warn_no_effect
 
@@ -77,7 +77,7 @@ def digest_of_file(path: str) -> str:
         raise ReadError(f"It cannot be read: {error.strerror}.") from None
 
 
-def _read_all(files: Iterable[File | Passed], password: Password, edge: int, limits: Limits) -> Iterator[Page]:
+def _read_all(files: Iterable[File | SkippedFile], password: Password, edge: int, limits: Limits) -> Iterator[Page]:
     with closing(Renderer()) as renderer:
         for found in files:
             try:

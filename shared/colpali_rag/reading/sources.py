@@ -16,8 +16,8 @@ from typing import IO, Any
 from colpali_rag.errors import InputError, ReadError
 from colpali_rag.reading.kinds import HEAD_BYTES, OFFICE_SUFFIXES, has_document_suffix, kind_of, suffix_of
 from colpali_rag.reading.limits import Limits, past_limit
-from colpali_rag.reading.office import NOT_INSTALLED, find_libreoffice
-from colpali_rag.reading.office_formats import PLAIN_ZIP, is_plain_zip
+from colpali_rag.reading.office.convert import NOT_INSTALLED, find_libreoffice
+from colpali_rag.reading.office.formats import PLAIN_ZIP, is_plain_zip
 from colpali_rag.util.names import given_name
 from colpali_rag.util.strings import storable_text
 from colpali_rag.util.urls import is_url, path_of, scrubbed, without_credentials, without_fragment, without_secrets
@@ -34,12 +34,12 @@ _LITTER = re.compile(r"\..*|~\$.*|__MACOSX|Thumbs\.db|desktop\.ini|@eaDir|\$RECY
 _ALWAYS_LITTER = re.compile(r"\._.*|~\$.*")
 _INDEX_MARKER = "colpali-rag.json"
 # File times are coarse on some drives, so a stamp this young could hide a second edit.
-_SETTLE_SECONDS = 2
+_RECENT_SECONDS = 2
 
 
 @dataclass(frozen=True)
-class Passed:
-    """Something found that will not be read."""
+class SkippedFile:
+    """Something that was found and will not be read. It is a failure, unless nobody asked for it by name."""
 
     source: str
     reason: str
@@ -56,7 +56,7 @@ class File:
     stamp: str | None = None  # While this is the same, so is the content.
     address: str | None = field(default=None, repr=False)  # What fetches a remote file, secrets and all.
 
-    def if_document(self) -> "File | Passed":
+    def if_document(self) -> "File | SkippedFile":
         """A folder scan passes over what neither its name nor its content shows to be a document.
 
         So it does with Office files where there is no LibreOffice, since nobody asked for them by name.
@@ -66,11 +66,11 @@ class File:
                 try:
                     is_office = kind_of(stream.read(HEAD_BYTES), self.source) == "office"
                 except ReadError as error:
-                    return Passed(self.source, str(error), failed=False)
+                    return SkippedFile(self.source, str(error), failed=False)
                 if is_office and self.path and is_plain_zip(stream):
-                    return Passed(self.source, PLAIN_ZIP, failed=False)
+                    return SkippedFile(self.source, PLAIN_ZIP, failed=False)
                 if is_office and not find_libreoffice():
-                    return Passed(self.source, NOT_INSTALLED, failed=False)
+                    return SkippedFile(self.source, NOT_INSTALLED, failed=False)
         return self
 
     @contextmanager
@@ -127,9 +127,9 @@ def repeats(file: File, first: File) -> bool:
     return file.location is not None and file.location == first.location and not in_doubt
 
 
-def name_clash(file: File) -> Passed:
+def name_clash(file: File) -> SkippedFile:
     fix = GIVE_A_NAME if file.address else "Rename one."
-    return Passed(file.source, f"Another file in this call has the same name. {fix}")
+    return SkippedFile(file.source, f"Another file in this call has the same name. {fix}")
 
 
 def source_name(location: str, root: str | None) -> str:
@@ -142,7 +142,7 @@ def source_name(location: str, root: str | None) -> str:
     return storable_text(inner.removeprefix(outer).rstrip("/"))
 
 
-def discover(sources: Sources, name: str | None = None, root: str | None = None) -> Iterator[File | Passed]:
+def discover(sources: Sources, name: str | None = None, root: str | None = None) -> Iterator[File | SkippedFile]:
     """`name` is checked at once. The sources are looked at only as the result is iterated."""
     if name is not None:
         if not is_data(sources):
@@ -151,17 +151,17 @@ def discover(sources: Sources, name: str | None = None, root: str | None = None)
     return _warning_of_office_files(_walk(sources, root))
 
 
-def _warning_of_office_files(found: Iterator[File | Passed]) -> Iterator[File | Passed]:
+def _warning_of_office_files(found: Iterator[File | SkippedFile]) -> Iterator[File | SkippedFile]:
     """Few read what was skipped, and these are documents that they may expect to find."""
     skipped = 0
     for item in found:
-        skipped += isinstance(item, Passed) and item.reason == NOT_INSTALLED
+        skipped += isinstance(item, SkippedFile) and item.reason == NOT_INSTALLED
         yield item
     if skipped:
         logger.warning("Skipped %d %s. %s", skipped, "file" if skipped == 1 else "files", NOT_INSTALLED)
 
 
-def _walk(sources: Sources, root: str | None) -> Iterator[File | Passed]:
+def _walk(sources: Sources, root: str | None) -> Iterator[File | SkippedFile]:
     for source in _flatten(sources):
         if not isinstance(source, str | os.PathLike):
             yield _in_memory(source)
@@ -206,38 +206,38 @@ def _in_memory(source: Any) -> File:
     return File(storable_text(name), 0, rewound)
 
 
-def _local(path: str, root: str | None, scanned: bool, above: frozenset[str]) -> Iterator[File | Passed]:
+def _local(path: str, root: str | None, scanned: bool, above: frozenset[str]) -> Iterator[File | SkippedFile]:
     source = source_name(path, root)
     if (_LITTER if scanned else _ALWAYS_LITTER).fullmatch(os.path.basename(path)):
         if scanned and os.path.basename(path) == "__MACOSX" and os.access(path, os.R_OK | os.X_OK):
             yield from _local(path, root, scanned=False, above=above)
         else:
-            yield Passed(source, "A hidden or system file.", failed=False)
+            yield SkippedFile(source, "A hidden or system file.", failed=False)
         return
     try:
         status = os.stat(path)
         names = sorted(os.listdir(path)) if stat.S_ISDIR(status.st_mode) else None
     except OSError as error:
-        yield Passed(source, _unreadable(error))
+        yield SkippedFile(source, _unreadable(error))
         return
     if names is None and stat.S_ISREG(status.st_mode):
-        settled = time.time() - status.st_ctime > _SETTLE_SECONDS
-        stamp = fingerprint(status) if settled else None
+        is_old_enough = time.time() - status.st_ctime > _RECENT_SECONDS
+        stamp = fingerprint(status) if is_old_enough else None
         file = File(source, status.st_size, lambda: open(path, "rb"), path, path, stamp)  # noqa: SIM115
         yield file.if_document() if scanned else file
     elif names is None:
-        yield Passed(source, "Not a regular file.", failed=not scanned)
+        yield SkippedFile(source, "Not a regular file.", failed=not scanned)
     elif os.path.realpath(path) in above:
-        yield Passed(source, "A symbolic link loop: it leads back to a folder above it.", failed=False)
+        yield SkippedFile(source, "A symbolic link loop: it leads back to a folder above it.", failed=False)
     elif _INDEX_MARKER in names:
-        yield Passed(source, "This folder is an index, not documents.", failed=not scanned)
+        yield SkippedFile(source, "This folder is an index, not documents.", failed=not scanned)
     else:
         above |= {os.path.realpath(path)}
         for name in names:
             yield from _local(os.path.join(path, name), root, scanned=True, above=above)
 
 
-def _remote(url: str, root: str | None) -> Iterator[File | Passed]:
+def _remote(url: str, root: str | None) -> Iterator[File | SkippedFile]:
     import fsspec
 
     location = locate(url)
@@ -247,13 +247,13 @@ def _remote(url: str, root: str | None) -> Iterator[File | Passed]:
         info = system.info(top)
         found = system.find(top, detail=True) if info["type"] == "directory" else {top: info}
     except Exception as error:  # Each fsspec back end has its own exceptions.
-        yield Passed(source_name(location, root), _unreadable(error, url))
+        yield SkippedFile(source_name(location, root), _unreadable(error, url))
         return
     for path, details in sorted(found.items()):
         below = path.removeprefix(top.rstrip("/")).strip("/")
         where = f"{location}/{below}" if below else location
         if any(_LITTER.fullmatch(part) for part in below.split("/")):
-            yield Passed(source_name(where, root), "A hidden or system file.", failed=False)
+            yield SkippedFile(source_name(where, root), "A hidden or system file.", failed=False)
             continue
         tag = next((details[key] for key in ("ETag", "etag", "md5Hash") if details.get(key)), None)
         file = File(

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from colpali_rag.errors import ReadError
 from colpali_rag.reading.limits import Limits
-from colpali_rag.reading.office_formats import PROTECTED, Format, format_of
-from colpali_rag.reading.office_links import copy_unlinked
+from colpali_rag.reading.office.formats import PROTECTED, Format, format_of
+from colpali_rag.reading.office.links import copy_unlinked
 
 NOT_INSTALLED = (
     "Office files need LibreOffice, and its `soffice` is not on PATH. Install it (on Debian or Ubuntu: apt install "

@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 
 from colpali_rag.errors import ReadError
 from colpali_rag.reading.limits import Limits, past_limit
-from colpali_rag.reading.office_formats import DAMAGED
+from colpali_rag.reading.office.formats import DAMAGED
 
 _NOWHERE = "unlinked"
 _HREF = re.compile(

@@ -1,0 +1,1 @@
+"""Office files, which LibreOffice converts to PDF."""
