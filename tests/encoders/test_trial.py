@@ -5,7 +5,7 @@ import gc
 import pytest
 
 from colpali_rag import ModelError, PageIndex, load_encoder
-from colpali_rag.encoders import trial
+from colpali_rag.encoders import self_test as trial
 from colpali_rag.encoders.options import DEFAULT_MODEL
 from tests.support import INPUTS
 from tests.support.checkpoints import edit_json, edit_weights

@@ -46,7 +46,7 @@ def download_model(
     if target.is_relative_to(found.folder.resolve()) or target.is_relative_to(found.base_folder.resolve()):
         raise InputError(f"{target} is inside the model's own folder. Choose another.")
     # Built aside and renamed, so that an interrupted copy is never mistaken for a model.
-    draft = target.with_name(f".{target.name}.partial")
+    staging = target.with_name(f".{target.name}.partial")
     ignore = shutil.ignore_patterns(".*", "checkpoint-*", "onnx", "*.bin", "*.pt", "*.pkl", "base")
     manifest: dict[str, Any] = {
         "origin": found.origin or found.name,
@@ -56,17 +56,17 @@ def download_model(
     if family := found.family:
         manifest["prompts"] = asdict(prompts_of(found, family))
     try:
-        shutil.rmtree(draft, ignore_errors=True)
-        shutil.copytree(found.folder, draft, ignore=ignore, copy_function=shutil.copyfile)
-        draft.chmod(0o755)  # copytree copies a read-only source's mode.
+        shutil.rmtree(staging, ignore_errors=True)
+        shutil.copytree(found.folder, staging, ignore=ignore, copy_function=shutil.copyfile)
+        staging.chmod(0o755)  # copytree copies a read-only source's mode.
         if found.adapter:
-            shutil.copytree(found.base_folder, draft / "base", ignore=ignore, copy_function=shutil.copyfile)
+            shutil.copytree(found.base_folder, staging / "base", ignore=ignore, copy_function=shutil.copyfile)
             adapter = {**found.adapter, "base_model_name_or_path": "base", "revision": None}
-            (draft / "adapter_config.json").write_text(json.dumps(adapter, indent=2))
-        (draft / MANIFEST).write_text(json.dumps(manifest, indent=2))
+            (staging / "adapter_config.json").write_text(json.dumps(adapter, indent=2))
+        (staging / MANIFEST).write_text(json.dumps(manifest, indent=2))
         if target.exists():
             target.rmdir()
-        draft.rename(target)
+        staging.rename(target)
     except OSError as error:
         raise ModelError(f"Cannot write the model to {target}: {error}") from error
     return target

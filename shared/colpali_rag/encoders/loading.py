@@ -118,7 +118,7 @@ def as_recorded(encoder: BaseEncoder, recorded: ModelInfo | None) -> BaseEncoder
 
 
 def _connect(url: str, options: LoadOptions) -> BaseEncoder:
-    from colpali_rag.encoders.remote import RemoteEncoder
+    from colpali_rag.encoders.remote.http import RemoteEncoder
 
     remote = RemoteEncoder(url, options.api_key)
     if options.resolution not in (None, remote.info.resolution):

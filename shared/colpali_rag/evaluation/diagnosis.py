@@ -9,7 +9,7 @@ from typing import Any
 
 from colpali_rag.encoders.loading import load
 from colpali_rag.encoders.options import LoadOptions
-from colpali_rag.encoders.trial import run_trial
+from colpali_rag.encoders.self_test import run_trial
 
 _LIBRARIES = (
     "colpali-rag",

@@ -9,10 +9,10 @@ from types import EllipsisType
 
 from colpali_rag.encoders.base import BaseEncoder, Encoder, ForeignEncoder
 from colpali_rag.encoders.checkpoint import canonical_name
-from colpali_rag.encoders.lending import Borrowed, Lender, borrow
 from colpali_rag.encoders.loading import as_recorded, load
 from colpali_rag.encoders.narrowed import narrowed
 from colpali_rag.encoders.options import FIRST_DEFAULTS_DIM, LoadOptions
+from colpali_rag.encoders.remote.lending import Borrowed, Lender, borrow
 from colpali_rag.errors import InputError, ModelError, StoreError, require_positive
 from colpali_rag.index.drift import check_archive, verify_model
 from colpali_rag.ipc.forks import watch_forks

@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 from colpali_rag import ColPaliRagError, ModelError, PageIndex, download_model, load_encoder
-from colpali_rag.encoders.local.geometry import Padded
+from colpali_rag.encoders.local.inputs.geometry import Padded
 from tests.support import SAMPLE
 from tests.support.checkpoints import edit_json, edit_weights, save_adapter, save_merged, stock_vectors
 
@@ -229,7 +229,7 @@ def test_bfloat16_keeps_the_bands(folder, stock, images, caplog):
 
 def test_windows_still_hold_if_the_bands_are_dropped(folder, stock, images, mocker, caplog):
     model, processor = stock
-    mocker.patch("colpali_rag.encoders.local.bands._attend", lambda query, *_: query)
+    mocker.patch("colpali_rag.encoders.local.sliding_window._attend", lambda query, *_: query)
     page = images[0].crop((0, 0, 500, 300))
     expected = stock_vectors(model, processor.process_images([page]))
     np.testing.assert_allclose(load_encoder(folder).encode_pages([page])[0], expected, atol=2e-5)

@@ -4,7 +4,7 @@ import pytest
 
 from colpali_rag import load_encoder
 from colpali_rag.encoders.families import FAMILIES
-from colpali_rag.encoders.local.geometry import Dynamic
+from colpali_rag.encoders.local.inputs.geometry import Dynamic
 from tests.support.checkpoints import save_merged, stock_vectors
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("unchecked")]

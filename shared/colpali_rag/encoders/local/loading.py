@@ -16,8 +16,8 @@ from colpali_rag.encoders.families import Family, Prompts
 from colpali_rag.encoders.local import devices
 from colpali_rag.encoders.options import DEFAULT_CPU_RESOLUTION, DEFAULT_MODEL, LoadOptions
 from colpali_rag.encoders.refusals import refuse_by_config, refuse_for_sentence_transformers
+from colpali_rag.encoders.self_test import FirstUseCheck
 from colpali_rag.encoders.training import needs_bidirectional, needs_grid_positions, prompts_of
-from colpali_rag.encoders.trial import Guard
 from colpali_rag.errors import ColPaliRagError, ModelError
 from colpali_rag.types import ModelInfo
 
@@ -126,7 +126,7 @@ def _shared(found: Checkpoint, run: _Run) -> BaseEncoder:
             except Exception as error:  # transformers raises anything for a broken folder.
                 advice = "Use a smaller model" if devices.is_out_of_memory(error) else "Download it again"
                 raise ModelError(f"Cannot load {found.name} ({type(error).__name__}: {error}). {advice}.") from error
-            encoder._guard = Guard(found, encoder.info)
+            encoder._guard = FirstUseCheck(found, encoder.info)
             encoder._as_recorded = partial(_reload, found, run, weakref.ref(encoder))
             _encoders[key] = encoder
             logger.info("Loaded %s on %s in %s.", found.name, run.device, encoder.info.dtype)
@@ -150,7 +150,7 @@ def _build(found: Checkpoint, run: _Run) -> BaseEncoder:
     )
     if found.family and not found.has_own_code:
         try:
-            return _build_on_engine(found, found.family, info, run)
+            return _build_family(found, found.family, info, run)
         except weights.MissingHeadError:
             if not found.is_portable:
                 raise
@@ -158,8 +158,10 @@ def _build(found: Checkpoint, run: _Run) -> BaseEncoder:
     return sentence.SentenceEncoder(found, info, run.device, run.dtype, run.batch_size, run.trust_remote_code)
 
 
-def _build_on_engine(found: Checkpoint, family: Family, info: ModelInfo, run: _Run) -> BaseEncoder:
-    from colpali_rag.encoders.local import engine, processors, queries, speedups, weights
+def _build_family(found: Checkpoint, family: Family, info: ModelInfo, run: _Run) -> BaseEncoder:
+    from colpali_rag.encoders.local import encoder as engine
+    from colpali_rag.encoders.local import queries, speedups, weights
+    from colpali_rag.encoders.local.inputs import processors
 
     key = (found.files(), run.device, run.dtype, run.bidirectional)
     model = _models.get(key)
@@ -175,6 +177,6 @@ def _build_on_engine(found: Checkpoint, family: Family, info: ModelInfo, run: _R
         )
     processor = processors.load_processor(found, family)
     query_model = queries.query_model(model, family)
-    return engine.EngineEncoder(
+    return engine.TorchEncoder(
         model, query_model, processor, family, run.prompts or family.prompts, info, run.batch_size
     )

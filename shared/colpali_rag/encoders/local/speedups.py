@@ -15,7 +15,7 @@ from torch.nn import functional
 from transformers.modeling_outputs import BaseModelOutput
 
 from colpali_rag.encoders.families import Family
-from colpali_rag.encoders.local import bands
+from colpali_rag.encoders.local import sliding_window as bands
 from colpali_rag.encoders.local.devices import is_out_of_memory
 
 logger = logging.getLogger(__name__)
@@ -83,7 +83,7 @@ def speed_up(model: Any, family: Family) -> list[Speedup]:
 
 
 def _keep_no_hidden_states(model: Any) -> None:
-    """The engine asks both towers for every layer's output, which takes gigabytes, and reads the last at most."""
+    """colpali-engine asks both towers for every layer's output, which takes gigabytes, and reads the last at most."""
     for name, module in model.named_modules():
         if name.rpartition(".")[2] in ("visual", "vision_tower", "language_model"):
             module.forward = functools.partial(_last_state_only, module.forward)

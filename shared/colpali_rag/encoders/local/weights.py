@@ -31,7 +31,7 @@ _UNUSED = re.compile(
 
 
 class MissingHeadError(ModelError):
-    """The weights hold no projection under the engine's name for it."""
+    """The weights hold no projection under colpali-engine's name for it."""
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,7 @@ def load_model(
     _refuse(checkpoint, "has no weights for", names - sources.keys())
     _refuse(checkpoint, f"has weights that {family.name} does not use:", unknown)
 
-    # The engine fixes each family's dimension, but checkpoints differ.
+    # colpali-engine fixes each family's dimension, but checkpoints differ.
     model.dim = sources[f"{family.head}.weight"].shape[0]
     head = model.get_submodule(family.head)
     resized = torch.nn.Linear(head.in_features, model.dim, bias=head.bias is not None, device="meta", dtype=dtype)
@@ -211,7 +211,7 @@ def _tensors(paths: list[Path]) -> list[_Tensor]:
 
 
 def head_differs(checkpoint: Checkpoint, head: Any) -> bool:
-    """Whether the repository's sentence-transformers projection is another one than the engine's."""
+    """Whether the repository's sentence-transformers projection is another one than colpali-engine's."""
     dense = _tensors(list(checkpoint.folder.glob("1_Dense/*.safetensors")))
     with device_lock(head.weight.device):
         ours = head.weight.float().cpu()

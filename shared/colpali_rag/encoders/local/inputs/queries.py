@@ -12,7 +12,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from colpali_rag.encoders.base import QueryWord
 from colpali_rag.encoders.families import Family, Prompts
-from colpali_rag.encoders.local.page_inputs import Inputs
+from colpali_rag.encoders.local.inputs.pages import Inputs
 from colpali_rag.errors import InputError
 
 MAX_QUERY_TOKENS = 512

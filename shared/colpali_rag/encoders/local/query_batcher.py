@@ -18,7 +18,7 @@ class _Query(NamedTuple):
     future: Future[Vectors]
 
 
-class QueryLane:
+class QueryBatcher:
     def __init__(self) -> None:
         self._thread = ThreadPoolExecutor(1, "colpali-rag-queries")
         self._waiting: list[_Query] = []

@@ -19,7 +19,7 @@ from PIL import Image
 
 from colpali_rag.encoders.base import Prepared, probe_page
 from colpali_rag.encoders.families import Family
-from colpali_rag.encoders.local.geometry import Dynamic, Fixed, Geometry, Padded, Preparer, Size, Tiled
+from colpali_rag.encoders.local.inputs.geometry import Dynamic, Fixed, Geometry, Padded, Preparer, Size, Tiled
 from colpali_rag.errors import InputError, ModelError
 
 logger = logging.getLogger(__name__)

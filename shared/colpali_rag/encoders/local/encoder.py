@@ -20,11 +20,11 @@ from colpali_rag.encoders.base import PROBE_QUERY, BaseEncoder, Prepared, QueryW
 from colpali_rag.encoders.families import Family, Prompts
 from colpali_rag.encoders.local.devices import dtype_name, is_out_of_memory
 from colpali_rag.encoders.local.graphs import QueryGraphs
-from colpali_rag.encoders.local.lanes import QueryLane
+from colpali_rag.encoders.local.inputs.pages import Inputs, PageInputs, shape_of
+from colpali_rag.encoders.local.inputs.processors import set_prompts
+from colpali_rag.encoders.local.inputs.queries import QueryInputs
 from colpali_rag.encoders.local.locks import device_lock
-from colpali_rag.encoders.local.page_inputs import Inputs, PageInputs, shape_of
-from colpali_rag.encoders.local.processors import set_prompts
-from colpali_rag.encoders.local.query_inputs import QueryInputs
+from colpali_rag.encoders.local.query_batcher import QueryBatcher
 from colpali_rag.encoders.local.speedups import Speedup
 from colpali_rag.errors import ModelError
 from colpali_rag.types import ModelInfo
@@ -40,7 +40,7 @@ class _NoRoomError(ModelError):
     """The device ran out of memory."""
 
 
-class EngineEncoder(BaseEncoder):
+class TorchEncoder(BaseEncoder):
     """Pages and queries run on a thread each, over one copy of the weights."""
 
     def __init__(
@@ -64,7 +64,7 @@ class EngineEncoder(BaseEncoder):
         )
         self._query_stream = torch.cuda.Stream(model.device, priority=-1) if experimental else None
         self._page_lane = ThreadPoolExecutor(1, "colpali-rag-pages")
-        self._query_lane = QueryLane()
+        self._query_batcher = QueryBatcher()
         self.page_edge = self._pages.page_edge
         self.batch_size = batch_size or (1 if model.device.type == "cpu" else _GPU_BATCH)
         self.info = replace(
@@ -139,7 +139,7 @@ class EngineEncoder(BaseEncoder):
 
     def _submit(self, texts: Sequence[str]) -> list[Future[Vectors]]:
         queries = [(text, self._queries.tokenize(text)) for text in check_queries(texts)]
-        return self._query_lane.submit(queries, self._encode_tokens)
+        return self._query_batcher.submit(queries, self._encode_tokens)
 
     def _encode_tokens(self, queries: list[Inputs]) -> list[Vectors]:
         stream = torch.cuda.stream(self._query_stream) if self._query_stream else contextlib.nullcontext()

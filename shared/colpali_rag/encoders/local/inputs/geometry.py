@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from colpali_rag.encoders.base import Prepared
-from colpali_rag.encoders.local.resampling import resize_bilinear
+from colpali_rag.encoders.local.inputs.resampling import resize_bilinear
 
 Pixels = NDArray[np.uint8]
 Size = tuple[int, int]

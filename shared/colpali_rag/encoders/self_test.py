@@ -44,10 +44,10 @@ class Trial:
 def run_trial(encoder: BaseEncoder) -> Trial:
     """Run it whatever is remembered, and refuse nothing."""
     guard = encoder._guard
-    return guard.run(encoder) if isinstance(guard, Guard) else _retrieve(encoder)
+    return guard.run(encoder) if isinstance(guard, FirstUseCheck) else _retrieve(encoder)
 
 
-class Guard:
+class FirstUseCheck:
     """Called before each batch of pages. A pass is remembered on the machine, and a warning in the process."""
 
     def __init__(self, found: Checkpoint, info: ModelInfo) -> None:
@@ -58,19 +58,19 @@ class Guard:
         self._is_default = DEFAULT_MODEL.lower() in (found.name.lower(), str(found.origin).lower())
         self._lock = threading.RLock()
         self._running = False
-        self._settled = False
+        self._is_done = False
         self._trial: Trial | None = None
 
     def __call__(self, encoder: BaseEncoder) -> None:
         with self._lock:
-            if self._running or self._settled or os.environ.get(_SKIP) == "1":
+            if self._running or self._is_done or os.environ.get(_SKIP) == "1":
                 return
             if self._trial is None and not self._has_passed():
                 logger.info("Checking, once on this machine, that %s retrieves.", encoder.info.name)
                 self.run(encoder)
             if self._trial and not self._trial.passed:
                 self._object(encoder.info, self._trial)
-            self._settled = True
+            self._is_done = True
 
     def run(self, encoder: BaseEncoder) -> Trial:
         with self._lock:

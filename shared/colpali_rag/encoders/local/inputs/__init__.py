@@ -1,0 +1,1 @@
+"""Pages and queries as a model's input. `geometry` and `resampling` load without torch."""
