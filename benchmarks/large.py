@@ -29,7 +29,7 @@ def main() -> None:
     )
     folder = args.work / f"compact-{args.pages}"
     # Distractors are mixed from pages that are pooled already, which spares hours.
-    with mock.patch("colpali_rag.ingest.inputs.pool", lambda vectors, _: vectors):
+    with mock.patch("colpali_rag.ingest.inputs.vectors.pool", lambda vectors, _: vectors):
         pooled.build(folder, args.pages, "compact")
     with PageIndex(folder, create=False) as index:
         # numpy scores every page, and the engine orders the best, since it rounds vectors in its own way.

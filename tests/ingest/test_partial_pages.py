@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from colpali_rag import InputError, Page, PageIndex, read_pages
-from colpali_rag.ingest.inputs import DocumentInput
+from colpali_rag.ingest.inputs.base import DocumentInput
 from tests.store.golden import METADATA, unpack
 from tests.support.colours import ColourEncoder, contents, pdf, picture, write
 
@@ -96,7 +96,7 @@ def test_pages_of_no_known_file(index):
 def test_pages_stored_with_no_digests_as_release_1_did(tmp_path, encoder, mocker, image_size):
     pages = read(1, 2, 3)
     with PageIndex(tmp_path, model=encoder, image_size=image_size) as index:
-        mocker.patch("colpali_rag.ingest.page_inputs.PagesInput.pixels_of", DocumentInput.pixels_of)
+        mocker.patch("colpali_rag.ingest.inputs.pages.PagesInput.pixels_of", DocumentInput.pixels_of)
         index.add_pages(replace(page, file_digest=None) for page in pages)
         mocker.stopall()
         assert str(index.add_pages(pages[:1])) == ("1 unchanged" if image_size else "1 added, 1 warnings")

@@ -7,8 +7,9 @@ from contextlib import ExitStack
 import pytest
 
 from colpali_rag import InputError, NotFoundError, PageIndex
-from colpali_rag.ingest import settling, watching
 from colpali_rag.ingest.indexer import Indexer
+from colpali_rag.ingest.sync import debounce as settling
+from colpali_rag.ingest.sync import watch as watching
 from tests.support.colours import contents, pdf, write
 from tests.support.servers import wait_until
 

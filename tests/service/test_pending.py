@@ -7,8 +7,8 @@ from fastapi.testclient import TestClient
 from PIL import Image
 
 from colpali_rag import ModelError, NotFoundError, PageIndex
-from colpali_rag.ingest import settling
-from colpali_rag.ingest.background import Background
+from colpali_rag.ingest.pending.worker import EmbeddingWorker
+from colpali_rag.ingest.sync import debounce as settling
 from colpali_rag.service import ServiceConfig, create_app, serve, upkeep
 from tests.support.colours import HeldEncoder, pdf, write
 from tests.support.servers import upload, wait_until
@@ -53,7 +53,7 @@ def test_it_takes_up_what_another_handle_left(index, connect, tmp_path, encoder)
 
 def test_it_backs_off_after_a_failure(index, connect, encoder, mocker):
     mocker.patch.object(encoder, "encode_pages", side_effect=RuntimeError("no weights"))
-    work = mocker.spy(Background, "_work")
+    work = mocker.spy(EmbeddingWorker, "_work")
     index.add(pdf(5), name="a.pdf", wait=False)
     client = connect()
     assert "no weights" in wait_until(lambda: client.get("/info").json()["embedding_error"], 20)

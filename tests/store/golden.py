@@ -14,7 +14,7 @@ import numpy as np
 from qdrant_client import QdrantClient, models
 
 from colpali_rag import PageIndex
-from colpali_rag.ingest.background import Background
+from colpali_rag.ingest.pending.worker import EmbeddingWorker
 from colpali_rag.store.backends.base import INDEXED
 from tests.support import DATA
 from tests.support.colours import ColourEncoder, pdf, picture, vectors
@@ -48,7 +48,7 @@ def fill(index):
 def fill_pending(index):
     """What format 2 brought: originals, an Office file's PDF, and pending pages with and without an original."""
     index.add([("done.pdf", pdf(1)), ("memo.docx", docx(MEMO))]).raise_for_failures()
-    with mock.patch.object(Background, "start"):
+    with mock.patch.object(EmbeddingWorker, "start"):
         index.add(pdf(2, 3), name="open.pdf", metadata={"year": 2025}, wait=False)
         index.add(pdf(4, password="secret"), name="locked.pdf", password="secret", wait=False)
 

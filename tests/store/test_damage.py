@@ -9,7 +9,7 @@ from unittest import mock
 import pytest
 
 from colpali_rag import ColPaliRagError, PageIndex, StoreError
-from colpali_rag.ingest.background import Background
+from colpali_rag.ingest.pending.worker import EmbeddingWorker
 from colpali_rag.store.backends.seal import write_seal
 from tests.support.colours import ColourEncoder, pdf, picture, vectors, write
 from tests.support.damage import copy, digest, harm, kind_of
@@ -61,7 +61,7 @@ def build(folder, compression):
         index.delete("deleted")
         index.add(pdf(4, 5), name="b.pdf", metadata={"team": "ops"})
         index.add_vectors("pictured", [vectors(6)], images=[picture(6)])
-        with mock.patch.object(Background, "start"):  # So that its page stays pending, as a draft.
+        with mock.patch.object(EmbeddingWorker, "start"):  # So that its page stays pending, as a draft.
             index.add(pdf(7, password="secret"), name="locked.pdf", password="secret", wait=False)
         expected = results(index)
     set_indexing_threshold(folder / "index", usual)

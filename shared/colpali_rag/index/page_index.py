@@ -18,18 +18,18 @@ from colpali_rag.encoders.options import LoadOptions
 from colpali_rag.errors import InputError, ReadError, StoreError
 from colpali_rag.index.model import Choices, IndexModel, Model
 from colpali_rag.index.options import AddOptions, Location, PlaceOptions, place_of, refuse_unknown
-from colpali_rag.index.reindexing import plan_reindex
+from colpali_rag.index.reindex import plan_reindex
 from colpali_rag.index.summary import list_documents, summary
-from colpali_rag.ingest.background import Background, describe
-from colpali_rag.ingest.export import export
-from colpali_rag.ingest.folders import FileOptions
 from colpali_rag.ingest.indexer import Indexer, cancellation
-from colpali_rag.ingest.managing import delete_where
-from colpali_rag.ingest.painter import Painter
+from colpali_rag.ingest.page_renderer import PageRenderer
+from colpali_rag.ingest.pending.worker import EmbeddingWorker, describe
 from colpali_rag.ingest.progress import progress_callback
-from colpali_rag.ingest.repair import Repair
-from colpali_rag.ingest.verification import verify
-from colpali_rag.ingest.watching import Watcher, watchable
+from colpali_rag.ingest.sync.plan import FileOptions
+from colpali_rag.ingest.sync.watch import Watcher, watchable
+from colpali_rag.maintenance.edit import delete_where
+from colpali_rag.maintenance.export import export
+from colpali_rag.maintenance.repair import Repair
+from colpali_rag.maintenance.verify import verify
 from colpali_rag.quantization.upkeep import Codebooks
 from colpali_rag.reading.limits import Limits
 from colpali_rag.reading.nodes import Node
@@ -139,8 +139,8 @@ class PageIndex:
         self._access = PlaceOptions(api_key=api_key, grpc_port=grpc_port)
         self._limits = limits or Limits()
         self._codebooks = Codebooks(store)
-        self._painter = store.pages.painter = Painter(store.originals, self._limits)
-        self._background = Background(store, self._model, self._codebooks, self._painter)
+        self._page_renderer = store.pages.renderer = PageRenderer(store.originals, self._limits)
+        self._background = EmbeddingWorker(store, self._model, self._codebooks, self._page_renderer)
         cleanup.callback(self._codebooks.close)
         cleanup.callback(self._background.close)
 
@@ -712,7 +712,7 @@ class PageIndex:
         """Where a front end may keep its files in an embedded index, as the service does. None on a server."""
         return self._store.work_folder
 
-    # Keeping data
+    # ImagePolicy data
 
     def verify(self, *, progress: bool | OnProgress | None = None) -> Report:
         """Read everything that is stored against its checksums. Nothing is changed.
@@ -747,7 +747,9 @@ class PageIndex:
         Returns:
             Each mended document in `added`, and each one that is still damaged in `failed`, with the way out.
         """
-        report = Repair(self._store, self._model, self._painter, self._file_options(None, password, None)).run(progress)
+        report = Repair(self._store, self._model, self._page_renderer, self._file_options(None, password, None)).run(
+            progress
+        )
         self._indexer.optimize()
         return report
 
@@ -889,7 +891,7 @@ class PageIndex:
 
     @property
     def _indexer(self) -> Indexer:
-        return Indexer(self._store, self._model, self._codebooks, self._painter, self._background)
+        return Indexer(self._store, self._model, self._codebooks, self._page_renderer, self._background)
 
     @property
     def _searcher(self) -> Searcher:

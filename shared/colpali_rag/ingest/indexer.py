@@ -11,19 +11,20 @@ from numpy.typing import ArrayLike
 from PIL import Image
 
 from colpali_rag.errors import InputError
-from colpali_rag.ingest.archive import Archive
-from colpali_rag.ingest.background import Background
-from colpali_rag.ingest.folders import FileOptions, Hold, departed, file_inputs, in_doubt
-from colpali_rag.ingest.inputs import DocumentInput, vectors_input
-from colpali_rag.ingest.managing import Relabelled
-from colpali_rag.ingest.moves import Moves
-from colpali_rag.ingest.page_inputs import spool_pages
-from colpali_rag.ingest.painter import Painter
+from colpali_rag.ingest.inputs.base import DocumentInput
+from colpali_rag.ingest.inputs.pages import spool_pages
+from colpali_rag.ingest.inputs.stored import Reuse, stored_input
+from colpali_rag.ingest.inputs.vectors import vectors_input
+from colpali_rag.ingest.page_renderer import PageRenderer
+from colpali_rag.ingest.pending.worker import EmbeddingWorker
 from colpali_rag.ingest.pipeline import Pipeline
 from colpali_rag.ingest.progress import Tracker, note, progress_callback, warn_if_idle
-from colpali_rag.ingest.stored_inputs import Reuse, stored_input
-from colpali_rag.ingest.succession import Succession
+from colpali_rag.ingest.replacement import Replacer
+from colpali_rag.ingest.sync.moves import Moves
+from colpali_rag.ingest.sync.plan import FileOptions, Hold, departed, file_inputs, in_doubt
 from colpali_rag.ingest.writer import ModelAndSettings
+from colpali_rag.maintenance.edit import Relabelled
+from colpali_rag.maintenance.import_archive import Archive
 from colpali_rag.quantization.pooling import COMPRESSIONS
 from colpali_rag.quantization.upkeep import Codebooks
 from colpali_rag.reading.nodes import Node
@@ -41,9 +42,14 @@ cancellation: ContextVar[threading.Event | None] = ContextVar("cancellation", de
 
 class Indexer:
     def __init__(
-        self, store: Store, model: ModelAndSettings, codebooks: Codebooks, painter: Painter, background: Background
+        self,
+        store: Store,
+        model: ModelAndSettings,
+        codebooks: Codebooks,
+        page_renderer: PageRenderer,
+        background: EmbeddingWorker,
     ) -> None:
-        self._painter = painter
+        self._page_renderer = page_renderer
         self._background = background
         self._store = store
         self._model = model
@@ -84,7 +90,7 @@ class Indexer:
         leaving |= {record.source: here for record, here in moves.from_other_paths()}
         held = hold(found, [record.source for record in gone]) if hold else ()
         inputs = [each for each in inputs if each.source not in held]
-        self._write(inputs, report, progress, Succession(self._store, "sync", leaving), text_first=not wait)
+        self._write(inputs, report, progress, Replacer(self._store, "sync", leaving), text_first=not wait)
         self._store.flush(force=bool(leaving))
         is_in_doubt = in_doubt(report)
         for source, here in leaving.items():
@@ -125,7 +131,7 @@ class Indexer:
             if archive.settings:
                 self._model.restore(archive.settings)
             tracker = Tracker(callback, archive.documents, archive.documents)
-            self._pipeline(report, tracker, Succession(self._store, "import"), False).run(archive.inputs())
+            self._pipeline(report, tracker, Replacer(self._store, "import"), False).run(archive.inputs())
             self._store.documents.removed.add_hashes(archive.removed)
         return self._finish(report)
 
@@ -139,7 +145,7 @@ class Indexer:
         with progress_callback(progress) as callback:
             tracker = Tracker(callback, len(records), sum(record.pages for record in records))
             inputs = (stored_input(old, record, reuse, image_size) for record in records)
-            self._pipeline(report, tracker, Succession(self._store, "import"), False).run(inputs)
+            self._pipeline(report, tracker, Replacer(self._store, "import"), False).run(inputs)
         self._store.documents.removed.add_hashes(old.documents.removed.hashes())
         copied = {record.source for record in records}
         for document in self._store.documents.visible():
@@ -162,7 +168,7 @@ class Indexer:
             merge=merge,
         )
         report = Report()
-        self._write([given], report, None, Succession(self._store, "import"))
+        self._write([given], report, None, Replacer(self._store, "import"))
         if report.failed:
             raise InputError(f"{record.source}: {report.failed[0].reason}")
         self._finish(report)
@@ -197,17 +203,17 @@ class Indexer:
         inputs: Sequence[DocumentInput],
         report: Report,
         progress: bool | OnProgress | None,
-        succession: Succession | None = None,
+        replacer: Replacer | None = None,
         text_first: bool = False,
     ) -> None:
         with progress_callback(progress) as callback:
             tracker = Tracker(callback, len(inputs), sum(each.weight for each in inputs))
-            self._pipeline(report, tracker, succession or Succession(self._store, "add"), text_first).run(inputs)
+            self._pipeline(report, tracker, replacer or Replacer(self._store, "add"), text_first).run(inputs)
 
-    def _pipeline(self, report: Report, tracker: Tracker, succession: Succession, text_first: bool) -> Pipeline:
+    def _pipeline(self, report: Report, tracker: Tracker, replacer: Replacer, text_first: bool) -> Pipeline:
         stop = cancellation.get() or threading.Event()
         return Pipeline(
-            self._store, self._model, self._codebooks, self._painter, report, tracker, stop, succession, text_first
+            self._store, self._model, self._codebooks, self._page_renderer, report, tracker, stop, replacer, text_first
         )
 
     def _embed(self, report: Report, progress: bool | OnProgress | None, wait: bool) -> Report:

@@ -17,11 +17,11 @@ from dataclasses import dataclass, field, replace
 
 from colpali_rag.encoders.base import BaseEncoder
 from colpali_rag.errors import InputError, ReadError
-from colpali_rag.ingest.inputs import DocumentInput
-from colpali_rag.ingest.keeping import Keeping
-from colpali_rag.ingest.painter import Painter
+from colpali_rag.ingest.image_policy import ImagePolicy
+from colpali_rag.ingest.inputs.base import DocumentInput
+from colpali_rag.ingest.page_renderer import PageRenderer
 from colpali_rag.ingest.progress import Tracker, note
-from colpali_rag.ingest.succession import Claim, Succession
+from colpali_rag.ingest.replacement import Replacement, Replacer
 from colpali_rag.ingest.writer import ModelAndSettings, Writer, render_workers
 from colpali_rag.quantization.upkeep import Codebooks
 from colpali_rag.reading.render import Rendered, Renderer
@@ -43,8 +43,8 @@ class _Document:
     input: DocumentInput
     cleanup: ExitStack
     record: DocumentRecord
-    claim: Claim
-    keeping: Keeping = field(init=False)  # Once it is scheduled.
+    replacement: Replacement
+    image_policy: ImagePolicy = field(init=False)  # Once it is scheduled.
     total: int = 0
     done: int = 0
     left_out: int = 0
@@ -72,11 +72,11 @@ class Pipeline:
         store: Store,
         model: ModelAndSettings,
         codebooks: Codebooks,
-        painter: Painter,
+        page_renderer: PageRenderer,
         report: Report,
         tracker: Tracker,
         stop: threading.Event,
-        succession: Succession,
+        replacer: Replacer,
         text_first: bool,
     ) -> None:
         self._store = store
@@ -86,8 +86,8 @@ class Pipeline:
         self._report = report
         self._tracker = tracker
         self._stop = stop
-        self._succession = succession
-        self._painter = painter
+        self._replacer = replacer
+        self._page_renderer = page_renderer
         self._text_first = text_first
         self._writing = Writer(store, model, codebooks, stop)
         self._workers = render_workers()
@@ -126,19 +126,19 @@ class Pipeline:
         for source in self._to_clean:
             with self._documents.writers.holding(source):
                 self._documents.clean(source)
-        self._succession.remove_twins(self._report)
+        self._replacer.remove_aliases(self._report)
 
     # Planning, on the calling thread
 
     def _plan(self, given: DocumentInput) -> None:
-        if self._succession.mode != "import":
+        if self._replacer.mode != "import":
             given.source = given_name(given.source)
         writers = self._documents.writers
         if not writers.acquire(given.source, wait=False):
             self._drain()  # Wait with no other source held, so that two runs cannot deadlock.
             writers.acquire(given.source)
         blank = DocumentRecord(given.source)
-        document = _Document(given, ExitStack(), blank, Claim(blank, given.root))
+        document = _Document(given, ExitStack(), blank, Replacement(blank, given.root))
         document.cleanup.callback(writers.release, given.source)
         self._open.add(document)
         try:
@@ -165,11 +165,11 @@ class Pipeline:
             content = str(old.content)
         else:
             content = given.open(document.cleanup)
-        document.claim = self._succession.claim(given, old, content)
+        document.replacement = self._replacer.plan(given, old, content)
         if given.metadata is None:
-            metadata = document.claim.previous.metadata
+            metadata = document.replacement.previous.metadata
         version = given.version(content, metadata)
-        current = replace(old, stamp=given.stamp, root=document.claim.root, file=given.file_digest)
+        current = replace(old, stamp=given.stamp, root=document.replacement.root, file=given.file_digest)
         if not whole or version != old.version:
             return replace(current, version=version, content=content, metadata=metadata, hidden=[])
         current = replace(current, state="cleaning" if old.hidden else "settled")
@@ -177,7 +177,7 @@ class Pipeline:
             self._documents.put(current)
         if old.hidden:
             self._to_clean.append(given.source)
-        self._succession.grant(given.source, document.claim)
+        self._replacer.committed(given.source, document.replacement)
         self._report.unchanged.append(Entry(given.source, pages=old.pages))
         return None
 
@@ -192,15 +192,15 @@ class Pipeline:
         copies = self._copies(document.input, stored)
         if self._embeds(document) and not copies.keys() >= set(numbers):
             self._load_model()
-        document.keeping = Keeping(
-            document.input, str(record.content), self._writing.settings, self._painter, self._model.page_edge()
+        document.image_policy = ImagePolicy(
+            document.input, str(record.content), self._writing.settings, self._page_renderer, self._model.page_edge()
         )
         document.record = replace(record, pages=len(numbers))
         document.total = len(numbers)
-        if document.claim.reason and self._succession.only_adds(document.input, document.claim, numbers):
-            document.claim.reason = None
-        moved = self._succession.left_behind(document.input, document.claim, stored)
-        document.warnings = dict.fromkeys([*warnings, *document.claim.warnings, *moved])
+        if document.replacement.reason and self._replacer.only_adds(document.input, document.replacement, numbers):
+            document.replacement.reason = None
+        moved = self._replacer.left_behind(document.input, document.replacement, stored)
+        document.warnings = dict.fromkeys([*warnings, *document.replacement.warnings, *moved])
         self._documents.begin(record)
         batch_size = self._batch_size(document)
         for number in numbers:
@@ -223,12 +223,12 @@ class Pipeline:
     def _batch_size(self, document: _Document) -> int:
         if self._encoder:
             return self._encoder.batch_size
-        is_light = self._text_first and document.keeping.for_text().edge is None
+        is_light = self._text_first and document.image_policy.for_text().edge is None
         return _BATCH_OF_TEXT if is_light else _BATCH_WITHOUT_MODEL
 
     def _check_room(self, document: _Document, record: DocumentRecord) -> None:
         own = [record.metadata, *document.input.page_metadata.values()]
-        if self._succession.mode == "import" or not any(own):  # An export from before the limit must import whole.
+        if self._replacer.mode == "import" or not any(own):  # An export from before the limit must import whole.
             return
         under_way: list[Metadata] = []  # The index learns of their keys only when their pages are written.
         for other in list(self._open):
@@ -275,11 +275,13 @@ class Pipeline:
         try:
             result: Rendered | StoredPage | str | None = self._store.pages.load(task.copy_of) if task.copy_of else None
             if result is None:
-                keeping = document.keeping
-                recipe = keeping.for_model(self._load_model()) if self._embeds(document) else keeping.for_text()
+                image_policy = document.image_policy
+                recipe = (
+                    image_policy.for_model(self._load_model()) if self._embeds(document) else image_policy.for_text()
+                )
                 result = document.input.read(task.number, self._renderer, recipe)
             if isinstance(result, StoredPage):
-                task.page = document.keeping.adopt(result, self._renderer)
+                task.page = document.image_policy.adopt(result, self._renderer)
             elif isinstance(result, Rendered):
                 task.rendered = result
             else:
@@ -302,7 +304,7 @@ class Pipeline:
             pictures = [rendered.picture for _, rendered in waiting]
             results = [NO_VECTORS] * len(waiting) if self._text_first else self._load_model().encode_prepared(pictures)
             for (task, rendered), vectors in zip(waiting, results, strict=True):
-                task.page = task.document.keeping.page(task.number, rendered, vectors)
+                task.page = task.document.image_policy.page(task.number, rendered, vectors)
         return tasks
 
     def _compress(self, encoded: Future[list[_Task]]) -> list[tuple[_Document, StoredPage]]:
@@ -345,7 +347,7 @@ class Pipeline:
         pages = document.total - document.left_out
         if pages and not document.error:
             try:
-                document.keeping.keep(self._store.originals)
+                document.image_policy.keep(self._store.originals)
             except ReadError as error:
                 document.error = str(error)
         if document.error or not pages:
@@ -354,8 +356,8 @@ class Pipeline:
         else:
             if self._documents.commit(replace(document.record, pages=pages)):
                 self._to_clean.append(source)
-            self._succession.grant(source, document.claim)
-            self._report.added.append(Entry(source, document.claim.reason, pages))
+            self._replacer.committed(source, document.replacement)
+            self._report.added.append(Entry(source, document.replacement.reason, pages))
             for warning in document.warnings:
                 note(self._report.warnings, source, warning)
         self._close(document)

@@ -43,7 +43,7 @@ _RECOUNT_SECONDS = 30
 _VECTORS_AT_ONCE = 4  # Few, so that searches get their turn.
 
 
-class Painter(Protocol):
+class PageRenderer(Protocol):
     def drawing(self, drawn: Drawn, number: int, subject: str) -> Drawing: ...
 
 
@@ -51,7 +51,7 @@ class Pages:
     def __init__(self, backend: Backend, originals: Originals) -> None:
         self._backend = backend
         self._originals = originals
-        self.painter: Painter | None = None  # The store cannot draw, so its opener sets this.
+        self.renderer: PageRenderer | None = None  # The store cannot draw, so its opener sets this.
         self._counted_at = 0.0
         self._rough_count = 0
         self._rounded = False
@@ -236,9 +236,9 @@ class Pages:
         payload = point.payload
         stored = partial(self._image, point) if payload["has_image"] else None
         drawn = drawn_of(payload)
-        if drawn is None or self.painter is None:
+        if drawn is None or self.renderer is None:
             return stored
-        drawing = self.painter.drawing(drawn, payload["number"], payload["source"])
+        drawing = self.renderer.drawing(drawn, payload["number"], payload["source"])
         return replace(drawing, jpeg=stored) if stored else drawing
 
     def _image(self, point: Point) -> bytes:

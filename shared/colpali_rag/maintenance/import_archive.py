@@ -16,7 +16,8 @@ from typing import IO, Any, NoReturn
 import numpy as np
 
 from colpali_rag.errors import ReadError, StoreError
-from colpali_rag.ingest.inputs import DocumentInput, VectorsInput
+from colpali_rag.ingest.inputs.base import DocumentInput
+from colpali_rag.ingest.inputs.vectors import VectorsInput
 from colpali_rag.quantization.pooling import COMPRESSIONS
 from colpali_rag.reading.render import Recipe, Renderer
 from colpali_rag.store.originals import FILE, KINDS, Original, is_hash, parts_of

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from colpali_rag.encoders.base import BaseEncoder
 from colpali_rag.errors import NotFoundError, ReadError, StoreError
-from colpali_rag.ingest.painter import Painter
+from colpali_rag.ingest.page_renderer import PageRenderer
 from colpali_rag.ingest.writer import ModelAndSettings, Writer, render_workers
 from colpali_rag.quantization.upkeep import Codebooks
 from colpali_rag.reading.render import Recipe, Rendered, Renderer, finish
@@ -48,7 +48,7 @@ class _Task:
     error: str | None = None
 
 
-class Embedding:
+class PendingEmbedder:
     """Use it once, and only with the queue's turn."""
 
     def __init__(
@@ -56,14 +56,14 @@ class Embedding:
         store: Store,
         model: ModelAndSettings,
         codebooks: Codebooks,
-        painter: Painter,
+        page_renderer: PageRenderer,
         stop: threading.Event,
         failures: Failures,
     ) -> None:
         self._store = store
         self._model = model
         self._codebooks = codebooks
-        self._painter = painter
+        self._page_renderer = page_renderer
         self._stop = stop
         self._failures = failures
         self._writing = Writer(store, model, codebooks, stop)
@@ -98,9 +98,9 @@ class Embedding:
                         self._encode(encoder, tasks)
                         writes.append((tasks, writer.submit(self._write, tasks)))
                     while writes and (len(writes) > 1 or not tasks):
-                        self._settle(*writes.popleft())
+                        self._await_write(*writes.popleft())
             while writes:
-                self._settle(*writes.popleft())
+                self._await_write(*writes.popleft())
         finally:
             self._renderer.close()
 
@@ -121,7 +121,7 @@ class Embedding:
                 tasks.append(task)
         return tasks
 
-    def _settle(self, tasks: list[_Task], write: Future[None]) -> None:
+    def _await_write(self, tasks: list[_Task], write: Future[None]) -> None:
         write.result()
         for task in tasks:
             if task.error and not self._stop.is_set() and self._is_visible(task.key):
@@ -138,7 +138,7 @@ class Embedding:
         page = self._store.pages.load(key.key)
         try:
             if page and page.drawn:
-                task.rendered = self._painter.draw(self._renderer, page.drawn, key.number, key.source, recipe)
+                task.rendered = self._page_renderer.draw(self._renderer, page.drawn, key.number, key.source, recipe)
             elif page and page.draft:
                 task.rendered = finish(from_bytes(page.draft), "", "", [], recipe)
             else:

@@ -12,9 +12,9 @@ from pathlib import Path
 import numpy as np
 
 from colpali_rag.errors import InputError, StoreError
-from colpali_rag.ingest.inputs import digest
+from colpali_rag.ingest.inputs.base import digest
 from colpali_rag.ingest.progress import note
-from colpali_rag.ingest.verification import Health, each_document, was_replaced
+from colpali_rag.maintenance.verify import Health, each_document, was_replaced
 from colpali_rag.store.inspection import Fault
 from colpali_rag.store.originals import parts_of
 from colpali_rag.store.records import FORMAT_VERSION, DocumentRecord, Drawn, Settings, StoredPage

@@ -17,7 +17,7 @@ _MOST_ANYWHERE = 32
 _MOST_ON_AVERAGE = 4
 
 
-class Likeness(Enum):
+class Comparison(Enum):
     SAME = auto()
     DIFFERENT = auto()
     UNSURE = auto()  # Reason to embed the page again, but not to remove others.
@@ -27,29 +27,29 @@ def pixel_digest(image: Image.Image) -> str:
     return hashlib.sha256(image.tobytes()).hexdigest()
 
 
-def compare(stored: FoundPage, pixels: str, load: Callable[[], Image.Image], same_file: bool) -> Likeness:
+def compare(stored: FoundPage, pixels: str, load: Callable[[], Image.Image], same_file: bool) -> Comparison:
     """A page that was not given as an image, or that release 1 stored, has only its JPEG to go by."""
     if stored.pixels == pixels:
-        return Likeness.SAME
+        return Comparison.SAME
     if not stored.page.has_image:
         if stored.pixels:
-            return Likeness.DIFFERENT
-        return Likeness.SAME if same_file else Likeness.UNSURE
+            return Comparison.DIFFERENT
+        return Comparison.SAME if same_file else Comparison.UNSURE
     try:
         jpeg = stored.page.jpeg()
     except (NotFoundError, StoreError):
-        return Likeness.UNSURE
+        return Comparison.UNSURE
     old = from_bytes(jpeg)
     if pixel_digest(old) == pixels:  # It came out of the index.
-        return Likeness.SAME
+        return Comparison.SAME
     if stored.pixels:
-        return Likeness.DIFFERENT
+        return Comparison.DIFFERENT
     new = load()
     if to_jpeg(shrink(new, max(old.size))) == jpeg:
-        return Likeness.SAME
+        return Comparison.SAME
     if not _look_alike(old, new):  # Even a page of the same file may have been turned or painted over.
-        return Likeness.DIFFERENT
-    return Likeness.SAME if same_file else Likeness.UNSURE
+        return Comparison.DIFFERENT
+    return Comparison.SAME if same_file else Comparison.UNSURE
 
 
 def _look_alike(one: Image.Image, other: Image.Image) -> bool:

@@ -9,13 +9,14 @@ from dataclasses import replace
 from functools import partial
 
 from colpali_rag.errors import InputError, ModelError, ReadError
-from colpali_rag.ingest.folders import FileOptions, file_inputs
-from colpali_rag.ingest.inputs import DocumentInput, FileInput
-from colpali_rag.ingest.keeping import Keeping
-from colpali_rag.ingest.painter import Painter
+from colpali_rag.ingest.image_policy import ImagePolicy
+from colpali_rag.ingest.inputs.base import DocumentInput
+from colpali_rag.ingest.inputs.file import FileInput
+from colpali_rag.ingest.page_renderer import PageRenderer
 from colpali_rag.ingest.progress import note
-from colpali_rag.ingest.verification import WHOLE_INDEX, Health, each_document, examine, list_pages, was_replaced
+from colpali_rag.ingest.sync.plan import FileOptions, file_inputs
 from colpali_rag.ingest.writer import ModelAndSettings
+from colpali_rag.maintenance.verify import WHOLE_INDEX, Health, each_document, examine, list_pages, was_replaced
 from colpali_rag.quantization.pooling import COMPRESSIONS, pool
 from colpali_rag.reading.render import Recipe, Rendered, Renderer
 from colpali_rag.reading.sources import File, discover
@@ -34,8 +35,10 @@ _WAY_OUT = "Put its file back and repair again, or delete the document and add i
 class Repair:
     """One run. Use it once."""
 
-    def __init__(self, store: Store, model: ModelAndSettings, painter: Painter, options: FileOptions) -> None:
-        self._painter = painter
+    def __init__(
+        self, store: Store, model: ModelAndSettings, page_renderer: PageRenderer, options: FileOptions
+    ) -> None:
+        self._page_renderer = page_renderer
         self._store = store
         self._model = model
         self._options = options
@@ -132,15 +135,15 @@ class Repair:
             if given.open(cleanup) != record.content:
                 raise ReadError("Its file has changed since it was indexed.")
             numbers, _ = given.inspect(renderer)
-            keeping = Keeping(
-                given, str(record.content), self._model.settings(), self._painter, self._model.page_edge()
+            image_policy = ImagePolicy(
+                given, str(record.content), self._model.settings(), self._page_renderer, self._model.page_edge()
             )
             for number in numbers:
                 if number in damaged or number not in health.numbers:
-                    page = self._read_again(record, number, given, keeping, renderer)
+                    page = self._read_again(record, number, given, image_policy, renderer)
                     if page:
                         self._write(record, page)
-            keeping.keep(self._store.originals, again=lost_original)
+            image_policy.keep(self._store.originals, again=lost_original)
 
     def _original_of(self, record: DocumentRecord) -> DocumentInput | None:
         originals = self._store.originals
@@ -161,7 +164,7 @@ class Repair:
         raise ReadError("Its file is not on this machine's disk.")
 
     def _read_again(
-        self, record: DocumentRecord, number: int, given: DocumentInput, keeping: Keeping, renderer: Renderer
+        self, record: DocumentRecord, number: int, given: DocumentInput, image_policy: ImagePolicy, renderer: Renderer
     ) -> StoredPage | None:
         left = self._store.audit.what_is_left(record, number)
         settings = self._model.settings()
@@ -171,11 +174,11 @@ class Repair:
             return replace(left.page, jpeg=rendered.jpeg) if isinstance(rendered, Rendered) else None
         # Where no page has been embedded yet, this one can wait with the rest.
         encoder = self._model.page_encoder() if settings.dim else None
-        rendered = given.read(number, renderer, keeping.for_model(encoder) if encoder else keeping.for_text())
+        rendered = given.read(number, renderer, image_policy.for_model(encoder) if encoder else image_policy.for_text())
         if not isinstance(rendered, Rendered):
             return None
         vectors = self._pooled(encoder.encode_prepared([rendered.picture])[0]) if encoder else NO_VECTORS
-        return keeping.page(number, rendered, vectors)
+        return image_policy.page(number, rendered, vectors)
 
     def _from_images(self, health: Health) -> None:
         """The last resort, since the model then sees a JPEG and not the page as it was first drawn."""

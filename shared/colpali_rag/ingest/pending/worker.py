@@ -6,8 +6,8 @@ import time
 from contextlib import suppress
 
 from colpali_rag.errors import ColPaliRagError, ModelError, ReadError, StoreError
-from colpali_rag.ingest.embedding import Embedding, Failures
-from colpali_rag.ingest.painter import Painter
+from colpali_rag.ingest.page_renderer import PageRenderer
+from colpali_rag.ingest.pending.embedder import Failures, PendingEmbedder
 from colpali_rag.ingest.writer import ModelAndSettings
 from colpali_rag.ipc.forks import watch_forks
 from colpali_rag.quantization.pooling import COMPRESSIONS
@@ -30,17 +30,19 @@ class _Run:
     def __init__(self) -> None:
         self.failures = Failures()
         self.error: Exception | None = None
-        self.embedding: Embedding | None = None
+        self.embedder: PendingEmbedder | None = None
         self.ended = threading.Event()
         self.is_reported = False
 
 
-class Background:
-    def __init__(self, store: Store, model: ModelAndSettings, codebooks: Codebooks, painter: Painter) -> None:
+class EmbeddingWorker:
+    def __init__(
+        self, store: Store, model: ModelAndSettings, codebooks: Codebooks, page_renderer: PageRenderer
+    ) -> None:
         self._store = store
         self._model = model
         self._codebooks = codebooks
-        self._painter = painter
+        self._page_renderer = page_renderer
         self._lock = threading.Lock()
         self._stop = threading.Event()
         self._awaited = threading.Event()
@@ -118,9 +120,9 @@ class Background:
         self._awaited.set()
         run = self._run
         if run and threading.current_thread().name != "colpali-rag-embed":
-            if run.embedding:
-                run.embedding.abort()
-            if run.embedding is None or run.embedding.has_model:
+            if run.embedder:
+                run.embedder.abort()
+            if run.embedder is None or run.embedder.has_model:
                 run.ended.wait(_CLOSING_SECONDS)
 
     def _work(self, run: _Run) -> None:
@@ -137,7 +139,7 @@ class Background:
                 run.error = error if isinstance(error, ColPaliRagError) else _unexpected(error)
                 self._tell(str(run.error))
         finally:
-            run.embedding = None
+            run.embedder = None
             run.ended.set()
 
     def _goes_on(self, run: _Run) -> bool:
@@ -154,13 +156,15 @@ class Background:
 
     def _embed(self, run: _Run) -> None:
         store = self._store
-        run.embedding = Embedding(store, self._model, self._codebooks, self._painter, self._stop, run.failures)
-        run.embedding.run()
+        run.embedder = PendingEmbedder(
+            store, self._model, self._codebooks, self._page_renderer, self._stop, run.failures
+        )
+        run.embedder.run()
         if self._stop.is_set():
             return
         if run.failures.reasons:
             self._tell(describe(run.failures.reasons))
-        if run.embedding.written:
+        if run.embedder.written:
             self._codebooks.maintain(COMPRESSIONS[self._model.settings().compression], wait=False, stop=self._stop)
             store.compact()
             store.flush(force=True)

@@ -10,7 +10,7 @@ from typing import IO, NamedTuple
 from PIL import Image
 
 from colpali_rag.errors import NotFoundError, ReadError, StoreError
-from colpali_rag.ingest.inputs import DocumentInput
+from colpali_rag.ingest.inputs.base import DocumentInput
 from colpali_rag.quantization.pooling import pool
 from colpali_rag.reading.render import Recipe, Renderer
 from colpali_rag.store.originals import Original, parts_of

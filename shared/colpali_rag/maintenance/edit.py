@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from colpali_rag.errors import InputError, NotFoundError, ReadError
-from colpali_rag.ingest.inputs import DocumentInput, digest
+from colpali_rag.ingest.inputs.base import DocumentInput, digest
+from colpali_rag.ingest.inputs.stored import StoredInput
 from colpali_rag.ingest.progress import note
-from colpali_rag.ingest.stored_inputs import StoredInput
 from colpali_rag.store.store import Store
 from colpali_rag.types import Entry, Report, Where
 from colpali_rag.util.metadata import Metadata, check_metadata

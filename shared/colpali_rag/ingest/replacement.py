@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from colpali_rag.errors import ReadError
-from colpali_rag.ingest.inputs import DocumentInput, FileInput
-from colpali_rag.ingest.moves import has_left, is_another_file
-from colpali_rag.ingest.page_inputs import PagesInput
+from colpali_rag.ingest.inputs.base import DocumentInput
+from colpali_rag.ingest.inputs.file import FileInput
+from colpali_rag.ingest.inputs.pages import PagesInput
+from colpali_rag.ingest.sync.moves import has_left, is_another_file
 from colpali_rag.reading.sources import GIVE_A_NAME, token_may_name
 from colpali_rag.store.records import DocumentRecord, PageKey
 from colpali_rag.store.selection import ALL_PAGES
@@ -22,17 +23,17 @@ _COPIES_LOOKED_AT = 16
 
 
 @dataclass
-class Claim:
+class Replacement:
     """What follows from giving a source to new content."""
 
     previous: DocumentRecord
     root: str | None
-    twins: list[DocumentRecord] = field(default_factory=list)  # Other spellings of the source, which it replaces.
+    aliases: list[DocumentRecord] = field(default_factory=list)  # Other spellings of the source, which it replaces.
     reason: str | None = None
     warnings: list[str] = field(default_factory=list)
 
 
-class Succession:
+class Replacer:
     """One run's. `leaving` are the sources that the run is about to remove."""
 
     def __init__(self, store: Store, mode: Mode, leaving: Collection[str] = ()) -> None:
@@ -41,27 +42,27 @@ class Succession:
         self._documents = store.documents
         self._leaving = leaving
         self._namesakes: dict[str, dict[str, list[DocumentRecord]]] = {}  # By file name, then by spelling.
-        self._claimed: set[str] = set()
-        self._granted: list[tuple[str, Claim]] = []
+        self._in_this_run: set[str] = set()
+        self._committed: list[tuple[str, Replacement]] = []
 
-    def claim(self, given: DocumentInput, old: DocumentRecord, content: str) -> Claim:
+    def plan(self, given: DocumentInput, old: DocumentRecord, content: str) -> Replacement:
         """Raises `ReadError` if the source belongs to a document that this run must not replace."""
-        self._claimed.add(given.source)
-        twins = self._twins(given, old, content)
-        previous = twins[0] if twins and not old.content else old
-        claim = Claim(previous, given.root, twins)
+        self._in_this_run.add(given.source)
+        aliases = self._aliases(given, old, content)
+        previous = aliases[0] if aliases and not old.content else old
+        replacement = Replacement(previous, given.root, aliases)
         if not previous.content:
-            return claim
+            return replacement
         if previous is not old and isinstance(given, PagesInput) and not (given.metadata or given.page_metadata):
             given.metadata = None
         foreign = previous.root and given.root and previous.root != given.root
         if previous.content == content:
             if foreign:
-                claim.root = previous.root
+                replacement.root = previous.root
             if previous is not old:
-                claim.reason = "Replaced the same document under another spelling of its name."
-            return claim
-        claim.reason = f"Replaced an earlier version of {previous.pages} page{'s' * (previous.pages != 1)}."
+                replacement.reason = "Replaced the same document under another spelling of its name."
+            return replacement
+        replacement.reason = f"Replaced an earlier version of {previous.pages} page{'s' * (previous.pages != 1)}."
         other = f"a different document of that name, from root={without_secrets(str(previous.root))}"
         if foreign and self.mode == "sync":
             raise ReadError(
@@ -69,14 +70,14 @@ class Succession:
                 "delete it or `add` this file."
             )
         if foreign:
-            claim.warnings.append(f"It replaced {other}. To keep both, choose a root above this folder, or none.")
+            replacement.warnings.append(f"It replaced {other}. To keep both, choose a root above this folder, or none.")
         if isinstance(given, FileInput) and token_may_name(given.file.address or ""):
-            claim.warnings.append(f"It replaced what a link with another token gave. {GIVE_A_NAME}")
-        return claim
+            replacement.warnings.append(f"It replaced what a link with another token gave. {GIVE_A_NAME}")
+        return replacement
 
-    def only_adds(self, given: DocumentInput, claim: Claim, numbers: list[int]) -> bool:
+    def only_adds(self, given: DocumentInput, replacement: Replacement, numbers: list[int]) -> bool:
         """Pages that join those of the stored document replace nothing."""
-        previous = claim.previous
+        previous = replacement.previous
         if not isinstance(given, PagesInput) or not previous.version or previous.source != given.source:
             return False
         stored = {page.number: page.key for page in self._store.pages.keys(ALL_PAGES.of_versions([previous.version]))}
@@ -84,9 +85,9 @@ class Succession:
         same = all(page and page.pixels == given.pixels_of(page.number) for page in again)
         return same and stored.keys() <= set(numbers)
 
-    def left_behind(self, given: DocumentInput, claim: Claim, copies: list[PageKey]) -> list[str]:
+    def left_behind(self, given: DocumentInput, replacement: Replacement, copies: list[PageKey]) -> list[str]:
         """A warning, if a new file is indexed already at a place that it has left."""
-        if self.mode == "import" or given.root is None or claim.previous.content or not copies:
+        if self.mode == "import" or given.root is None or replacement.previous.content or not copies:
             return []
         keys = list({page.version: page.key for page in copies}.values())[:_COPIES_LOOKED_AT]
         sources = {found.page.source for found in self._store.pages.get(keys)}
@@ -99,23 +100,23 @@ class Succession:
                 ]
         return []
 
-    def grant(self, source: str, claim: Claim) -> None:
+    def committed(self, source: str, replacement: Replacement) -> None:
         """The source now shows its new content."""
-        if claim.twins:
-            self._granted.append((source, claim))
+        if replacement.aliases:
+            self._committed.append((source, replacement))
 
-    def remove_twins(self, report: Report) -> None:
+    def remove_aliases(self, report: Report) -> None:
         """Last, and with no source held, so that two runs cannot deadlock."""
-        self._store.flush(force=bool(self._granted))
-        for source, claim in self._granted:
-            for twin in claim.twins:
-                if twin.source in self._claimed or self._documents.get(source) is None:
+        self._store.flush(force=bool(self._committed))
+        for source, replacement in self._committed:
+            for alias in replacement.aliases:
+                if alias.source in self._in_this_run or self._documents.get(source) is None:
                     continue
-                removed = self._documents.remove(twin.source, respelled=True)
-                if removed and twin is not claim.previous:
-                    report.removed.append(Entry(without_secrets(twin.source), f"It is now {source}.", twin.pages))
+                removed = self._documents.remove(alias.source, respelled=True)
+                if removed and alias is not replacement.previous:
+                    report.removed.append(Entry(without_secrets(alias.source), f"It is now {source}.", alias.pages))
 
-    def _twins(self, given: DocumentInput, old: DocumentRecord, content: str) -> list[DocumentRecord]:
+    def _aliases(self, given: DocumentInput, old: DocumentRecord, content: str) -> list[DocumentRecord]:
         source = given.source
         if self.mode == "import" or (source.isascii() and not is_url(source) and not is_url(given.root or "")):
             return []
@@ -125,15 +126,15 @@ class Succession:
             for record in self._documents.namesakes(source):
                 self._namesakes[name].setdefault(_spelling_of(record), []).append(record)
         new = DocumentRecord(source, root=given.root)
-        twins = []
+        aliases = []
         for record in self._namesakes[name].get(_spelling_of(new), []):
             # Where the names alone leave a doubt, only the content can say that the two are one.
             doubt = old.content or token_may_name(record.source)
             if record.source == source or not record.version or (doubt and record.content != content):
                 continue
-            if record.source not in self._claimed and not is_another_file(record, new):
-                twins.append(record)
-        return twins
+            if record.source not in self._in_this_run and not is_another_file(record, new):
+                aliases.append(record)
+        return aliases
 
 
 def _spelling_of(record: DocumentRecord) -> str:

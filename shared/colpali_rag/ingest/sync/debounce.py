@@ -26,7 +26,7 @@ class _Sighting:
     is_synced: bool = False
 
 
-class Settling:
+class Debouncer:
     def __init__(self) -> None:
         self._seen: dict[str, _Sighting] = {}
         self._is_first = True

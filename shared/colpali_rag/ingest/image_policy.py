@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from colpali_rag.encoders.base import BaseEncoder
 from colpali_rag.errors import NotFoundError, ReadError, StoreError
-from colpali_rag.ingest.inputs import DocumentInput
-from colpali_rag.ingest.painter import Painter
+from colpali_rag.ingest.inputs.base import DocumentInput
+from colpali_rag.ingest.page_renderer import PageRenderer
 from colpali_rag.reading.render import Recipe, Rendered, Renderer
 from colpali_rag.store.originals import Originals, parts_of
 from colpali_rag.store.records import Drawn, Settings, StoredPage
@@ -15,15 +15,15 @@ from colpali_rag.util.vectors import Vectors
 _SLOW_PICTURE_BYTES = 4 << 20  # A picture is decoded whole for any view of it, so a larger one gets images too.
 
 
-class Keeping:
+class ImagePolicy:
     """Make it once the input has been inspected. `model_edge` is the size at which the model is thought to see."""
 
     def __init__(
-        self, given: DocumentInput, content: str, settings: Settings, painter: Painter, model_edge: int
+        self, given: DocumentInput, content: str, settings: Settings, page_renderer: PageRenderer, model_edge: int
     ) -> None:
         self._given = given
         self._content = content
-        self._painter = painter
+        self._page_renderer = page_renderer
         self._image_size = settings.image_size
         self._keeps = settings.originals
         self._draft_edge = max(settings.image_size or 0, model_edge)
@@ -73,8 +73,8 @@ class Keeping:
         original = self._given.original
         if original:
             with original.parts[parts_of(original.kind)[-1]]() as file:
-                return self._painter.draw_file(renderer, file, drawn, page.number, recipe)
+                return self._page_renderer.draw_file(renderer, file, drawn, page.number, recipe)
         try:
-            return self._painter.draw(renderer, drawn, page.number, self._given.source, recipe)
+            return self._page_renderer.draw(renderer, drawn, page.number, self._given.source, recipe)
         except (NotFoundError, StoreError) as error:
             raise ReadError(str(error)) from None

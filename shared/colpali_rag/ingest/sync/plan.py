@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
 from colpali_rag.errors import InputError, NotFoundError
-from colpali_rag.ingest.inputs import FileInput
+from colpali_rag.ingest.inputs.file import FileInput
 from colpali_rag.ingest.progress import note
 from colpali_rag.reading.limits import Limits
 from colpali_rag.reading.office.convert import NOT_INSTALLED

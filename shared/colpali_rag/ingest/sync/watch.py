@@ -11,9 +11,9 @@ from pathlib import Path
 
 from colpali_rag.errors import ColPaliRagError, InputError, NotFoundError
 from colpali_rag.ingest import progress as reporting
-from colpali_rag.ingest.folders import FileOptions, file_inputs
 from colpali_rag.ingest.indexer import Indexer
-from colpali_rag.ingest.settling import Settling
+from colpali_rag.ingest.sync.debounce import Debouncer
+from colpali_rag.ingest.sync.plan import FileOptions, file_inputs
 from colpali_rag.reading.sources import File, PathLike, SkippedFile, discover, locate, source_name
 from colpali_rag.store.documents import Documents
 from colpali_rag.types import OnProgress, Progress, Report
@@ -65,7 +65,7 @@ class Watcher:
         self._options = options
         self._allow_empty = allow_empty
         self._stop = stop
-        self._settling = Settling()
+        self._debouncer = Debouncer()
         self._held: set[str] = set()
         self._failures: dict[str, _Failure] = {}
         self._error: str | None = None
@@ -80,7 +80,7 @@ class Watcher:
         with closing(_ticks(self._folder, index_folder, self._stop)) as ticks:
             while not self._stop.is_set() and (indexer := self._indexer()):
                 # A large folder is looked at less often.
-                pause = 4 * cost if has_events or self._settling.unsynced() else max(POLL_SECONDS, 20 * cost)
+                pause = 4 * cost if has_events or self._debouncer.unsynced() else max(POLL_SECONDS, 20 * cost)
                 if not looked or time.monotonic() - looked >= pause:
                     has_events = False
                     start = time.monotonic()
@@ -95,23 +95,23 @@ class Watcher:
 
     def _is_due(self) -> bool:
         found = list(discover(self._folder, None, self._options.root))
-        held = self._settling.look(found)
+        held = self._debouncer.look(found)
         if self._is_away:
-            self._settling.forget_departures()
+            self._debouncer.forget_departures()
             if any(isinstance(item, File) for item in found):
                 return True
         now = time.monotonic()
         if self._retry_at is not None:
             return now >= self._retry_at
         retries = {source for source, failure in self._failures.items() if now >= failure.retry_at}
-        return bool((self._settling.unsynced() | retries) - held)
+        return bool((self._debouncer.unsynced() | retries) - held)
 
     def _hold(self, found: list[File | SkippedFile], leaving: list[str]) -> set[str]:
-        unsettled = self._settling.look(found, leaving)
-        changed = self._settling.unsynced()
+        changing = self._debouncer.look(found, leaving)
+        changed = self._debouncer.unsynced()
         now = time.monotonic()
         resting = {source for source, failure in self._failures.items() if now < failure.retry_at}
-        self._held = unsettled | (resting - changed)
+        self._held = changing | (resting - changed)
         return self._held
 
     def _sync(self, indexer: Indexer, progress: bool | OnProgress | None) -> Report | None:
@@ -137,7 +137,7 @@ class Watcher:
         self._error = None
         self._is_away = False
         self._retry_at = None
-        self._settling.synced_but_for(self._held)
+        self._debouncer.synced_but_for(self._held)
         self._keep_new_failures(report)
         return report
 

@@ -9,7 +9,7 @@ from colpali_rag.encoders.checkpoint import canonical_name
 from colpali_rag.errors import InputError
 from colpali_rag.index.drift import is_recorded_model
 from colpali_rag.index.model import Choices, Model
-from colpali_rag.ingest.stored_inputs import Reuse
+from colpali_rag.ingest.inputs.stored import Reuse
 from colpali_rag.quantization.pooling import COMPRESSIONS
 from colpali_rag.store.records import Settings
 from colpali_rag.util.vectors import narrow, pack, unpack

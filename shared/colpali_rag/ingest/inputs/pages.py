@@ -11,8 +11,8 @@ from typing import NamedTuple
 from PIL import Image
 
 from colpali_rag.errors import InputError, ReadError, StoreError
-from colpali_rag.ingest.inputs import DocumentInput, digest
-from colpali_rag.ingest.likeness import Likeness, compare, pixel_digest
+from colpali_rag.ingest.inputs.base import DocumentInput, digest
+from colpali_rag.ingest.inputs.image_diff import Comparison, compare, pixel_digest
 from colpali_rag.reading.nodes import Node, to_page
 from colpali_rag.reading.render import Recipe, Rendered, Renderer, finish
 from colpali_rag.store.records import DocumentRecord, FoundPage, StoredPage
@@ -55,15 +55,15 @@ class PagesInput(DocumentInput):
         old_file = self._old.file or (self._old.content if was_file else None)
         both_known = bool(old_file and self.file_digest)
         same_file = both_known and old_file == self.file_digest
-        likeness = self._compare(stored, same_file)
-        self._reused = {number: stored[number] for number in likeness if likeness[number] is Likeness.SAME}
-        reworded = {number for number in likeness if self._is_reworded(stored[number].page)}
-        changed = reworded | (likeness.keys() - self._reused.keys())
+        comparisons = self._compare(stored, same_file)
+        self._reused = {number: stored[number] for number in comparisons if comparisons[number] is Comparison.SAME}
+        reworded = {number for number in comparisons if self._is_reworded(stored[number].page)}
+        changed = reworded | (comparisons.keys() - self._reused.keys())
         others = numbers - self.pages.keys()
         from_the_start = max(self.pages) == len(self.pages)
         if both_known and not same_file:
             self._drop(others, "the pages given come from another file than the stored ones")
-        elif not same_file and from_the_start and (reworded or Likeness.DIFFERENT in likeness.values()):
+        elif not same_file and from_the_start and (reworded or Comparison.DIFFERENT in comparisons.values()):
             self._drop(others, "the pages given start at 1 and differ from the stored ones, as a new edition does")
         else:
             self._keep(others, numbers, stored)
@@ -119,10 +119,10 @@ class PagesInput(DocumentInput):
         except StoreError:  # Giving every page again must still mend the document.
             return numbers, {}
 
-    def _compare(self, stored: dict[int, FoundPage], same_file: bool) -> dict[int, Likeness]:
+    def _compare(self, stored: dict[int, FoundPage], same_file: bool) -> dict[int, Comparison]:
         both = self.pages.keys() & stored.keys()
         if self._content() == self._old.content:
-            return dict.fromkeys(both, Likeness.SAME)
+            return dict.fromkeys(both, Comparison.SAME)
         return {
             number: compare(stored[number], self.pages[number].pixels, self.pages[number].image, same_file)
             for number in both

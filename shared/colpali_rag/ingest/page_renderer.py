@@ -20,7 +20,7 @@ _cache = BytesCache(32 << 20)
 _workers = threading.Semaphore(IDLE_WORKERS)  # Any more would be started and killed for each page.
 
 
-class Painter:
+class PageRenderer:
     def __init__(self, originals: Originals, limits: Limits) -> None:
         self._originals = originals
         # Limits that were lowered for new files must not hide the pages that are stored.

@@ -1,0 +1,1 @@
+"""What can be added: a file, ready vectors, page images, or a document of another index."""

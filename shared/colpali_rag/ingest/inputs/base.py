@@ -1,0 +1,53 @@
+"""What the pipeline asks of every kind of input."""
+
+import hashlib
+import json
+from abc import ABC, abstractmethod
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+
+from colpali_rag.reading.render import Recipe, Rendered, Renderer
+from colpali_rag.store.originals import Original
+from colpali_rag.store.records import StoredPage
+from colpali_rag.store.store import Store
+from colpali_rag.util.metadata import Metadata
+
+
+@dataclass
+class DocumentInput(ABC):
+    source: str
+    metadata: Metadata | None = None  # None keeps what is stored.
+    page_metadata: dict[int, Metadata] = field(default_factory=dict)
+    stamp: str | None = None
+    root: str | None = None
+    weight: int = 1  # Its share of the progress bar.
+    file_digest: str | None = None  # Of the file that its pages come from, where that is known.
+    original: Original | None = None  # Known once it has been inspected.
+    needs_model = True
+
+    def prepare(self, store: Store) -> None:  # noqa: B027
+        """Look at what is stored. It is called first, while no other writer can change the source."""
+
+    def pixels_of(self, number: int) -> str | None:
+        """A digest of the page's image, if it was given as one."""
+        return None
+
+    @abstractmethod
+    def open(self, cleanup: ExitStack) -> str:
+        """Return a digest of the content."""
+
+    @abstractmethod
+    def inspect(self, renderer: Renderer) -> tuple[list[int], list[str]]:
+        """Return the page numbers, and any warnings."""
+
+    @abstractmethod
+    def read(self, number: int, renderer: Renderer, recipe: Recipe) -> Rendered | StoredPage | str:
+        """Return a page to encode, a finished page, or why this page is left out."""
+
+    def version(self, content: str, metadata: Metadata) -> str:
+        """The same inputs give the same version, which is how a second run finds the first one's pages."""
+        return digest([self.source, content, metadata, self.page_metadata])[:32]
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()

@@ -1,0 +1,1 @@
+"""Embed the pages that were stored by their text alone."""

@@ -1,0 +1,1 @@
+"""Work on what is stored: verify, repair, export, import and edit."""
