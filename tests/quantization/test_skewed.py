@@ -5,7 +5,7 @@ import pytest
 
 from benchmarks import skewed
 from colpali_rag import PageIndex
-from colpali_rag.quantization.upkeep import Codebooks
+from colpali_rag.quantization.training import Codebooks
 from colpali_rag.util.vectors import unit
 
 RANDOM = np.random.default_rng(0)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from colpali_rag import PageIndex
-from colpali_rag.quantization import agreement
+from colpali_rag.quantization import recall as agreement
 from colpali_rag.quantization.codebook import Codebook
 from colpali_rag.quantization.pooling import pool
 from colpali_rag.search import visual
@@ -100,7 +100,7 @@ def test_a_first_long_add_trains_before_it_ends(index, mocker):
 
 @pytest.mark.slow
 def test_a_large_index_is_judged_on_a_sample(index, mocker):
-    mocker.patch("colpali_rag.quantization.agreement._MOST_PAGES", 150)
+    mocker.patch("colpali_rag.quantization.recall._MOST_PAGES", 150)
     searches = mocker.spy(agreement, "best_pages")
     grow(index, 0, 260)
     assert index._store.pages.count(searches.call_args.args[2]) == 150
@@ -109,7 +109,7 @@ def test_a_large_index_is_judged_on_a_sample(index, mocker):
 
 @pytest.mark.slow
 def test_training_reads_the_store_when_the_temporary_folder_is_full(index, mocker):
-    mocker.patch("colpali_rag.quantization.recent.np.save", side_effect=OSError("No space left on device"))
+    mocker.patch("colpali_rag.quantization.vector_cache.np.save", side_effect=OSError("No space left on device"))
     grow(index, 0, 260)
     assert index.info()["agreement"] >= 0.95 and finds_its_pages(index, [3, 200])
 

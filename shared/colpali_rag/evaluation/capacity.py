@@ -10,7 +10,7 @@ from typing import Any
 
 from colpali_rag import InputError, PageIndex
 from colpali_rag.quantization.pooling import COMPRESSIONS, pooled_count
-from colpali_rag.quantization.upkeep import TRAIN_AT
+from colpali_rag.quantization.training import TRAIN_AT
 
 # Bytes, fitted to embedded indexes; docs/benchmarks.md has the check.
 _PER_CODE = 14.5

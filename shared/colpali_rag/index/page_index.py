@@ -30,7 +30,7 @@ from colpali_rag.maintenance.edit import delete_where
 from colpali_rag.maintenance.export import export
 from colpali_rag.maintenance.repair import Repair
 from colpali_rag.maintenance.verify import verify
-from colpali_rag.quantization.upkeep import Codebooks
+from colpali_rag.quantization.training import Codebooks
 from colpali_rag.reading.limits import Limits
 from colpali_rag.reading.nodes import Node
 from colpali_rag.reading.reader import Password

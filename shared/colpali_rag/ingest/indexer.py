@@ -26,7 +26,7 @@ from colpali_rag.ingest.writer import ModelAndSettings
 from colpali_rag.maintenance.edit import Relabelled
 from colpali_rag.maintenance.import_archive import Archive
 from colpali_rag.quantization.pooling import COMPRESSIONS
-from colpali_rag.quantization.upkeep import Codebooks
+from colpali_rag.quantization.training import Codebooks
 from colpali_rag.reading.nodes import Node
 from colpali_rag.reading.sources import PathLike, Sources, discover, locate, source_name
 from colpali_rag.store.records import Settings

@@ -23,7 +23,7 @@ from colpali_rag.ingest.page_renderer import PageRenderer
 from colpali_rag.ingest.progress import Tracker, note
 from colpali_rag.ingest.replacement import Replacement, Replacer
 from colpali_rag.ingest.writer import ModelAndSettings, Writer, render_workers
-from colpali_rag.quantization.upkeep import Codebooks
+from colpali_rag.quantization.training import Codebooks
 from colpali_rag.reading.render import Rendered, Renderer
 from colpali_rag.store.records import DocumentRecord, PageKey, StoredPage
 from colpali_rag.store.selection import ALL_PAGES

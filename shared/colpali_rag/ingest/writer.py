@@ -8,7 +8,7 @@ from colpali_rag.encoders.base import BaseEncoder
 from colpali_rag.errors import ReadError
 from colpali_rag.ipc.worker import usable_cores
 from colpali_rag.quantization.pooling import COMPRESSIONS, pool
-from colpali_rag.quantization.upkeep import CHECK_EVERY, Codebooks
+from colpali_rag.quantization.training import CHECK_EVERY, Codebooks
 from colpali_rag.store.pages import COMPACT_EVERY
 from colpali_rag.store.records import Settings, StoredPage
 from colpali_rag.store.store import Store
@@ -70,7 +70,7 @@ class Writer:
         self._uncompacted += sum(len(page.vectors) for page in pages)
 
     def keep_up(self) -> None:
-        if self._store.pages.unreckoned >= CHECK_EVERY and not self._stop.is_set():
+        if self._store.pages.written_since_check >= CHECK_EVERY and not self._stop.is_set():
             self._codebooks.maintain(self._compression, wait=False, stop=self._stop)
         if self._uncompacted >= COMPACT_EVERY:
             self._uncompacted = 0

@@ -33,7 +33,7 @@ _SHORTLIST = 2
 
 class CodedQuery(NamedTuple):
     codes: Sparse
-    blur: float  # How far the centroids are from the query's own vectors, on the scale of a score.
+    quantization_error: float  # How far the centroids are from the query's own vectors, on the scale of a score.
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Codebook:
     generation: int
     centroids: Vectors
     medians: Vectors
-    caution: float = 1  # How much wider than usual a search must look to agree with exact search.
+    margin_factor: float = 1  # How much wider than usual a search must look to agree with exact search.
 
     @classmethod
     def train(cls, outlines: list[Vectors], pages: int) -> "Codebook":
@@ -79,8 +79,8 @@ class Codebook:
         weights = np.exp((np.array(scores) - scores[0]) / _TEMPERATURE)
         totals = np.bincount(np.ravel(nearest), (weights / weights.sum(0)).ravel())
         codes = np.flatnonzero(totals)
-        blur = math.sqrt(float(np.sum(2 - 2 * scores[0].clip(max=1))) / vectors.shape[1])
-        return CodedQuery(self._sparse(codes, totals[codes]), blur)
+        quantization_error = math.sqrt(float(np.sum(2 - 2 * scores[0].clip(max=1))) / vectors.shape[1])
+        return CodedQuery(self._sparse(codes, totals[codes]), quantization_error)
 
     def to_table(self) -> Vectors:
         return np.column_stack([self.centroids, self.medians])

@@ -18,7 +18,7 @@ from colpali_rag.util.vectors import Vectors
 _FIRST_SHARE = 0.25
 _WIDENING = 3
 _DEVIATIONS = 3
-# These three are in units of the query's blur.
+# These three are in units of the query's quantization_error.
 _BEYOND_WORST = 1.5
 _USUAL_SPREAD = 2
 _LEAST_SPREAD = 0.5
@@ -53,7 +53,7 @@ def _rescore(
     pages: Pages, query: Vectors, selection: Selection, k: int, book: Codebook, candidates: int
 ) -> dict[str, float] | None:
     """The scores of each page of this codebook that could win. None if it is quicker to score every page."""
-    codes, blur = book.query_codes(query)
+    codes, quantization_error = book.query_codes(query)
     wanted = max(round(_FIRST_SHARE * candidates), 4 * k)
     limit = max(candidates, wanted + 1)
     estimates: dict[str, float] = {}
@@ -70,7 +70,7 @@ def _rescore(
             return None
         exact |= scored
         errors += [score - estimates[key] for key, score in scored.items()]
-        needed = sorted(exact.values())[-k] - _largest_error(errors, blur, book.caution)
+        needed = sorted(exact.values())[-k] - _largest_error(errors, quantization_error, book.margin_factor)
         in_reach = sum(estimate >= needed for key, estimate in estimates.items() if key not in exact)
         wanted = len(exact) + in_reach
         if wanted >= len(estimates):  # The list ends too soon to say how many are.
@@ -80,13 +80,13 @@ def _rescore(
     return exact
 
 
-def _largest_error(errors: list[float], blur: float, caution: float) -> float:
+def _largest_error(errors: list[float], quantization_error: float, margin_factor: float) -> float:
     """How far the estimate of a page that has not been scored may fall short."""
     mean = float(np.mean(errors))
     spread = float(np.std(errors))
-    if spread <= _LEAST_SPREAD * blur:  # Copies of one page err alike, and say nothing of any other.
+    if spread <= _LEAST_SPREAD * quantization_error:  # Copies of one page err alike, and say nothing of any other.
         return math.inf
     # Errors that are unusually alike come from copies of a few pages, and say little of any other.
-    beyond_worst = _BEYOND_WORST * blur * max(1, _USUAL_SPREAD * blur / spread) ** 2
+    beyond_worst = _BEYOND_WORST * quantization_error * max(1, _USUAL_SPREAD * quantization_error / spread) ** 2
     # The worst error counts too, since many copies among the pages would drown it in the mean.
-    return mean + caution * max(_DEVIATIONS * spread, max(errors) - mean + beyond_worst)
+    return mean + margin_factor * max(_DEVIATIONS * spread, max(errors) - mean + beyond_worst)

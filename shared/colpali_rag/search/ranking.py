@@ -8,7 +8,7 @@ import numpy as np
 
 from colpali_rag.errors import StoreError
 from colpali_rag.quantization.codebook import Codebook
-from colpali_rag.quantization.upkeep import Codebooks
+from colpali_rag.quantization.training import Codebooks
 from colpali_rag.search.caps import Rank, capped_ranking, within_cap
 from colpali_rag.search.fusion import fuse
 from colpali_rag.search.pending import merge

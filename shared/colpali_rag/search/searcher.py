@@ -10,7 +10,7 @@ from colpali_rag.encoders.base import BaseEncoder
 from colpali_rag.errors import InputError, require_positive
 from colpali_rag.quantization.first_stage import candidates_for
 from colpali_rag.quantization.pooling import COMPRESSIONS
-from colpali_rag.quantization.upkeep import Codebooks
+from colpali_rag.quantization.training import Codebooks
 from colpali_rag.search.ranking import Ranker, Request
 from colpali_rag.store.records import FoundPage, Settings
 from colpali_rag.store.store import Store

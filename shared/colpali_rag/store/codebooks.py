@@ -25,8 +25,14 @@ class StoredCodebooks:
             return CodebookState()
         return CodebookState(**{**data, "live": [CodebookRecord(**entry) for entry in data["live"]]})
 
-    def note_fitness(self, measured_on: int, agreement: float, caution: float, blur: float) -> None:
-        state = replace(self.state(), measured_on=measured_on, agreement=agreement, caution=caution, blur=blur)
+    def note_fitness(self, measured_on: int, agreement: float, margin_factor: float, quantization_error: float) -> None:
+        state = replace(
+            self.state(),
+            measured_on=measured_on,
+            agreement=agreement,
+            margin_factor=margin_factor,
+            quantization_error=quantization_error,
+        )
         self._values.put("codebooks", asdict(state))
         self._values.drop(["written"])
 

@@ -55,7 +55,7 @@ class Pages:
         self._counted_at = 0.0
         self._rough_count = 0
         self._rounded = False
-        self.unreckoned = 0  # Pages written since upkeep last looked.
+        self.written_since_check = 0  # Pages written since upkeep last looked.
         self.ranges = RangeIndexes(backend)
 
     # Writing
@@ -97,7 +97,7 @@ class Pages:
                     for key, rows in self.vectors(list(generations))
                 ]
             )
-        self.unreckoned += sum(not page.is_pending for _, page in pages)
+        self.written_since_check += sum(not page.is_pending for _, page in pages)
         return [point.id for point in points]
 
     def set_codes(self, codes: dict[str, Sparse], generation: int) -> None:

@@ -155,5 +155,5 @@ class CodebookState:
     trained_on: int = 0
     measured_on: int = 0
     agreement: float | None = None  # The share of the exact top 5 that the default search returned.
-    caution: float = 1  # What it took to reach that.
-    blur: float | None = None  # Of test queries, when the newest codebook was fresh.
+    margin_factor: float = 1  # What it took to reach that.
+    quantization_error: float | None = None  # Of test queries, when the newest codebook was fresh.

@@ -9,7 +9,7 @@ from colpali_rag.encoders.base import BaseEncoder
 from colpali_rag.errors import NotFoundError, ReadError, StoreError
 from colpali_rag.ingest.page_renderer import PageRenderer
 from colpali_rag.ingest.writer import ModelAndSettings, Writer, render_workers
-from colpali_rag.quantization.upkeep import Codebooks
+from colpali_rag.quantization.training import Codebooks
 from colpali_rag.reading.render import Recipe, Rendered, Renderer, finish
 from colpali_rag.store.records import PageKey, StoredPage
 from colpali_rag.store.selection import ALL_PAGES, Selection

@@ -11,7 +11,7 @@ from colpali_rag.ingest.pending.embedder import Failures, PendingEmbedder
 from colpali_rag.ingest.writer import ModelAndSettings
 from colpali_rag.ipc.forks import watch_forks
 from colpali_rag.quantization.pooling import COMPRESSIONS
-from colpali_rag.quantization.upkeep import Codebooks
+from colpali_rag.quantization.training import Codebooks
 from colpali_rag.store.records import FoundPage
 from colpali_rag.store.selection import ALL_PAGES, Selection
 from colpali_rag.store.store import Store

@@ -14,7 +14,7 @@ from colpali_rag.util.vectors import Vectors
 _MOST_BYTES = 320 << 20
 
 
-class RecentVectors:
+class VectorCache:
     """In a file with no name, so that memory stays flat and a kill leaves nothing. A key never changes its vectors."""
 
     def __init__(self) -> None:

@@ -30,11 +30,11 @@ def make_queries(pages: Pages) -> Iterator[Vectors]:
         yield unit(words + _STRANGENESS * random.choice(sample[at - 1], _WORDS))
 
 
-def mean_blur(queries: Iterable[Vectors], book: Codebook) -> float:
-    return statistics.fmean([book.query_codes(query).blur for query in queries] or [0])
+def mean_quantization_error(queries: Iterable[Vectors], book: Codebook) -> float:
+    return statistics.fmean([book.query_codes(query).quantization_error for query in queries] or [0])
 
 
-class Trial:
+class RecallTest:
     """Searches exactly once for each query, and can then judge any codebook."""
 
     def __init__(self, pages: Pages, count: int, queries: Iterable[Vectors], candidates: int) -> None:

@@ -10,10 +10,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import TypeVar
 
-from colpali_rag.quantization.agreement import Trial, make_queries, mean_blur
 from colpali_rag.quantization.codebook import Codebook, outline
 from colpali_rag.quantization.pooling import Compression
-from colpali_rag.quantization.recent import RecentVectors
+from colpali_rag.quantization.recall import RecallTest, make_queries, mean_quantization_error
+from colpali_rag.quantization.vector_cache import VectorCache
 from colpali_rag.store.pages import COMPACT_EVERY
 from colpali_rag.store.selection import ALL_PAGES
 from colpali_rag.store.store import Store
@@ -27,8 +27,8 @@ CHECK_EVERY = 128  # Pages written between looks at what is due.
 _SAMPLE_PAGES = 1024
 _BATCH = 16
 _LEAST_AGREEMENT = 0.95
-_MOST_DRIFT = 1.3  # In the blur of test queries, against a fresh codebook's.
-_CAUTIONS = (1, 2, 4, 16, 1024)  # The last rules nothing out.
+_MOST_DRIFT = 1.3  # In the quantization_error of test queries, against a fresh codebook's.
+_MARGIN_FACTORS = (1, 2, 4, 16, 1024)  # The last rules nothing out.
 
 T = TypeVar("T")
 
@@ -38,16 +38,16 @@ class Codebooks:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._recent = RecentVectors()
+        self._cache = VectorCache()
         self._is_young = True
         self.live: list[Codebook] = []
 
     def note_written(self, pages: Iterable[tuple[str, Vectors]]) -> None:
         if self._is_young:
-            self._recent.keep(pages)
+            self._cache.keep(pages)
 
     def close(self) -> None:
-        self._recent.clear()
+        self._cache.clear()
 
     def refresh(self) -> list[Codebook]:
         known = {book.generation: book for book in self.live}
@@ -59,7 +59,11 @@ class Codebooks:
                 table = self._store.codebooks.load(record)
                 book = None if table is None else Codebook.from_table(record.generation, table)
             if book:
-                live.append(book if book.caution == state.caution else replace(book, caution=state.caution))
+                live.append(
+                    book
+                    if book.margin_factor == state.margin_factor
+                    else replace(book, margin_factor=state.margin_factor)
+                )
         self._is_young = state.trained_on < _SAMPLE_PAGES
         self.live = live
         return live
@@ -70,8 +74,8 @@ class Codebooks:
         if not store.upkeep_lock.acquire(blocking=wait):
             return
         try:
-            fresh = store.pages.unreckoned
-            store.pages.unreckoned = 0
+            fresh = store.pages.written_since_check
+            store.pages.written_since_check = 0
             written = store.codebooks.count_written(fresh)
             pages = store.pages.count(ALL_PAGES.embedded())
             state = store.codebooks.state()
@@ -81,7 +85,7 @@ class Codebooks:
             length = max(state.measured_on, TRAIN_AT)
             rounds = written // length
             if state.live and not train and rounds > (written - fresh) // length:
-                train = self._has_drifted(state.blur)
+                train = self._has_drifted(state.quantization_error)
             measure = bool(state.live) and (state.agreement is None or rounds >= GROWTH - 1)
             if (train or measure or self._is_behind()) and store.codebooks.take_lease(wait or store.exclusive):
                 try:
@@ -89,7 +93,7 @@ class Codebooks:
                 finally:
                     store.codebooks.release_lease()
             if not self._is_young:
-                self._recent.clear()
+                self._cache.clear()
         finally:
             store.upkeep_lock.release()
 
@@ -101,27 +105,29 @@ class Codebooks:
         if not (pages and (train or measure)):
             return
         queries = list(make_queries(self._store.pages))
-        trial = Trial(self._store.pages, pages, _until(stop, queries), compression.candidates)
-        blur = self._store.codebooks.state().blur
-        if train or trial.agreement(self.refresh()) < _LEAST_AGREEMENT:
+        test = RecallTest(self._store.pages, pages, _until(stop, queries), compression.candidates)
+        quantization_error = self._store.codebooks.state().quantization_error
+        if train or test.agreement(self.refresh()) < _LEAST_AGREEMENT:
             self._recode(compression.codes, self._train(pages, stop), stop)
-            blur = None
+            quantization_error = None
         books = self.refresh()
         if not books:
             return
-        for caution in _CAUTIONS:
-            agreement = trial.agreement([replace(book, caution=caution) for book in books])
+        for margin_factor in _MARGIN_FACTORS:
+            agreement = test.agreement([replace(book, margin_factor=margin_factor) for book in books])
             if agreement >= _LEAST_AGREEMENT:
                 break
-        self._store.codebooks.note_fitness(pages, agreement, caution, blur or mean_blur(queries, books[0]))
+        self._store.codebooks.note_fitness(
+            pages, agreement, margin_factor, quantization_error or mean_quantization_error(queries, books[0])
+        )
         self.refresh()
 
-    def _has_drifted(self, fresh_blur: float | None) -> bool:
+    def _has_drifted(self, fresh_error: float | None) -> bool:
         """Queries made from today's pages lie far from every centroid. This needs no exact search."""
         books = self.refresh()
-        if not books or not fresh_blur:
+        if not books or not fresh_error:
             return False
-        return mean_blur(make_queries(self._store.pages), books[0]) > _MOST_DRIFT * fresh_blur
+        return mean_quantization_error(make_queries(self._store.pages), books[0]) > _MOST_DRIFT * fresh_error
 
     def _is_lost(self, thorough: bool) -> bool:
         """The newest codebook is damaged. Only a `thorough` look finds that out once this handle has loaded it."""
@@ -171,7 +177,7 @@ class Codebooks:
     def _vectors(self, keys: list[str]) -> Iterator[tuple[str, Vectors]]:
         others = []
         for key in keys:
-            vectors = self._recent.get(key)
+            vectors = self._cache.get(key)
             if vectors is None:
                 others.append(key)
             else:
