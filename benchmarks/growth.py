@@ -16,7 +16,7 @@ from PIL import Image
 
 from benchmarks.fixtures import ThumbnailEncoder
 from colpali_rag import PageIndex
-from colpali_rag.store.backends.embedded import EmbeddedBackend
+from colpali_rag.store.backends.qdrant_edge.backend import EmbeddedBackend
 from colpali_rag.util.vectors import Vectors
 
 FOLDER = 20

@@ -5,7 +5,7 @@ import signal
 import sys
 
 from colpali_rag import PageIndex
-from colpali_rag.store.backends.embedded import EmbeddedBackend
+from colpali_rag.store.backends.qdrant_edge.backend import EmbeddedBackend
 from tests.support.engines import kill_engine
 
 folder, last = sys.argv[1], int(sys.argv[2])

@@ -123,7 +123,7 @@ def small_disk(tmp_path):
 def test_a_full_disk(small_disk, warned, mocker):
     disk, enlarge = small_disk
     if not warned:  # As when another program takes the last of the space.
-        mocker.patch("colpali_rag.store.backends.embedded.EmbeddedBackend._free", return_value=2**40)
+        mocker.patch("colpali_rag.store.backends.qdrant_edge.backend.EmbeddedBackend._free", return_value=2**40)
 
     def add(index, key):
         pages = [np.tile(vectors(key + at, 700), 8) for at in range(8)]

@@ -9,7 +9,7 @@ import pytest
 
 from colpali_rag import InputError, NotFoundError, PageIndex, StoreError, read_pages
 from colpali_rag.reading.render import Renderer
-from colpali_rag.store.documents import Documents
+from colpali_rag.store.catalog.documents import Documents
 from colpali_rag.store.pages import Pages
 from tests.support.colours import contents, pdf, vectors, write
 

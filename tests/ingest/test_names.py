@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from colpali_rag import InputError, NotFoundError, PageIndex, read_pages
-from colpali_rag.store.documents import Documents
+from colpali_rag.store.catalog.documents import Documents
 from tests.store.golden import DECOMPOSED, SIGNED, unpack
 from tests.support.colours import ColourEncoder, contents, pdf, vectors, write
 

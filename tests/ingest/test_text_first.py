@@ -8,7 +8,7 @@ import pytest
 from colpali_rag import ModelError, PageIndex, ReadError, read_pages
 from colpali_rag.reading.render import Renderer
 from colpali_rag.search.pending import merge
-from colpali_rag.store.records import FoundPage
+from colpali_rag.store.models import FoundPage
 from colpali_rag.types import Page
 from tests.support import INPUTS
 from tests.support.colours import ColourEncoder, HeldEncoder, contents, pdf, vectors

@@ -7,8 +7,8 @@ import time
 
 from colpali_rag import PageIndex
 from colpali_rag.ingest import pipeline
-from colpali_rag.store.backends.embedded import EmbeddedBackend
-from colpali_rag.store.backends.folder_files import FolderFiles
+from colpali_rag.store.backends.qdrant_edge.backend import EmbeddedBackend
+from colpali_rag.store.backends.qdrant_edge.blobs import FolderFiles
 from tests.support.colours import ColourEncoder, key_of
 
 

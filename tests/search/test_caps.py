@@ -9,7 +9,7 @@ from qdrant_client import QdrantClient
 
 from colpali_rag import PageIndex
 from colpali_rag.search.caps import capped_ranking
-from colpali_rag.store.records import FoundPage
+from colpali_rag.store.models import FoundPage
 from colpali_rag.store.selection import ALL_PAGES, Selection
 from colpali_rag.types import Page
 from tests.support.colours import ColourEncoder, vectors

@@ -7,7 +7,7 @@ from reportlab.pdfbase.pdfmetrics import registerFont
 from reportlab.pdfgen.canvas import Canvas
 
 from colpali_rag import PageIndex
-from colpali_rag.store.backends.bm25 import page_words
+from colpali_rag.store.bm25 import page_words
 from tests.support import DATA
 from tests.support.colours import ColourEncoder, vectors
 

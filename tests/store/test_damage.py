@@ -10,7 +10,7 @@ import pytest
 
 from colpali_rag import ColPaliRagError, PageIndex, StoreError
 from colpali_rag.ingest.pending.worker import EmbeddingWorker
-from colpali_rag.store.backends.seal import write_seal
+from colpali_rag.store.backends.qdrant_edge.seal import write_seal
 from tests.support.colours import ColourEncoder, pdf, picture, vectors, write
 from tests.support.damage import copy, digest, harm, kind_of
 

@@ -6,7 +6,7 @@ import pytest
 
 from colpali_rag import PageIndex
 from colpali_rag.store import payloads
-from colpali_rag.store.records import DocumentRecord, StoredPage
+from colpali_rag.store.models import DocumentRecord, StoredPage
 from tests.support.colours import picture, vectors
 
 

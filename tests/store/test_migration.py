@@ -19,8 +19,8 @@ from tests.support.colours import ColourEncoder
 KILLED = """
 import itertools, json, os, sys
 from colpali_rag import PageIndex
-from colpali_rag.store.backends.embedded import EmbeddedBackend
-from colpali_rag.store.backends.server import ServerBackend
+from colpali_rag.store.backends.qdrant_edge.backend import EmbeddedBackend
+from colpali_rag.store.backends.qdrant_server.backend import ServerBackend
 
 options, method, fatal, archive = json.loads(sys.argv[1])
 calls = itertools.count(1)

@@ -7,7 +7,7 @@ import subprocess
 
 import numpy as np
 
-from colpali_rag.store.backends.seal import _blocks
+from colpali_rag.store.backends.qdrant_edge.seal import _blocks
 
 
 def copy(source, target):

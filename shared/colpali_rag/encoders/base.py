@@ -251,7 +251,7 @@ def checked(results: Sequence[Any], expected: int, name: str) -> list[Vectors]:
 
 
 def probe_page() -> Image.Image:
-    """Drawn by arithmetic, since fonts and drawing code change between versions. Indexes depend on it."""
+    """OriginalRef by arithmetic, since fonts and drawing code change between versions. Indexes depend on it."""
     y, x = np.mgrid[:448, :448]
     ink = ((y // 7) % 3 == 0) & ((x * x // 97 + y // 21 * 5) % 11 < 7)
     colours = np.stack([255 - x // 4, 255 - y // 4, 255 - (x + y) // 8], axis=-1)

@@ -3,7 +3,7 @@
 from colpali_rag.index.options import Location
 from colpali_rag.index.page_index import PageIndex
 from colpali_rag.store.connect import collections_at
-from colpali_rag.store.records import ServerOptions
+from colpali_rag.store.models import ServerOptions
 
 
 def list_collections(

@@ -9,7 +9,7 @@ import numpy as np
 from colpali_rag.encoders.base import BaseEncoder
 from colpali_rag.encoders.narrowed import narrowed
 from colpali_rag.errors import InputError, ModelError
-from colpali_rag.store.records import Settings
+from colpali_rag.store.models import Settings
 from colpali_rag.types import ModelInfo
 from colpali_rag.util.vectors import unit, unpack
 

@@ -19,7 +19,7 @@ from colpali_rag.ipc.forks import watch_forks
 from colpali_rag.ipc.rendezvous import HAS_UNIX_SOCKETS
 from colpali_rag.quantization.pooling import COMPRESSIONS
 from colpali_rag.reading.render import DEFAULT_IMAGE_SIZE
-from colpali_rag.store.records import FORMAT_VERSION, Settings
+from colpali_rag.store.models import FORMAT_VERSION, Settings
 from colpali_rag.store.store import Store
 from colpali_rag.types import ModelInfo
 from colpali_rag.util.urls import is_url

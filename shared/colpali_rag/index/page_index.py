@@ -38,7 +38,7 @@ from colpali_rag.reading.sources import PathLike, Sources, locate
 from colpali_rag.search.explain import explain
 from colpali_rag.search.searcher import Searcher
 from colpali_rag.store.connect import connect
-from colpali_rag.store.records import ServerOptions
+from colpali_rag.store.models import ServerOptions
 from colpali_rag.store.store import Store
 from colpali_rag.types import Document, Explanation, Hits, Mode, OnProgress, Page, Query, Report, UserMetadata, Where
 

@@ -11,7 +11,7 @@ from colpali_rag.index.drift import is_recorded_model
 from colpali_rag.index.model import Choices, Model
 from colpali_rag.ingest.inputs.stored import Reuse
 from colpali_rag.quantization.pooling import COMPRESSIONS
-from colpali_rag.store.records import Settings
+from colpali_rag.store.models import Settings
 from colpali_rag.util.vectors import narrow, pack, unpack
 
 

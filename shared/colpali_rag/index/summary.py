@@ -4,7 +4,7 @@ from typing import Any
 
 from colpali_rag.errors import InputError, require_positive
 from colpali_rag.index.model import IndexModel
-from colpali_rag.store.records import FORMAT_VERSION
+from colpali_rag.store.models import FORMAT_VERSION
 from colpali_rag.store.store import Store
 from colpali_rag.types import Document, Where
 

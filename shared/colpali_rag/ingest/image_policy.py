@@ -7,8 +7,8 @@ from colpali_rag.errors import NotFoundError, ReadError, StoreError
 from colpali_rag.ingest.inputs.base import DocumentInput
 from colpali_rag.ingest.page_renderer import PageRenderer
 from colpali_rag.reading.render import Recipe, Rendered, Renderer
+from colpali_rag.store.models import OriginalRef, Settings, StoredPage
 from colpali_rag.store.originals import Originals, parts_of
-from colpali_rag.store.records import Drawn, Settings, StoredPage
 from colpali_rag.util.images import to_png
 from colpali_rag.util.vectors import Vectors
 
@@ -27,11 +27,11 @@ class ImagePolicy:
         self._image_size = settings.image_size
         self._keeps = settings.originals
         self._draft_edge = max(settings.image_size or 0, model_edge)
-        self._drawn: Drawn | None = None
+        self._drawn: OriginalRef | None = None
         self._stored_size = settings.image_size
         original = given.original
         if original and settings.originals and settings.image_size:
-            self._drawn = Drawn(content, original.kind, settings.image_size)
+            self._drawn = OriginalRef(content, original.kind, settings.image_size)
             if original.kind in ("pdf", "office") or original.size <= _SLOW_PICTURE_BYTES:
                 self._stored_size = None
 
@@ -69,7 +69,7 @@ class ImagePolicy:
         if self._drawn and original and not originals.keep(self._content, original, again):
             raise ReadError("The file changed while it was being read. Add it again once it is complete.")
 
-    def _draw(self, page: StoredPage, drawn: Drawn, renderer: Renderer, recipe: Recipe) -> Rendered:
+    def _draw(self, page: StoredPage, drawn: OriginalRef, renderer: Renderer, recipe: Recipe) -> Rendered:
         original = self._given.original
         if original:
             with original.parts[parts_of(original.kind)[-1]]() as file:

@@ -29,7 +29,7 @@ from colpali_rag.quantization.pooling import COMPRESSIONS
 from colpali_rag.quantization.training import Codebooks
 from colpali_rag.reading.nodes import Node
 from colpali_rag.reading.sources import PathLike, Sources, discover, locate, source_name
-from colpali_rag.store.records import Settings
+from colpali_rag.store.models import Settings
 from colpali_rag.store.selection import ALL_PAGES
 from colpali_rag.store.store import Store
 from colpali_rag.types import Document, Entry, OnProgress, Page, Report

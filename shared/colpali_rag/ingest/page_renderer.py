@@ -10,8 +10,8 @@ from typing import IO, Any
 from colpali_rag.errors import ReadError, StoreError
 from colpali_rag.reading.limits import Limits
 from colpali_rag.reading.render import IDLE_WORKERS, OpenFile, Recipe, Rendered, Renderer
+from colpali_rag.store.models import OriginalRef
 from colpali_rag.store.originals import Originals, parts_of
-from colpali_rag.store.records import Drawn
 from colpali_rag.types import Drawing
 from colpali_rag.util.cache import BytesCache
 from colpali_rag.util.images import to_jpeg
@@ -31,7 +31,7 @@ class PageRenderer:
             max_seconds=max(limits.max_seconds, usual.max_seconds),
         )
 
-    def drawing(self, drawn: Drawn, number: int, subject: str) -> Drawing:
+    def drawing(self, drawn: OriginalRef, number: int, subject: str) -> Drawing:
         """`subject` names the document in errors."""
         look = partial(self._look, drawn, number, subject)
         return Drawing(
@@ -41,14 +41,16 @@ class PageRenderer:
             layout=partial(look, Renderer.layout),
         )
 
-    def draw(self, renderer: Renderer, drawn: Drawn, number: int, subject: str, recipe: Recipe) -> Rendered:
+    def draw(self, renderer: Renderer, drawn: OriginalRef, number: int, subject: str, recipe: Recipe) -> Rendered:
         with self._open(drawn, subject) as file:
             return renderer.draw(file, number, recipe)
 
-    def draw_file(self, renderer: Renderer, stream: IO[bytes], drawn: Drawn, number: int, recipe: Recipe) -> Rendered:
+    def draw_file(
+        self, renderer: Renderer, stream: IO[bytes], drawn: OriginalRef, number: int, recipe: Recipe
+    ) -> Rendered:
         return renderer.draw(self._file(stream, drawn), number, recipe)
 
-    def _jpeg(self, drawn: Drawn, number: int, subject: str) -> bytes:
+    def _jpeg(self, drawn: OriginalRef, number: int, subject: str) -> bytes:
         data = _cache.get((drawn, number))
         if data is None:
             data = self._look(drawn, number, subject, Renderer.draw, Recipe(drawn.edge, prepare=to_jpeg)).picture
@@ -57,7 +59,7 @@ class PageRenderer:
             self._originals.require(drawn.content, parts_of(drawn.kind)[-1], subject)
         return data
 
-    def _look(self, drawn: Drawn, number: int, subject: str, method: Callable[..., Any], *args: object) -> Any:
+    def _look(self, drawn: OriginalRef, number: int, subject: str, method: Callable[..., Any], *args: object) -> Any:
         with _workers, closing(Renderer()) as renderer, self._open(drawn, subject) as file:
             try:
                 return method(renderer, file, number, *args)
@@ -65,9 +67,9 @@ class PageRenderer:
                 raise StoreError(f"Page {number} of {subject} cannot be drawn. {error}") from None
 
     @contextmanager
-    def _open(self, drawn: Drawn, subject: str) -> Iterator[OpenFile]:
+    def _open(self, drawn: OriginalRef, subject: str) -> Iterator[OpenFile]:
         with self._originals.open(drawn.content, parts_of(drawn.kind)[-1], subject) as stream:
             yield self._file(stream, drawn)
 
-    def _file(self, stream: IO[bytes], drawn: Drawn) -> OpenFile:
+    def _file(self, stream: IO[bytes], drawn: OriginalRef) -> OpenFile:
         return OpenFile(stream, "pdf" if drawn.kind == "office" else drawn.kind, drawn.content, self._limits)

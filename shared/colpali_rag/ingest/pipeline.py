@@ -25,7 +25,7 @@ from colpali_rag.ingest.replacement import Replacement, Replacer
 from colpali_rag.ingest.writer import ModelAndSettings, Writer, render_workers
 from colpali_rag.quantization.training import Codebooks
 from colpali_rag.reading.render import Rendered, Renderer
-from colpali_rag.store.records import DocumentRecord, PageKey, StoredPage
+from colpali_rag.store.models import DocumentRecord, PageKey, StoredPage
 from colpali_rag.store.selection import ALL_PAGES
 from colpali_rag.store.store import Store
 from colpali_rag.types import Entry, Report

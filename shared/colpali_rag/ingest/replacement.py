@@ -10,7 +10,7 @@ from colpali_rag.ingest.inputs.file import FileInput
 from colpali_rag.ingest.inputs.pages import PagesInput
 from colpali_rag.ingest.sync.moves import has_left, is_another_file
 from colpali_rag.reading.sources import GIVE_A_NAME, token_may_name
-from colpali_rag.store.records import DocumentRecord, PageKey
+from colpali_rag.store.models import DocumentRecord, PageKey
 from colpali_rag.store.selection import ALL_PAGES
 from colpali_rag.store.store import Store
 from colpali_rag.types import Entry, Report

@@ -9,8 +9,8 @@ from colpali_rag.errors import ReadError
 from colpali_rag.ipc.worker import usable_cores
 from colpali_rag.quantization.pooling import COMPRESSIONS, pool
 from colpali_rag.quantization.training import CHECK_EVERY, Codebooks
+from colpali_rag.store.models import Settings, StoredPage
 from colpali_rag.store.pages import COMPACT_EVERY
-from colpali_rag.store.records import Settings, StoredPage
 from colpali_rag.store.store import Store
 from colpali_rag.util.vectors import MAX_FLOATS
 

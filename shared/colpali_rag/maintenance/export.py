@@ -15,9 +15,9 @@ from colpali_rag.errors import InputError, StoreError
 from colpali_rag.ingest.inputs.base import digest
 from colpali_rag.ingest.progress import note
 from colpali_rag.maintenance.verify import Health, each_document, was_replaced
-from colpali_rag.store.inspection import Fault
+from colpali_rag.store.integrity.inspection import Fault
+from colpali_rag.store.models import FORMAT_VERSION, DocumentRecord, OriginalRef, Settings, StoredPage
 from colpali_rag.store.originals import parts_of
-from colpali_rag.store.records import FORMAT_VERSION, DocumentRecord, Drawn, Settings, StoredPage
 from colpali_rag.store.store import Store
 from colpali_rag.types import Entry, Report
 
@@ -127,7 +127,7 @@ class _Writer:
             "pending": page.is_pending,
         }
 
-    def _original(self, drawn: Drawn, source: str) -> dict[str, str]:
+    def _original(self, drawn: OriginalRef, source: str) -> dict[str, str]:
         folder = f"originals/{drawn.content}"
         if folder not in self._originals:
             for part in parts_of(drawn.kind):

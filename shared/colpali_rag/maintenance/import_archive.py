@@ -20,8 +20,8 @@ from colpali_rag.ingest.inputs.base import DocumentInput
 from colpali_rag.ingest.inputs.vectors import VectorsInput
 from colpali_rag.quantization.pooling import COMPRESSIONS
 from colpali_rag.reading.render import Recipe, Renderer
+from colpali_rag.store.models import OriginalRef, Settings, StoredPage, check_format
 from colpali_rag.store.originals import FILE, KINDS, Original, is_hash, parts_of
-from colpali_rag.store.records import Drawn, Settings, StoredPage, check_format
 from colpali_rag.util.metadata import check_metadata
 from colpali_rag.util.vectors import NO_VECTORS, Vectors, as_vectors
 
@@ -90,7 +90,7 @@ class Archive:
 
             original = self._original(document["original"], document["content"]) if document.get("original") else None
             # The index that takes it in says at what size, and under which content.
-            drawn = Drawn(document["original"]["folder"], original.kind, 0) if original else None
+            drawn = OriginalRef(document["original"]["folder"], original.kind, 0) if original else None
 
             def load(number: int) -> StoredPage:
                 return self._page(folder, number, pages[number], drawn)
@@ -134,7 +134,7 @@ class Archive:
         stored: Vectors = vectors.astype(np.float32)
         return stored
 
-    def _page(self, folder: str, number: int, described: dict[str, Any], drawn: Drawn | None) -> StoredPage:
+    def _page(self, folder: str, number: int, described: dict[str, Any], drawn: OriginalRef | None) -> StoredPage:
         with self._reading(f"Page {number}"):
             pending = described.get("pending")
             if not (isinstance(described["label"], str) and isinstance(described["text"], str)):

@@ -20,9 +20,9 @@ from colpali_rag.maintenance.verify import WHOLE_INDEX, Health, each_document, e
 from colpali_rag.quantization.pooling import COMPRESSIONS, pool
 from colpali_rag.reading.render import Recipe, Rendered, Renderer
 from colpali_rag.reading.sources import File, discover
-from colpali_rag.store.inspection import Fault
+from colpali_rag.store.integrity.inspection import Fault
+from colpali_rag.store.models import DocumentRecord, StoredPage
 from colpali_rag.store.originals import FILE, is_hash
-from colpali_rag.store.records import DocumentRecord, StoredPage
 from colpali_rag.store.selection import ALL_PAGES
 from colpali_rag.store.store import Store
 from colpali_rag.types import Entry, OnProgress, Report

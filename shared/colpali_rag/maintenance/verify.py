@@ -6,8 +6,8 @@ from contextlib import closing
 from dataclasses import dataclass, field
 
 from colpali_rag.ingest.progress import Tracker, note, progress_callback
-from colpali_rag.store.inspection import Fault, Inspection
-from colpali_rag.store.records import DocumentRecord
+from colpali_rag.store.integrity.inspection import Fault, Inspection
+from colpali_rag.store.models import DocumentRecord
 from colpali_rag.store.store import Store
 from colpali_rag.types import Entry, OnProgress, Report
 

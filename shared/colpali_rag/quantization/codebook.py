@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from colpali_rag.quantization.pooling import move_to_means, pool
-from colpali_rag.store.records import Sparse
+from colpali_rag.store.models import Sparse
 from colpali_rag.util.vectors import Vectors
 
 SIZE = 8192

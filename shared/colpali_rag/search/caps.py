@@ -4,17 +4,17 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable
 
-from colpali_rag.store.records import FoundPage
+from colpali_rag.store.models import RetrievedPage
 from colpali_rag.store.selection import Selection
 
 # The best pages of a selection, to a depth, and whether every page must be scored.
-Rank = Callable[[Selection, int, bool], list[FoundPage]]
+Rank = Callable[[Selection, int, bool], list[RetrievedPage]]
 
 _DEPTHS = (4, 32, 512, sys.maxsize)  # In multiples of k. The last takes every page.
 _DEEPEST_ESTIMATE = 32  # Beyond it, so many candidates are rescored that a first stage saves little.
 
 
-def capped_ranking(rank: Rank, selection: Selection, top: list[FoundPage], k: int, cap: int) -> list[FoundPage]:
+def capped_ranking(rank: Rank, selection: Selection, top: list[RetrievedPage], k: int, cap: int) -> list[RetrievedPage]:
     """The best `k` with at most `cap` from a document. `top` is the uncapped ranking, to a depth of `k` or more.
 
     Each further round leaves out the rest of the documents that are full, which deals with a huge one, and goes
@@ -30,7 +30,7 @@ def capped_ranking(rank: Rank, selection: Selection, top: list[FoundPage], k: in
     return within_cap(top, cap)[:k]
 
 
-def within_cap(ranked: list[FoundPage], cap: int) -> list[FoundPage]:
+def within_cap(ranked: list[RetrievedPage], cap: int) -> list[RetrievedPage]:
     counts: dict[str, int] = defaultdict(int)
     kept = []
     for found in ranked:
@@ -40,7 +40,7 @@ def within_cap(ranked: list[FoundPage], cap: int) -> list[FoundPage]:
     return kept
 
 
-def _full(kept: list[FoundPage], cap: int) -> dict[str, list[str]]:
+def _full(kept: list[RetrievedPage], cap: int) -> dict[str, list[str]]:
     """For each version at its cap, the pages that stay."""
     keys = defaultdict(list)
     for found in kept:

@@ -4,12 +4,12 @@ import numpy as np
 
 from colpali_rag.encoders.base import BaseEncoder
 from colpali_rag.errors import NotFoundError
+from colpali_rag.store.models import RetrievedPage
 from colpali_rag.store.pages import Pages
-from colpali_rag.store.records import FoundPage
 from colpali_rag.types import Explanation, Grid
 
 
-def explain(query: str, found: FoundPage, pages: Pages, encoder: BaseEncoder) -> Explanation:
+def explain(query: str, found: RetrievedPage, pages: Pages, encoder: BaseEncoder) -> Explanation:
     page = found.page
     vectors = dict(pages.vectors([found.key])).get(found.key)
     if vectors is None:

@@ -13,7 +13,7 @@ from colpali_rag.search.caps import Rank, capped_ranking, within_cap
 from colpali_rag.search.fusion import fuse
 from colpali_rag.search.pending import merge
 from colpali_rag.search.visual import exact_search, fast_search
-from colpali_rag.store.records import FoundPage
+from colpali_rag.store.models import RetrievedPage
 from colpali_rag.store.selection import ALL_PAGES, Selection
 from colpali_rag.store.store import Store
 from colpali_rag.text.cleanup import lacks_text
@@ -47,7 +47,7 @@ class Ranker:
         self._documents = store.documents
         self._codebooks = codebooks
 
-    def search(self, request: Request) -> list[FoundPage]:
+    def search(self, request: Request) -> list[RetrievedPage]:
         """Rank, then check what was assumed: the codebooks, and which versions are visible."""
         hidden: dict[str, str] = {}  # Each version, with its source.
         books = self._codebooks.live or self._codebooks.refresh()
@@ -67,8 +67,8 @@ class Ranker:
         raise StoreError("The index kept changing during the search. Try again.")
 
     def rerank(
-        self, vectors: Vectors, page_ids: list[str], embed: Callable[[list[FoundPage]], None]
-    ) -> list[FoundPage]:
+        self, vectors: Vectors, page_ids: list[str], embed: Callable[[list[RetrievedPage]], None]
+    ) -> list[RetrievedPage]:
         for _ in range(_ATTEMPTS):
             pages = [self._documents.find_page(page_id) for page_id in page_ids]
             embed(pages)
@@ -78,7 +78,7 @@ class Ranker:
                 return _best_first(ranked)
         raise StoreError("The pages kept changing while they were being ranked. Try again.")
 
-    def _rank(self, request: Request, books: list[Codebook]) -> list[FoundPage]:
+    def _rank(self, request: Request, books: list[Codebook]) -> list[RetrievedPage]:
         words = partial(self._by_words, str(request.text))
         if request.mode == "text":
             return _capped(words, request.selection, request)
@@ -90,7 +90,7 @@ class Ranker:
         embedded = self._rank_embedded(replace(request, selection=request.selection.embedded()), books)
         return within_cap(merge(embedded, by_text), request.max_per_document or request.k)[: request.k]
 
-    def _rank_embedded(self, request: Request, books: list[Codebook]) -> list[FoundPage]:
+    def _rank_embedded(self, request: Request, books: list[Codebook]) -> list[RetrievedPage]:
         if request.vectors is None:
             return []
         visual = partial(self._visual, request.vectors, request.candidates, books)
@@ -99,7 +99,7 @@ class Ranker:
         ranked = _capped(visual, request.selection, request)
         return [found for found in ranked if request.min_score is None or found.score >= request.min_score]
 
-    def _neighbours(self, ranked: list[FoundPage], request: Request) -> list[FoundPage]:
+    def _neighbours(self, ranked: list[RetrievedPage], request: Request) -> list[RetrievedPage]:
         """After the hits and with the last one's score, so that a limit on images never costs a hit."""
         if not request.neighbours:
             return []
@@ -111,7 +111,7 @@ class Ranker:
         hits = {found.key for found in ranked}
         return [replace(each, score=ranked[-1].score) for key, each in near.items() if key not in hits]
 
-    def _by_words(self, text: str, selection: Selection, depth: int, exact: bool) -> list[FoundPage]:
+    def _by_words(self, text: str, selection: Selection, depth: int, exact: bool) -> list[RetrievedPage]:
         return _best_first(self._pages.best_by_words(text, selection, self._limit(depth)))
 
     def _visual(
@@ -122,7 +122,7 @@ class Ranker:
         selection: Selection,
         depth: int,
         exact: bool,
-    ) -> list[FoundPage]:
+    ) -> list[RetrievedPage]:
         limit = self._limit(depth)
         if exact or not books or candidates is None:
             return _best_first(exact_search(self._pages, vectors, selection, limit))
@@ -131,7 +131,7 @@ class Ranker:
     def _limit(self, depth: int) -> int:
         return depth if depth <= _ROOMY_DEPTH else min(depth, self._pages.count() + _ROOMY_DEPTH)
 
-    def _hybrid(self, vectors: Vectors, text: str, request: Request, visual: Rank) -> list[FoundPage]:
+    def _hybrid(self, vectors: Vectors, text: str, request: Request, visual: Rank) -> list[RetrievedPage]:
         selection = request.selection
         k = request.k
         cap = request.max_per_document or k
@@ -148,7 +148,7 @@ class Ranker:
             kept = within_cap(self._fused(text, pool), cap)
         return kept[:k]
 
-    def _pool(self, vectors: Vectors, seen: list[FoundPage], read: list[FoundPage]) -> list[FoundPage]:
+    def _pool(self, vectors: Vectors, seen: list[RetrievedPage], read: list[RetrievedPage]) -> list[RetrievedPage]:
         """The pages that either side found, once each, with their visual scores."""
         pool = {found.key: found for found in seen}
         by_text_alone = {found.key for found in read} - pool.keys()
@@ -156,7 +156,7 @@ class Ranker:
             return list(pool.values())
         return [*pool.values(), *exact_search(self._pages, vectors, ALL_PAGES.only(by_text_alone), len(by_text_alone))]
 
-    def _fused(self, text: str, pool: list[FoundPage]) -> list[FoundPage]:
+    def _fused(self, text: str, pool: list[RetrievedPage]) -> list[RetrievedPage]:
         if not pool:
             return []
         in_pool = ALL_PAGES.only(found.key for found in pool)
@@ -169,11 +169,11 @@ class Ranker:
         return _best_first([replace(found, score=float(score)) for found, score in zip(pool, fused, strict=True)])
 
 
-def _capped(rank: Rank, selection: Selection, request: Request) -> list[FoundPage]:
+def _capped(rank: Rank, selection: Selection, request: Request) -> list[RetrievedPage]:
     top = rank(selection, request.k, False)
     cap = request.max_per_document
     return capped_ranking(rank, selection, top, request.k, cap) if cap else top
 
 
-def _best_first(ranked: list[FoundPage]) -> list[FoundPage]:
+def _best_first(ranked: list[RetrievedPage]) -> list[RetrievedPage]:
     return sorted(ranked, key=lambda found: (-found.score, found.page.source, found.page.number))

@@ -12,7 +12,7 @@ from colpali_rag.quantization.first_stage import candidates_for
 from colpali_rag.quantization.pooling import COMPRESSIONS
 from colpali_rag.quantization.training import Codebooks
 from colpali_rag.search.ranking import Ranker, Request
-from colpali_rag.store.records import FoundPage, Settings
+from colpali_rag.store.models import RetrievedPage, Settings
 from colpali_rag.store.store import Store
 from colpali_rag.types import Hit, Hits, Mode, Query, Where
 from colpali_rag.util.images import check_image
@@ -92,7 +92,7 @@ class Searcher:
         return results
 
     def rerank(
-        self, query: Query, page_ids: Iterable[str], k: int | None, embed: Callable[[list[FoundPage]], None]
+        self, query: Query, page_ids: Iterable[str], k: int | None, embed: Callable[[list[RetrievedPage]], None]
     ) -> Hits:
         if k is not None:
             _check_count("k", k)
@@ -159,7 +159,7 @@ def _checked(query: Query) -> Query:
     return query
 
 
-def _hits(ranked: list[FoundPage], pending: int) -> Hits:
+def _hits(ranked: list[RetrievedPage], pending: int) -> Hits:
     hits = Hits(Hit(found.page, found.score) for found in ranked)
     hits.pending = pending
     return hits

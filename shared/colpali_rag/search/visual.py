@@ -5,21 +5,21 @@ from dataclasses import replace
 from colpali_rag.errors import StoreError
 from colpali_rag.quantization.codebook import Codebook
 from colpali_rag.quantization.first_stage import best_pages
+from colpali_rag.store.models import RetrievedPage
 from colpali_rag.store.pages import Pages
-from colpali_rag.store.records import FoundPage
 from colpali_rag.store.selection import Selection
 from colpali_rag.util.vectors import Vectors
 
 _ATTEMPTS = 10
 
 
-def exact_search(pages: Pages, query: Vectors, selection: Selection, k: int) -> list[FoundPage]:
+def exact_search(pages: Pages, query: Vectors, selection: Selection, k: int) -> list[RetrievedPage]:
     return [_scored(found, found.score, query) for found in pages.best_by_maxsim(query, selection, k)]
 
 
 def fast_search(
     pages: Pages, query: Vectors, selection: Selection, k: int, books: list[Codebook], candidates: int
-) -> list[FoundPage]:
+) -> list[RetrievedPage]:
     for _ in range(_ATTEMPTS):
         best = best_pages(pages, query, selection, k, books, candidates).scores
         found = pages.get(list(best))
@@ -28,6 +28,6 @@ def fast_search(
     raise StoreError("The index kept changing during the search. Try again; if it goes on, run `colpali-rag verify`.")
 
 
-def _scored(found: FoundPage, maxsim: float, query: Vectors) -> FoundPage:
+def _scored(found: RetrievedPage, maxsim: float, query: Vectors) -> RetrievedPage:
     # Rounding in storage can lift a perfect match a hair over 1.
     return replace(found, score=min(maxsim / len(query), 1.0))

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from colpali_rag.errors import InputError, require_positive
 from colpali_rag.ipc.forks import watch_forks
-from colpali_rag.store.backends.embedded import EmbeddedBackend
-from colpali_rag.store.backends.folder import claim, collections_in
-from colpali_rag.store.records import ServerOptions
+from colpali_rag.store.backends.qdrant_edge.backend import EmbeddedBackend
+from colpali_rag.store.backends.qdrant_edge.folder import collections_in, prepare_folder
+from colpali_rag.store.models import ServerOptions
 from colpali_rag.store.store import Store
 from colpali_rag.util.urls import is_url
 
@@ -49,7 +49,9 @@ def connect(
         if getattr(options, name) is not None:
             require_positive(name, getattr(options, name))
     if not isinstance(location, str | os.PathLike) or is_url(os.fspath(location)):
-        from colpali_rag.store.backends.server import ServerBackend  # qdrant-client takes a second to import.
+        from colpali_rag.store.backends.qdrant_server.backend import (
+            ServerBackend,  # qdrant-client takes a second to import.
+        )
 
         server = ServerBackend(location, collection, create, options)
         return Store(server), server.close
@@ -58,7 +60,7 @@ def connect(
     if not os.fspath(location):
         raise InputError("The index location is empty. Give a folder or a Qdrant URL.")
     with _guard.lock:
-        folder = claim(Path(location).expanduser().resolve(), collection, create)
+        folder = prepare_folder(Path(location).expanduser().resolve(), collection, create)
         if folder in _open and not _open[folder].backend.in_place():
             _open.pop(folder).backend.close()
         if folder not in _open:
@@ -81,8 +83,8 @@ def connect(
 def collections_at(location: object, options: ServerOptions) -> list[str]:
     if isinstance(location, str | os.PathLike) and not is_url(os.fspath(location)):
         return collections_in(Path(location).expanduser().resolve())
-    from colpali_rag.store.backends.server import collections_on
-    from colpali_rag.store.backends.transport import Transport
+    from colpali_rag.store.backends.qdrant_server.backend import collections_on
+    from colpali_rag.store.backends.qdrant_server.transport import Transport
 
     with closing(Transport(location, options)) as transport:
         return collections_on(transport)

@@ -10,12 +10,12 @@ from dataclasses import replace
 import numpy as np
 
 from colpali_rag.store.backends.base import ALL_VECTORS, CODES, WORDS, Backend, Point, UnreadableError, scan
-from colpali_rag.store.checksums import exact_fingerprint, rounded_fingerprint, unsigned
-from colpali_rag.store.documents import Documents
-from colpali_rag.store.inspection import read_page
+from colpali_rag.store.catalog.documents import Documents
+from colpali_rag.store.integrity.checksums import exact_fingerprint, rounded_fingerprint, unsigned
+from colpali_rag.store.integrity.inspection import read_page
+from colpali_rag.store.models import Sparse
 from colpali_rag.store.pages import COMPACT_EVERY, Pages
 from colpali_rag.store.payloads import page_point
-from colpali_rag.store.records import Sparse
 
 logger = logging.getLogger(__name__)
 

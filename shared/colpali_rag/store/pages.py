@@ -11,10 +11,11 @@ from typing import Protocol
 
 from colpali_rag.errors import NotFoundError, StoreError
 from colpali_rag.store.backends.base import CODES, VISUAL, WORDS, Backend, Point, among, scan
-from colpali_rag.store.backends.bm25 import query_words
-from colpali_rag.store.checksums import exact_fingerprint, rounded_fingerprint, signed
+from colpali_rag.store.bm25 import query_words
 from colpali_rag.store.filters import translate
-from colpali_rag.store.inspection import inspect_page
+from colpali_rag.store.integrity.checksums import exact_fingerprint, rounded_fingerprint, signed
+from colpali_rag.store.integrity.inspection import inspect_page
+from colpali_rag.store.models import DocumentRecord, OriginalRef, PageKey, RetrievedPage, Sparse, StoredPage
 from colpali_rag.store.originals import Originals, is_hash
 from colpali_rag.store.payloads import (
     NO_FINGERPRINT,
@@ -29,7 +30,6 @@ from colpali_rag.store.payloads import (
     size_of,
 )
 from colpali_rag.store.ranges import RangeIndexes
-from colpali_rag.store.records import DocumentRecord, Drawn, FoundPage, PageKey, Sparse, StoredPage
 from colpali_rag.store.selection import ALL_PAGES, PENDING, Selection, filter_of
 from colpali_rag.types import Drawing, Page, Where
 from colpali_rag.util.vectors import Vectors
@@ -44,7 +44,7 @@ _VECTORS_AT_ONCE = 4  # Few, so that searches get their turn.
 
 
 class PageRenderer(Protocol):
-    def drawing(self, drawn: Drawn, number: int, subject: str) -> Drawing: ...
+    def drawing(self, drawn: OriginalRef, number: int, subject: str) -> Drawing: ...
 
 
 class Pages:
@@ -144,7 +144,7 @@ class Pages:
         points, _ = self._backend.scroll("pages", filter_of(selection), _KEY_FIELDS, limit, None)
         return [_key_of(point) for point in points]
 
-    def drawn(self, version: str) -> Drawn | None:
+    def drawn(self, version: str) -> OriginalRef | None:
         """How a version's pages are drawn, if they are."""
         points = scan(self._backend, "pages", among("version", [version]), ["content", "drawn"])
         return next(filter(None, (drawn_of(point.payload) for point in points)), None)
@@ -162,13 +162,13 @@ class Pages:
 
     # Loading. A page that has been removed meanwhile is left out.
 
-    def get(self, keys: list[str]) -> list[FoundPage]:
+    def get(self, keys: list[str]) -> list[RetrievedPage]:
         return [self._found(point) for point in self._backend.retrieve("pages", keys, PAGE_FIELDS)]
 
-    def all(self, selection: Selection) -> list[FoundPage]:
+    def all(self, selection: Selection) -> list[RetrievedPage]:
         return [self._found(point) for point in scan(self._backend, "pages", filter_of(selection), PAGE_FIELDS)]
 
-    def around(self, found: FoundPage, reach: int, selection: Selection) -> list[FoundPage]:
+    def around(self, found: RetrievedPage, reach: int, selection: Selection) -> list[RetrievedPage]:
         """The other pages of its document that are at most `reach` away, in order."""
         number = found.page.number
         numbers = range(max(number - reach, 1), number + reach + 1)
@@ -188,11 +188,11 @@ class Pages:
 
     # Scoring, best first. MaxSim is the sum over the query's vectors.
 
-    def best_by_maxsim(self, query: Vectors, selection: Selection, limit: int) -> list[FoundPage]:
+    def best_by_maxsim(self, query: Vectors, selection: Selection, limit: int) -> list[RetrievedPage]:
         points = self._backend.nearest(VISUAL, query, filter_of(selection), limit, PAGE_FIELDS)
         return [self._found(point) for point in points]
 
-    def best_by_words(self, text: str, selection: Selection, limit: int) -> list[FoundPage]:
+    def best_by_words(self, text: str, selection: Selection, limit: int) -> list[RetrievedPage]:
         words = query_words(text)
         if not words.indices:
             return []
@@ -207,7 +207,7 @@ class Pages:
         points = self._backend.nearest(CODES, codes, filter_of(selection), limit, False)
         return {point.id: point.score for point in points}
 
-    def _found(self, point: Point) -> FoundPage:
+    def _found(self, point: Point) -> RetrievedPage:
         payload = point.payload
         if payload.get("checksum") != page_checksum(payload):
             logger.warning("The text or metadata of a page of %s is damaged. %s", payload.get("source"), _MEND)
@@ -220,7 +220,7 @@ class Pages:
                 metadata=metadata_of(payload),
                 loader=self._loader(point),
             )
-            return FoundPage(
+            return RetrievedPage(
                 point.id,
                 payload["version"],
                 page,

@@ -14,10 +14,10 @@ from dataclasses import asdict
 from typing import Any
 
 from colpali_rag.store.backends.base import CODES, WORDS, Point, point_id
-from colpali_rag.store.backends.bm25 import page_words
-from colpali_rag.store.checksums import checksum, signed
+from colpali_rag.store.bm25 import page_words
 from colpali_rag.store.filters import filter_fields
-from colpali_rag.store.records import DocumentRecord, Drawn, StoredPage
+from colpali_rag.store.integrity.checksums import checksum, signed
+from colpali_rag.store.models import DocumentRecord, OriginalRef, StoredPage
 from colpali_rag.store.selection import PENDING, PENDING_SCAN
 from colpali_rag.text.cleanup import lacks_text
 from colpali_rag.types import Page
@@ -82,8 +82,8 @@ def is_pending(payload: Payload) -> bool:
     return payload.get("generation") in (PENDING, PENDING_SCAN)
 
 
-def drawn_of(payload: Payload) -> Drawn | None:
-    return Drawn(payload["content"], *payload["drawn"]) if payload.get("drawn") else None
+def drawn_of(payload: Payload) -> OriginalRef | None:
+    return OriginalRef(payload["content"], *payload["drawn"]) if payload.get("drawn") else None
 
 
 def page_checksum(payload: Payload) -> int:

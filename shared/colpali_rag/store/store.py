@@ -5,17 +5,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from colpali_rag.errors import NotFoundError, StoreError
-from colpali_rag.store.audit import Audit
 from colpali_rag.store.backends.base import Backend
-from colpali_rag.store.codebooks import StoredCodebooks
-from colpali_rag.store.documents import Documents
+from colpali_rag.store.catalog.codebooks import StoredCodebooks
+from colpali_rag.store.catalog.documents import Documents
+from colpali_rag.store.catalog.key_values import KeyValues
+from colpali_rag.store.catalog.queue import Queue
+from colpali_rag.store.integrity.audit import Audit
 from colpali_rag.store.locks import NamedLock, WriterLocks
 from colpali_rag.store.migration import migrate
+from colpali_rag.store.models import FORMAT_VERSION, Settings
 from colpali_rag.store.originals import FILE, Originals
 from colpali_rag.store.pages import Pages
-from colpali_rag.store.queue import Queue
-from colpali_rag.store.records import FORMAT_VERSION, Settings
-from colpali_rag.store.values import Values
 from colpali_rag.util.urls import without_secrets
 
 _FLUSH_SECONDS = 5
@@ -26,7 +26,7 @@ class Store:
     def __init__(self, backend: Backend, writers: WriterLocks | None = None, folder: Path | None = None) -> None:
         self.folder = folder  # The collection's, if it is embedded.
         self._backend = backend
-        self._values = Values(backend)
+        self._values = KeyValues(backend)
         self._flushed = time.monotonic()
         writers = writers or WriterLocks()
         self.originals = Originals(backend, writers)

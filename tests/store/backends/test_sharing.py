@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 from colpali_rag import PageIndex, StoreError
 from colpali_rag.ipc.channel import Channel
 from colpali_rag.ipc.rendezvous import ConnectionRequest
-from colpali_rag.store.backends import links
+from colpali_rag.store.backends.qdrant_edge import client as links
 from tests.support.colours import vectors
 from tests.support.engines import engines, kill_engine
 
@@ -106,7 +106,7 @@ def test_a_forked_child_reconnects(index):
 
 
 def test_without_unix_sockets_the_engine_is_private(tmp_path, mocker):
-    mocker.patch("colpali_rag.store.backends.embedded.HAS_UNIX_SOCKETS", False)
+    mocker.patch("colpali_rag.store.backends.qdrant_edge.backend.HAS_UNIX_SOCKETS", False)
     with PageIndex(tmp_path) as index:
         index.add_vectors("a", [vectors(1)])
         assert index.count() == 1 and not engines(tmp_path)

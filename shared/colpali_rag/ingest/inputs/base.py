@@ -7,8 +7,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 
 from colpali_rag.reading.render import Recipe, Rendered, Renderer
+from colpali_rag.store.models import StoredPage
 from colpali_rag.store.originals import Original
-from colpali_rag.store.records import StoredPage
 from colpali_rag.store.store import Store
 from colpali_rag.util.metadata import Metadata
 

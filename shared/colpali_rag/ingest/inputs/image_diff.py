@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from colpali_rag.errors import NotFoundError, StoreError
-from colpali_rag.store.records import FoundPage
+from colpali_rag.store.models import RetrievedPage
 from colpali_rag.util.images import from_bytes, shrink, to_jpeg
 
 # In levels of 255, on a thumbnail: above what JPEG and another size of rendering do to one page.
@@ -27,7 +27,7 @@ def pixel_digest(image: Image.Image) -> str:
     return hashlib.sha256(image.tobytes()).hexdigest()
 
 
-def compare(stored: FoundPage, pixels: str, load: Callable[[], Image.Image], same_file: bool) -> Comparison:
+def compare(stored: RetrievedPage, pixels: str, load: Callable[[], Image.Image], same_file: bool) -> Comparison:
     """A page that was not given as an image, or that release 1 stored, has only its JPEG to go by."""
     if stored.pixels == pixels:
         return Comparison.SAME

@@ -15,7 +15,7 @@ from colpali_rag.ingest.inputs.base import DocumentInput, digest
 from colpali_rag.ingest.inputs.image_diff import Comparison, compare, pixel_digest
 from colpali_rag.reading.nodes import Node, to_page
 from colpali_rag.reading.render import Recipe, Rendered, Renderer, finish
-from colpali_rag.store.records import DocumentRecord, FoundPage, StoredPage
+from colpali_rag.store.models import DocumentRecord, RetrievedPage, StoredPage
 from colpali_rag.store.selection import ALL_PAGES
 from colpali_rag.store.store import Store
 from colpali_rag.types import Page
@@ -47,7 +47,7 @@ class PagesInput(DocumentInput):
     def prepare(self, store: Store) -> None:
         self._store = store
         self._old = store.documents.get(self.source) or DocumentRecord(self.source)
-        self._kept: dict[int, FoundPage] = {}
+        self._kept: dict[int, RetrievedPage] = {}
         self._warnings: list[str] = []
         numbers, stored = self._stored_pages()
         # The content of a document that `add` read is its file's digest.
@@ -108,7 +108,7 @@ class PagesInput(DocumentInput):
             return replace(copy, text=storable_text(page.text), label=storable_text(page.label))
         return finish(page.image(), page.text, page.label, [], recipe)
 
-    def _stored_pages(self) -> tuple[set[int], dict[int, FoundPage]]:
+    def _stored_pages(self) -> tuple[set[int], dict[int, RetrievedPage]]:
         """The numbers of the stored pages, and the pages themselves unless they are damaged."""
         if not self._old.version:
             return set(), {}
@@ -119,7 +119,7 @@ class PagesInput(DocumentInput):
         except StoreError:  # Giving every page again must still mend the document.
             return numbers, {}
 
-    def _compare(self, stored: dict[int, FoundPage], same_file: bool) -> dict[int, Comparison]:
+    def _compare(self, stored: dict[int, RetrievedPage], same_file: bool) -> dict[int, Comparison]:
         both = self.pages.keys() & stored.keys()
         if self._content() == self._old.content:
             return dict.fromkeys(both, Comparison.SAME)
@@ -138,7 +138,7 @@ class PagesInput(DocumentInput):
             verb = "were" if len(numbers) > 1 else "was"
             self._warnings.append(f"{_named(numbers)} {verb} removed: {why}. Add any that still belong to it.")
 
-    def _keep(self, others: set[int], numbers: set[int], stored: dict[int, FoundPage]) -> None:
+    def _keep(self, others: set[int], numbers: set[int], stored: dict[int, RetrievedPage]) -> None:
         unreadable = others - stored.keys()
         if unreadable:
             raise ReadError(f"{_named(unreadable)} of the stored document cannot be read, {_MEND}")
@@ -155,7 +155,7 @@ class PagesInput(DocumentInput):
             rows[number] = [found.page.text, found.page.label, found.pixels or str(self._old.content)]
         return digest([[number, *rows[number]] for number in sorted(rows)])
 
-    def _share_metadata(self, stored: dict[int, FoundPage]) -> None:
+    def _share_metadata(self, stored: dict[int, RetrievedPage]) -> None:
         """What all the pages have in common becomes the document's. Giving none keeps what is stored."""
         each_page = {number: page.metadata for number, page in self.pages.items()}
         if not any(each_page.values()):

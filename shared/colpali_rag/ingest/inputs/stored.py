@@ -13,8 +13,8 @@ from colpali_rag.errors import NotFoundError, ReadError, StoreError
 from colpali_rag.ingest.inputs.base import DocumentInput
 from colpali_rag.quantization.pooling import pool
 from colpali_rag.reading.render import Recipe, Renderer
+from colpali_rag.store.models import DocumentRecord, StoredPage
 from colpali_rag.store.originals import Original, parts_of
-from colpali_rag.store.records import DocumentRecord, StoredPage
 from colpali_rag.store.selection import ALL_PAGES
 from colpali_rag.store.store import Store
 from colpali_rag.util.images import from_bytes, shrink, to_jpeg

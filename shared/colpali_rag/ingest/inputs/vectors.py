@@ -14,7 +14,7 @@ from colpali_rag.errors import InputError
 from colpali_rag.ingest.inputs.base import DocumentInput
 from colpali_rag.quantization.pooling import COMPRESSIONS, pool
 from colpali_rag.reading.render import Recipe, Renderer, finish
-from colpali_rag.store.records import Settings, StoredPage
+from colpali_rag.store.models import Settings, StoredPage
 from colpali_rag.util.images import as_seen, check_image, opening
 from colpali_rag.util.strings import check_source, shown, storable_text
 from colpali_rag.util.vectors import as_vectors, narrow

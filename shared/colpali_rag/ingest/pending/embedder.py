@@ -11,7 +11,7 @@ from colpali_rag.ingest.page_renderer import PageRenderer
 from colpali_rag.ingest.writer import ModelAndSettings, Writer, render_workers
 from colpali_rag.quantization.training import Codebooks
 from colpali_rag.reading.render import Recipe, Rendered, Renderer, finish
-from colpali_rag.store.records import PageKey, StoredPage
+from colpali_rag.store.models import PageKey, StoredPage
 from colpali_rag.store.selection import ALL_PAGES, Selection
 from colpali_rag.store.store import Store
 from colpali_rag.util.images import from_bytes

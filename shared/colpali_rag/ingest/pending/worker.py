@@ -12,7 +12,7 @@ from colpali_rag.ingest.writer import ModelAndSettings
 from colpali_rag.ipc.forks import watch_forks
 from colpali_rag.quantization.pooling import COMPRESSIONS
 from colpali_rag.quantization.training import Codebooks
-from colpali_rag.store.records import FoundPage
+from colpali_rag.store.models import RetrievedPage
 from colpali_rag.store.selection import ALL_PAGES, Selection
 from colpali_rag.store.store import Store
 from colpali_rag.types import OnProgress, Progress
@@ -106,7 +106,7 @@ class EmbeddingWorker:
             run.ended.wait(None if deadline is None else deadline - time.monotonic())
         return {}
 
-    def embed_now(self, pages: list[FoundPage]) -> None:
+    def embed_now(self, pages: list[RetrievedPage]) -> None:
         """For a caller that needs these pages' vectors."""
         keys = [found.key for found in pages if found.is_pending]
         if keys:

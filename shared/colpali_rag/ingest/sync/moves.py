@@ -8,8 +8,8 @@ from dataclasses import replace
 
 from colpali_rag.errors import ReadError
 from colpali_rag.ingest.inputs.file import FileInput
-from colpali_rag.store.documents import Documents
-from colpali_rag.store.records import DocumentRecord
+from colpali_rag.store.catalog.documents import Documents
+from colpali_rag.store.models import DocumentRecord
 from colpali_rag.util.names import folders_above, spelling
 from colpali_rag.util.urls import is_url
 

@@ -10,7 +10,7 @@ from colpali_rag.reading.limits import Limits
 from colpali_rag.reading.office.convert import NOT_INSTALLED
 from colpali_rag.reading.reader import Password
 from colpali_rag.reading.sources import File, SkippedFile, name_clash, repeats, source_name
-from colpali_rag.store.records import DocumentRecord
+from colpali_rag.store.models import DocumentRecord
 from colpali_rag.types import Entry, Report, UserMetadata
 from colpali_rag.util.metadata import check_metadata
 from colpali_rag.util.names import folders_above, spelling

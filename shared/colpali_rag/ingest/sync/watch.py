@@ -15,7 +15,7 @@ from colpali_rag.ingest.indexer import Indexer
 from colpali_rag.ingest.sync.debounce import Debouncer
 from colpali_rag.ingest.sync.plan import FileOptions, file_inputs
 from colpali_rag.reading.sources import File, PathLike, SkippedFile, discover, locate, source_name
-from colpali_rag.store.documents import Documents
+from colpali_rag.store.catalog.documents import Documents
 from colpali_rag.types import OnProgress, Progress, Report
 from colpali_rag.util.urls import is_url
 

@@ -9,7 +9,7 @@ from typing import IO, Any, Literal, Protocol
 import numpy as np
 
 from colpali_rag.errors import StoreError
-from colpali_rag.store.records import Sparse
+from colpali_rag.store.models import Sparse
 from colpali_rag.util.vectors import Vectors
 
 Table = Literal["pages", "records", "images"]  # Only a server has the last.

@@ -14,13 +14,21 @@ from colpali_rag.errors import StoreError
 from colpali_rag.ipc.forks import watch_forks
 from colpali_rag.ipc.rendezvous import HAS_UNIX_SOCKETS
 from colpali_rag.ipc.worker import WorkerFailedError
-from colpali_rag.store.backends import quarantine
 from colpali_rag.store.backends.base import Fields, Filter, Point, Table, UnreadableError
-from colpali_rag.store.backends.folder import ImageFiles, collections_in, discard, disk_errors, is_at, mark, write_json
-from colpali_rag.store.backends.folder_files import FolderFiles
-from colpali_rag.store.backends.links import PrivateLink, SharedLink
+from colpali_rag.store.backends.qdrant_edge import quarantine
+from colpali_rag.store.backends.qdrant_edge.blobs import FolderFiles
+from colpali_rag.store.backends.qdrant_edge.client import PrivateLink, SharedLink
+from colpali_rag.store.backends.qdrant_edge.folder import (
+    ImageFiles,
+    collections_in,
+    discard,
+    disk_errors,
+    is_at,
+    mark,
+    write_json,
+)
 from colpali_rag.store.locks import WriterLocks
-from colpali_rag.store.records import Sparse
+from colpali_rag.store.models import Sparse
 from colpali_rag.util.vectors import Vectors
 
 logger = logging.getLogger(__name__)

@@ -12,7 +12,7 @@ from pathlib import Path
 from filelock import BaseFileLock, FileLock, Timeout
 
 from colpali_rag.errors import NotFoundError, StoreError
-from colpali_rag.store.records import FORMAT_VERSION, check_format
+from colpali_rag.store.models import FORMAT_VERSION, check_format
 
 MARKER = "colpali-rag.json"
 _HARMLESS = {".DS_Store", "lost+found"}
@@ -31,7 +31,7 @@ def disk_errors(folder: Path) -> Iterator[None]:
         ) from error
 
 
-def claim(root: Path, collection: str, create: bool) -> Path:
+def prepare_folder(root: Path, collection: str, create: bool) -> Path:
     """Return the collection's folder, having made sure that `root` is ours to write to."""
     marker = root / MARKER
     folder = root / collection

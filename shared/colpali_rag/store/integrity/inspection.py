@@ -6,7 +6,8 @@ from enum import StrEnum
 import numpy as np
 
 from colpali_rag.store.backends.base import ALL_VECTORS, CODES, WORDS, Backend, Point, UnreadableError, is_range_field
-from colpali_rag.store.checksums import fits, is_signed, sparse_checksum
+from colpali_rag.store.integrity.checksums import fits, is_signed, sparse_checksum
+from colpali_rag.store.models import DocumentRecord, Sparse, StoredPage
 from colpali_rag.store.originals import read_draft
 from colpali_rag.store.payloads import (
     NO_FINGERPRINT,
@@ -19,7 +20,6 @@ from colpali_rag.store.payloads import (
     page_point,
     size_of,
 )
-from colpali_rag.store.records import DocumentRecord, Sparse, StoredPage
 from colpali_rag.util.vectors import NO_VECTORS, Vectors, unit
 
 

@@ -4,12 +4,12 @@ from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 
 from colpali_rag.errors import StoreError
-from colpali_rag.store.documents import Documents
-from colpali_rag.store.lease import Lease
+from colpali_rag.store.catalog.documents import Documents
+from colpali_rag.store.catalog.key_values import KeyValues
+from colpali_rag.store.catalog.lease import Lease
+from colpali_rag.store.models import PageKey
 from colpali_rag.store.pages import Pages
-from colpali_rag.store.records import PageKey
 from colpali_rag.store.selection import ALL_PAGES, Selection
-from colpali_rag.store.values import Values
 
 _WANTED = "wanted"
 _FAILURE = "embedding failure"
@@ -18,7 +18,7 @@ _MOST_WANTED = 64
 
 
 class Queue:
-    def __init__(self, pages: Pages, documents: Documents, values: Values, shared: bool) -> None:
+    def __init__(self, pages: Pages, documents: Documents, values: KeyValues, shared: bool) -> None:
         self._pages = pages
         self._documents = documents
         self._values = values

@@ -15,8 +15,8 @@ from colpali_rag.ipc.channel import Channel, GoneError, own_version, result_of
 from colpali_rag.ipc.forks import no_fork
 from colpali_rag.ipc.rendezvous import ConnectionRequest, try_lock
 from colpali_rag.ipc.worker import WorkerFailedError, WorkerProcess, child_environment
-from colpali_rag.store.backends.engine import CARRIED, LEAVE, LOCK, SOCKET_NAME
-from colpali_rag.store.backends.folder import disk_errors, hold
+from colpali_rag.store.backends.qdrant_edge.daemon import CARRIED, LEAVE, LOCK, SOCKET_NAME
+from colpali_rag.store.backends.qdrant_edge.folder import disk_errors, hold
 
 _ATTEMPTS = 4
 _NOT_REPEATED = {"rebuild"}  # Every other call leaves the same state when it is made twice.
@@ -93,7 +93,7 @@ class PrivateLink:
 
     def __init__(self, folder: Path, on_join: Callable[[], None]) -> None:
         self._lock = hold(folder)
-        self._child = WorkerProcess("colpali_rag.store.backends.edge:EdgeEngine", folder)
+        self._child = WorkerProcess("colpali_rag.store.backends.qdrant_edge.shards:Shards", folder)
         self._on_join: Callable[[], None] | None = on_join
 
     def call(self, method: str, *args: Any) -> Any:
@@ -141,7 +141,7 @@ def _start(root: Path) -> Channel | None:
         channel = Channel(ours, CARRIED)
         with theirs:
             handed = (lock.fileno(), theirs.fileno())
-            program = "from colpali_rag.store.backends.engine import main; main()"
+            program = "from colpali_rag.store.backends.qdrant_edge.daemon import main; main()"
             # It may outlive this process, so it gets none of its pipes, signals or working folder.
             _started[root] = process = subprocess.Popen(
                 [sys.executable, "-P", "-c", program, root, *map(str, handed)],

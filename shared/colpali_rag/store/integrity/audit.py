@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from colpali_rag.store.backends.base import Backend, UnreadableError, among, scan, with_ids
-from colpali_rag.store.documents import Documents
-from colpali_rag.store.inspection import Fault, Inspection, inspect_page
+from colpali_rag.store.catalog.documents import Documents
+from colpali_rag.store.integrity.inspection import Fault, Inspection, inspect_page
+from colpali_rag.store.models import DocumentRecord
 from colpali_rag.store.originals import Originals, parts_of
 from colpali_rag.store.pages import Pages
 from colpali_rag.store.payloads import page_key, value_of
-from colpali_rag.store.records import DocumentRecord
 from colpali_rag.util.metadata import Metadata
 
 _IDS_AT_ONCE = 256

@@ -9,7 +9,7 @@ from colpali_rag.store.backends.base import Backend, among, point_id, scan, with
 from colpali_rag.store.payloads import record_point
 
 
-class RemovedNames:
+class Tombstones:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
 

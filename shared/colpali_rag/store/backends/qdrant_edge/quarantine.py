@@ -15,7 +15,16 @@ import qdrant_edge as edge
 
 from colpali_rag.ipc.worker import WorkerFailedError, WorkerProcess
 from colpali_rag.store.backends.base import ALL_VECTORS, VISUAL, Point
-from colpali_rag.store.backends.seal import SEAL, TABLES, Seal, copy_sparse, is_derived, matches, read_seal, restore
+from colpali_rag.store.backends.qdrant_edge.seal import (
+    SEAL,
+    TABLES,
+    Seal,
+    copy_sparse,
+    is_derived,
+    matches,
+    read_seal,
+    restore,
+)
 
 _DAMAGED = "damaged"
 _PENDING = "salvage-pending"

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import IO
 
 from colpali_rag.store.backends.base import UnreadableError
-from colpali_rag.store.backends.folder import disk_errors
+from colpali_rag.store.backends.qdrant_edge.folder import disk_errors
 
 _CHUNK = 4 << 20
 

@@ -90,7 +90,7 @@ class Sparse(NamedTuple):
     weights: list[float]
 
 
-class Drawn(NamedTuple):
+class OriginalRef(NamedTuple):
     """How a page is drawn from its original."""
 
     content: str  # The original's owner.
@@ -112,7 +112,7 @@ class StoredPage:
     pixels: str | None = None  # For a page given as an image, a digest of that.
     codes: Sparse | None = None  # Derived from `vectors`, and so not loaded.
     generation: int = 0  # Of the codebook that gave `codes`.
-    drawn: Drawn | None = None
+    drawn: OriginalRef | None = None
     draft: bytes | None = None  # What the model is to see of a pending page that has no original.
 
     @property
@@ -121,7 +121,7 @@ class StoredPage:
 
 
 @dataclass(frozen=True)
-class FoundPage:
+class RetrievedPage:
     """A page that was looked up or searched for. Its vectors and image stay in the store."""
 
     key: str

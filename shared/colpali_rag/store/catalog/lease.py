@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from colpali_rag.errors import StoreError
+from colpali_rag.store.catalog.key_values import KeyValues
 from colpali_rag.store.payloads import Payload
-from colpali_rag.store.values import Values
 
 _BEAT_SECONDS = 3
 SILENT_SECONDS: float = 15
@@ -17,7 +17,7 @@ SILENT_SECONDS: float = 15
 class Lease:
     """Its holder keeps changing it. One that is seen to stay the same is free, so no two clocks need agree."""
 
-    def __init__(self, values: Values, name: str) -> None:
+    def __init__(self, values: KeyValues, name: str) -> None:
         self._values = values
         self._name = f"lease on {name}"
         self._seen: Payload | None = None

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from typing import Protocol
 
 from colpali_rag.errors import InputError, NotFoundError
-from colpali_rag.store.records import DocumentRecord
-from colpali_rag.store.removed import RemovedNames
+from colpali_rag.store.catalog.tombstones import Tombstones
+from colpali_rag.store.models import DocumentRecord
 from colpali_rag.util.names import spelling
 from colpali_rag.util.strings import storable_text
 from colpali_rag.util.urls import is_url, path_of, without_fragment, without_secrets
@@ -15,7 +15,7 @@ _LISTED = 10
 
 
 class Records(Protocol):
-    removed: RemovedNames
+    removed: Tombstones
 
     def get(self, source: str) -> DocumentRecord | None: ...
     def namesakes(self, source: str) -> list[DocumentRecord]: ...

@@ -4,7 +4,7 @@ import functools
 
 import qdrant_edge as edge
 
-from colpali_rag.store.records import Sparse
+from colpali_rag.store.models import Sparse
 from colpali_rag.text.tokenize import page_terms, query_terms
 
 # A date or an amount is several terms, which together must not drown the words of a question.

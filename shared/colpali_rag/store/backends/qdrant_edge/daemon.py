@@ -14,8 +14,8 @@ from colpali_rag.errors import StoreError
 from colpali_rag.ipc.channel import Channel, GoneError, reply_of
 from colpali_rag.ipc.rendezvous import LOOK_SECONDS, accept_requests
 from colpali_rag.store.backends.base import Point
-from colpali_rag.store.backends.folder import hold, is_at
-from colpali_rag.store.records import Sparse
+from colpali_rag.store.backends.qdrant_edge.folder import hold, is_at
+from colpali_rag.store.models import Sparse
 
 SOCKET_NAME = "engine"
 LOCK = "engine.lock"
@@ -36,12 +36,14 @@ class _Collection:
 
     def join(self, client: Channel) -> None:
         if not self._clients:
-            from colpali_rag.store.backends.edge import EdgeEngine  # Here, so that the client hears if it fails.
+            from colpali_rag.store.backends.qdrant_edge.shards import (
+                Shards,  # Here, so that the client hears if it fails.
+            )
 
             with ExitStack() as cleanup:
                 lock = hold(self._folder)
                 cleanup.callback(lock.release)
-                self._edge = EdgeEngine(self._folder)
+                self._edge = Shards(self._folder)
                 cleanup.callback(self._edge.abandon)
                 self._identity = os.stat(lock.lock_file)
                 self._cleanup = cleanup.pop_all()

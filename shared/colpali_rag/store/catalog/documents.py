@@ -9,8 +9,10 @@ from dataclasses import replace
 
 from colpali_rag.errors import NotFoundError, StoreError
 from colpali_rag.store.backends.base import Backend, Filter, all_of, among, none_of, scan, with_ids
+from colpali_rag.store.catalog.names import resolve
+from colpali_rag.store.catalog.tombstones import Tombstones
 from colpali_rag.store.locks import WriterLocks
-from colpali_rag.store.names import resolve
+from colpali_rag.store.models import DocumentRecord, RetrievedPage
 from colpali_rag.store.pages import Pages
 from colpali_rag.store.payloads import (
     document_key,
@@ -21,8 +23,6 @@ from colpali_rag.store.payloads import (
     page_key,
     source_place,
 )
-from colpali_rag.store.records import DocumentRecord, FoundPage
-from colpali_rag.store.removed import RemovedNames
 from colpali_rag.store.selection import ALL_PAGES, Selection
 from colpali_rag.types import Document, Page
 from colpali_rag.util.names import lookup_name, split_page_id
@@ -39,7 +39,7 @@ class Documents:
         self._backend = backend
         self._pages = pages
         self.writers = writers
-        self.removed = RemovedNames(backend)
+        self.removed = Tombstones(backend)
 
     # Records
 
@@ -215,7 +215,7 @@ class Documents:
                 return sorted((each.page for each in found), key=lambda page: page.number)
         raise _restless(name)
 
-    def find_page(self, page_id: str) -> FoundPage:
+    def find_page(self, page_id: str) -> RetrievedPage:
         name, number = split_page_id(page_id)
         for _ in range(_ATTEMPTS):
             record = self.resolve(name)

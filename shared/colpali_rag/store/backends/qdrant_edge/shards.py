@@ -12,11 +12,11 @@ from typing import Any
 import qdrant_edge as edge
 from filelock import FileLock
 
-from colpali_rag.store.backends import quarantine
 from colpali_rag.store.backends.base import CODES, INDEXED, VISUAL, WORDS, Fields, Filter, Point, Table, is_range_field
-from colpali_rag.store.backends.folder import write_json
-from colpali_rag.store.backends.seal import SEAL, TABLES, write_seal
-from colpali_rag.store.records import Sparse
+from colpali_rag.store.backends.qdrant_edge import quarantine
+from colpali_rag.store.backends.qdrant_edge.folder import write_json
+from colpali_rag.store.backends.qdrant_edge.seal import SEAL, TABLES, write_seal
+from colpali_rag.store.models import Sparse
 from colpali_rag.util.vectors import Vectors
 
 # Searches wait while Edge rewrites a segment, so segments are kept small.
@@ -27,7 +27,7 @@ _NEXT_PAGES = "pages.next"  # A whole table, which is to replace the one in use.
 _Update = edge.UpdateOperation
 
 
-class EdgeEngine:
+class Shards:
     def __init__(self, folder: Path) -> None:
         gc.freeze()  # Reading vectors makes many lists, and each collection would visit every imported object.
         self._folder = folder

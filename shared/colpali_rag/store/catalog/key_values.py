@@ -1,11 +1,11 @@
 """Small named JSON values, which are kept beside the documents' records."""
 
 from colpali_rag.store.backends.base import Backend, Point, among, point_id, with_ids
-from colpali_rag.store.checksums import checksum
+from colpali_rag.store.integrity.checksums import checksum
 from colpali_rag.store.payloads import Payload, record_point, value_of
 
 
-class Values:
+class KeyValues:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
 

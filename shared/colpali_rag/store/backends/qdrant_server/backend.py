@@ -23,9 +23,9 @@ from colpali_rag.store.backends.base import (
     among,
     point_id,
 )
-from colpali_rag.store.backends.server_files import ServerFiles
-from colpali_rag.store.backends.transport import RefusedError, Transport
-from colpali_rag.store.records import FORMAT_VERSION, ServerOptions, Sparse, check_format
+from colpali_rag.store.backends.qdrant_server.blobs import ServerFiles
+from colpali_rag.store.backends.qdrant_server.transport import RefusedError, Transport
+from colpali_rag.store.models import FORMAT_VERSION, ServerOptions, Sparse, check_format
 from colpali_rag.util.vectors import Vectors
 
 logger = logging.getLogger(__name__)

@@ -7,8 +7,8 @@ from dataclasses import asdict, replace
 
 import numpy as np
 
-from colpali_rag.store.records import CodebookRecord, CodebookState
-from colpali_rag.store.values import Values
+from colpali_rag.store.catalog.key_values import KeyValues
+from colpali_rag.store.models import CodebookRecord, CodebookState
 from colpali_rag.util.vectors import Vectors
 
 _PART_CHARS = 1 << 20  # Keeps each record far below a server's request limit.
@@ -16,7 +16,7 @@ _LEASE_SECONDS = 600
 
 
 class StoredCodebooks:
-    def __init__(self, values: Values) -> None:
+    def __init__(self, values: KeyValues) -> None:
         self._values = values
 
     def state(self) -> CodebookState:

@@ -1,0 +1,1 @@
+"""Checksums, and reading what is stored against them."""
