@@ -11,7 +11,8 @@ import numpy as np
 import pytest
 
 from colpali_rag import Answer, InputError, ModelError, PageIndex, load_encoder
-from colpali_rag.service import ServiceConfig, create_app, form, serve
+from colpali_rag.service import ServiceConfig, create_app, serve
+from colpali_rag.service.uploads import form
 from colpali_rag.util.images import from_bytes, to_jpeg
 from tests.support import DOOR, INPUTS, SAMPLE
 from tests.support.checkpoints import save_merged
@@ -73,7 +74,7 @@ def test_the_bytes_of_the_events(connect, mocker):
 @pytest.mark.parametrize(("path", "limit"), [("/search", 1), ("/embeddings", 2), ("/documents", 3)])
 def test_each_size_limit_holds_to_the_byte(connect, monkeypatch, path, limit, chunked):
     monkeypatch.setattr("colpali_rag.service.app.JSON_MB", 1)
-    monkeypatch.setattr("colpali_rag.service.model_routes.EMBEDDINGS_MB", 2)
+    monkeypatch.setattr("colpali_rag.service.routes.model.EMBEDDINGS_MB", 2)
     client = connect(max_upload_mb=3)
     head = b'--x\r\nContent-Disposition: form-data; name="other"; filename="a"\r\n\r\n'
 

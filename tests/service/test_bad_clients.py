@@ -18,7 +18,7 @@ QUESTION = b'{"question": "1"}'
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr("colpali_rag.service.silence.SILENCE_SECONDS", 0.3)
+    monkeypatch.setattr("colpali_rag.service.middleware.timeouts.SILENCE_SECONDS", 0.3)
 
 
 @pytest.fixture(autouse=True)
@@ -58,7 +58,7 @@ def test_a_silent_body_is_dropped(connect, impatient, tmp_path, path, kind):
 
 @pytest.mark.slow
 def test_a_slow_body_is_not(connect, monkeypatch):
-    monkeypatch.setattr("colpali_rag.service.silence.SILENCE_SECONDS", 2)
+    monkeypatch.setattr("colpali_rag.service.middleware.timeouts.SILENCE_SECONDS", 2)
 
     def trickle():
         for byte in PART + b"%PDF\r\n--x--\r\n":

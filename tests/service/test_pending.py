@@ -9,7 +9,8 @@ from PIL import Image
 from colpali_rag import ModelError, NotFoundError, PageIndex
 from colpali_rag.ingest.pending.worker import EmbeddingWorker
 from colpali_rag.ingest.sync import debounce as settling
-from colpali_rag.service import ServiceConfig, create_app, serve, upkeep
+from colpali_rag.service import ServiceConfig, create_app, serve
+from colpali_rag.service import background as upkeep
 from tests.support.colours import HeldEncoder, pdf, write
 from tests.support.servers import upload, wait_until
 

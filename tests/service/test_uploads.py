@@ -87,13 +87,13 @@ def test_a_shortened_name_takes_no_other_documents_place(connect, index, tmp_pat
 
 def test_refused_uploads_leave_nothing(connect, tmp_path, monkeypatch, mocker):
     client = connect(upload_folder=tmp_path / "uploads")
-    monkeypatch.setattr("colpali_rag.service.form.MAX_FILES", 2)
+    monkeypatch.setattr("colpali_rag.service.uploads.form.MAX_FILES", 2)
     many = post(client, *((name, b"x") for name in "abc"))
     assert many.status_code == 400 and "may hold 2 files" in many.text
     cut = b'--x\r\nContent-Disposition: form-data; name="files"; filename="a"\r\n\r\n%PDF'
     headers = {"Content-Type": "multipart/form-data; boundary=x"}
     assert "cut short" in client.post("/documents", content=cut, headers=headers).text
-    mocker.patch("colpali_rag.service.form.os", **{"fsync.side_effect": OSError(errno.ENOSPC, "No space")})
+    mocker.patch("colpali_rag.service.uploads.form.os", **{"fsync.side_effect": OSError(errno.ENOSPC, "No space")})
     full = post(client, ("a.pdf", pdf(1)))
     assert full.status_code == 507 and "disk is full" in full.text
     assert not list((tmp_path / "uploads").iterdir())

@@ -85,7 +85,7 @@ def serving(index, **settings):
     import uvicorn
 
     from colpali_rag.service import ServiceConfig, create_app
-    from colpali_rag.service.silence import WatchedConnection
+    from colpali_rag.service.middleware.timeouts import WatchedConnection
 
     port = free_port()
     app = create_app(index, ServiceConfig(**settings))

@@ -10,7 +10,8 @@ from typing import Annotated
 import typer
 
 from colpali_rag import ColPaliRagError
-from colpali_rag.cli import indexing, managing, models, searching, tools, upkeep
+from colpali_rag.cli import indexing, managing, models, searching, tools
+from colpali_rag.cli import integrity as upkeep
 from colpali_rag.cli.output import printable
 from colpali_rag.errors import distribution_name
 

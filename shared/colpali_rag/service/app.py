@@ -21,19 +21,19 @@ from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 import colpali_rag
 from colpali_rag import ColPaliRagError, InputError, ModelError, NotFoundError, PageIndex, StoreError
 from colpali_rag.answer.requests import request_fields
-from colpali_rag.service.body_limit import JSON_MB, MB, ExplainBodyLimit
+from colpali_rag.service.background import BackgroundWork
 from colpali_rag.service.config import ServiceConfig
-from colpali_rag.service.guard import STATIC, Guard, is_loopback
-from colpali_rag.service.jobs import Jobs
-from colpali_rag.service.managing_routes import managing_routes
-from colpali_rag.service.metrics import add_metrics
-from colpali_rag.service.model_routes import model_routes
-from colpali_rag.service.page_routes import page_routes
-from colpali_rag.service.routes import index_routes
-from colpali_rag.service.silence import DropSilent, WatchedConnection
-from colpali_rag.service.spool import Spool
-from colpali_rag.service.upkeep import Upkeep
-from colpali_rag.service.upload_routes import upload_routes
+from colpali_rag.service.middleware.auth import STATIC, Auth, is_loopback
+from colpali_rag.service.middleware.body_limit import JSON_MB, MB, ExplainBodyLimit
+from colpali_rag.service.middleware.metrics import add_metrics
+from colpali_rag.service.middleware.timeouts import ClientTimeouts, WatchedConnection
+from colpali_rag.service.routes.index import index_routes
+from colpali_rag.service.routes.managing import managing_routes
+from colpali_rag.service.routes.model import model_routes
+from colpali_rag.service.routes.pages import page_routes
+from colpali_rag.service.routes.uploads import upload_routes
+from colpali_rag.service.uploads.jobs import Jobs
+from colpali_rag.service.uploads.spool import Spool
 
 logger = logging.getLogger(__name__)
 
@@ -77,7 +77,7 @@ def create_app(index: PageIndex, config: ServiceConfig | None = None) -> FastAPI
     request_fields(None, None, config.extra_body)  # Refused now, and not at every question.
     if config.watch is None and (config.watch_root or config.watch_metadata or config.watch_password):
         raise InputError("watch_root, watch_metadata and watch_password are for a watched folder. Give watch too.")
-    upkeep = Upkeep(index, config)
+    background = BackgroundWork(index, config)
     cleanup = ExitStack()
     jobs = Jobs(index, Spool(_upload_folder(index, config, cleanup)), config.max_jobs)
 
@@ -87,19 +87,19 @@ def create_app(index: PageIndex, config: ServiceConfig | None = None) -> FastAPI
         anyio.to_thread.current_default_thread_limiter().total_tokens = config.max_requests
         with cleanup:
             await asyncio.to_thread(jobs.resume)
-            upkeep.start()
+            background.start()
             yield
-            await asyncio.to_thread(upkeep.close)
+            await asyncio.to_thread(background.close)
             await asyncio.to_thread(jobs.close)
 
     # FastAPI's documentation pages load scripts from other sites.
     app = FastAPI(
         title="colpali-rag", version=colpali_rag.__version__, lifespan=lifespan, docs_url=None, redoc_url=None
     )
-    app.state.upkeep = upkeep
+    app.state.background = background
     # A mounted app gets no lifespan, so its watch begins with a request.
-    starting = [] if config.watch is None else [Depends(upkeep.start)]
-    app.include_router(index_routes(index, config, upkeep), dependencies=starting)
+    starting = [] if config.watch is None else [Depends(background.start)]
+    app.include_router(index_routes(index, config, background), dependencies=starting)
     app.include_router(managing_routes(index), dependencies=starting)
     app.include_router(page_routes(index), dependencies=starting)
     app.include_router(upload_routes(jobs, config))
@@ -137,8 +137,8 @@ def create_app(index: PageIndex, config: ServiceConfig | None = None) -> FastAPI
     # The last added runs first. FastAPI(max_body_size=) would sit outside them all, where no refusal can be reworded.
     app.add_middleware(RequestBodyLimitMiddleware, max_body_size=JSON_MB * MB)
     app.add_middleware(ExplainBodyLimit)
-    app.add_middleware(Guard, config=config, jobs_full=jobs.full)
-    app.add_middleware(DropSilent)
+    app.add_middleware(Auth, config=config, jobs_full=jobs.full)
+    app.add_middleware(ClientTimeouts)
     add_metrics(app, index, jobs)
     return app
 
@@ -163,7 +163,7 @@ def serve(index: PageIndex, config: ServiceConfig, host: str = "127.0.0.1", port
     app = create_app(index, config)
     with index.lend_model():
         if config.watch is not None or index.pending():
-            app.state.upkeep.load_model()
+            app.state.background.load_model()
         else:
             index.encoder.probe  # noqa: B018 (a model that cannot load should stop the start, not the first request)
         logger.info("Serving on http://%s:%d", f"[{host}]" if ":" in host else host, port)

@@ -12,7 +12,7 @@ from colpali_rag.answer.prompt import INSTRUCTIONS
 
 _MAX_PIXELS = 25_000_000
 
-Box = tuple[float, float, float, float]  # Left, top, right and bottom, as shares of the page.
+BoxSides = tuple[float, float, float, float]  # Left, top, right and bottom, as shares of the page.
 
 
 class Body(BaseModel):
@@ -93,7 +93,7 @@ class FoundPage(ShownPage):
 
 class PlacedWord(BaseModel):
     text: str
-    box: Box
+    box: BoxSides
 
 
 class SearchResponse(BaseModel):

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, HTTPException, Query
 
 from colpali_rag import InputError, ModelError, PageIndex
-from colpali_rag.service.body_limit import EMBEDDINGS_MB, MB
+from colpali_rag.service.middleware.body_limit import EMBEDDINGS_MB, MB
 from colpali_rag.service.schemas import Embeddings, EmbeddingsRequest, WordsRequest, decode_image
 from colpali_rag.util.strings import check_queries
 from colpali_rag.util.vectors import pack

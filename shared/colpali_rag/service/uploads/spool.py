@@ -56,11 +56,11 @@ class Spool:
     def begin(self, job_id: str) -> Path:
         """Own a new job, and return the folder for its files."""
         self.folder.mkdir(0o700, parents=True, exist_ok=True)
-        self.claim(job_id)
+        self.acquire(job_id)
         (self.folder / job_id).mkdir(0o700)
         return self.folder / job_id
 
-    def claim(self, job_id: str) -> bool:
+    def acquire(self, job_id: str) -> bool:
         lock = filelock.FileLock(self.folder / f"{job_id}.lock", mode=0o600, thread_local=False)
         try:
             lock.acquire(blocking=False)

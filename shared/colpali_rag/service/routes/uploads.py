@@ -12,11 +12,11 @@ from pydantic import TypeAdapter, ValidationError
 from starlette.requests import ClientDisconnect
 
 from colpali_rag import InputError
-from colpali_rag.service.body_limit import MB
 from colpali_rag.service.config import ServiceConfig
-from colpali_rag.service.form import OPENAPI, UploadForm
-from colpali_rag.service.jobs import Jobs
-from colpali_rag.service.spool import Job
+from colpali_rag.service.middleware.body_limit import MB
+from colpali_rag.service.uploads.form import OPENAPI, UploadForm
+from colpali_rag.service.uploads.jobs import Jobs
+from colpali_rag.service.uploads.spool import Job
 from colpali_rag.util.metadata import check_metadata
 
 logger = logging.getLogger(__name__)

@@ -7,7 +7,7 @@ from fastapi import FastAPI, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from colpali_rag import PageIndex
-from colpali_rag.service.jobs import Jobs
+from colpali_rag.service.uploads.jobs import Jobs
 
 
 def add_metrics(app: FastAPI, index: PageIndex, jobs: Jobs) -> None:

@@ -11,8 +11,8 @@ from typing import Any
 from fastapi import HTTPException
 
 from colpali_rag import ColPaliRagError, PageIndex, Progress
-from colpali_rag.service.names import source_for, with_slashes
-from colpali_rag.service.spool import Job, Record, Spool
+from colpali_rag.service.uploads.names import source_for, with_slashes
+from colpali_rag.service.uploads.spool import Job, Record, Spool
 
 logger = logging.getLogger(__name__)
 
@@ -106,7 +106,7 @@ class Jobs:
         self._worker.shutdown()
 
     def _adopt(self, job_id: str) -> Record | None:
-        if not self.spool.claim(job_id):
+        if not self.spool.acquire(job_id):
             return None
         record = self.spool.load(job_id)
         if record is None:  # Never accepted.

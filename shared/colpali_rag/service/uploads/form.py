@@ -13,7 +13,7 @@ from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 
 from colpali_rag import InputError
-from colpali_rag.service.body_limit import MB
+from colpali_rag.service.middleware.body_limit import MB
 
 MAX_FILES = 10_000
 _FILE = {"type": "string", "format": "binary", "contentMediaType": "application/octet-stream"}

@@ -16,7 +16,7 @@ _LONGEST_RETRY_SECONDS = 3600
 _CLOSING_SECONDS = 10
 
 
-class Upkeep:
+class BackgroundWork:
     def __init__(self, index: PageIndex, config: ServiceConfig) -> None:
         self.model_error: str | None = None
         self.watch_error: str | None = None
@@ -102,6 +102,6 @@ class Upkeep:
 
 
 def _started(work: Callable[[], None]) -> threading.Thread:
-    thread = threading.Thread(target=work, name="colpali-rag-upkeep", daemon=True)
+    thread = threading.Thread(target=work, name="colpali-rag-background", daemon=True)
     thread.start()
     return thread

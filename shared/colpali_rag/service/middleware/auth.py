@@ -13,7 +13,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from colpali_rag.service.config import ServiceConfig
 
-STATIC = Path(__file__).with_name("static")
+STATIC = Path(__file__).parents[1] / "static"
 _OPEN_PATHS = {"/", "/health", "/openapi.json", *(f"/static/{file.name}" for file in STATIC.iterdir())}
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' blob: data:; frame-ancestors 'none'",
@@ -30,7 +30,7 @@ def is_loopback(host: str | None) -> bool:
         return False
 
 
-class Guard:
+class Auth:
     def __init__(self, app: ASGIApp, config: ServiceConfig, jobs_full: Callable[[], bool]) -> None:
         self._app = app
         self._config = config

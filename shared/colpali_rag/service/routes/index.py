@@ -6,6 +6,7 @@ from fastapi import APIRouter, HTTPException, Request, Response
 from PIL import Image
 
 from colpali_rag import Document, InputError, PageIndex, Report
+from colpali_rag.service.background import BackgroundWork
 from colpali_rag.service.config import ServiceConfig
 from colpali_rag.service.downloads import download
 from colpali_rag.service.events import stream_answer
@@ -17,21 +18,20 @@ from colpali_rag.service.schemas import (
     SearchResponse,
     decode_image,
 )
-from colpali_rag.service.upkeep import Upkeep
 
 _NO_PASSWORD = RepairRequest()
 
 
-def index_routes(index: PageIndex, config: ServiceConfig, upkeep: Upkeep) -> APIRouter:
+def index_routes(index: PageIndex, config: ServiceConfig, background: BackgroundWork) -> APIRouter:
     router = APIRouter()
 
     @router.get("/info")
     def info() -> dict[str, Any]:
         facts = index.info()
-        facts["embedding_error"] = facts["embedding_error"] or upkeep.model_error
+        facts["embedding_error"] = facts["embedding_error"] or background.model_error
         return {
             **facts,
-            "watch_error": upkeep.watch_error,
+            "watch_error": background.watch_error,
             "can_answer": bool(config.base_url),
             "max_upload_mb": config.max_upload_mb,
         }

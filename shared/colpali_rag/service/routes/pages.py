@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Response
 
 from colpali_rag import PageIndex
-from colpali_rag.service.schemas import Box, PlacedWord, ShownPage
+from colpali_rag.service.schemas import BoxSides, PlacedWord, ShownPage
 from colpali_rag.types import Drawing
 from colpali_rag.util.images import JPEG, to_jpeg
 
@@ -48,7 +48,7 @@ def page_routes(index: PageIndex) -> APIRouter:
         return [PlacedWord(text=word.text, box=word.box) for word in index.get(page_id).words()]
 
     @router.get("/pages/find")
-    def find(page_id: str, text: Annotated[str, Query(max_length=2000)]) -> list[Box]:
+    def find(page_id: str, text: Annotated[str, Query(max_length=2000)]) -> list[BoxSides]:
         """Where a word, figure or phrase is printed."""
         return list(index.get(page_id).find(text))
 
@@ -57,7 +57,7 @@ def page_routes(index: PageIndex) -> APIRouter:
         return Response(to_jpeg(index.explain(query, page_id).image(word)), media_type=JPEG)
 
     @router.get("/pages/regions")
-    def regions(page_id: str, query: str, n: Annotated[int, Query(ge=1, le=100)] = 3) -> list[Box]:
+    def regions(page_id: str, query: str, n: Annotated[int, Query(ge=1, le=100)] = 3) -> list[BoxSides]:
         """The regions that matched best, the best first."""
         return list(index.explain(query, page_id).regions(n))
 

@@ -14,7 +14,7 @@ class _UnreadError(Exception):
     """The client takes no more of its response."""
 
 
-class DropSilent:
+class ClientTimeouts:
     """Ends the request, under any server."""
 
     def __init__(self, app: ASGIApp) -> None:

@@ -1,0 +1,1 @@
+"""Uploads: their form, their names, and the queue that outlives a restart."""
