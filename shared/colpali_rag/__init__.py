@@ -15,7 +15,7 @@ from colpali_rag.errors import (
 
 # Names load on first use, since each child process imports this package for the sake of one module.
 _HOMES = {
-    "ask": "answer.client",
+    "ask": "answer.ask",
     "ImagePart": "answer.prompt",
     "TextPart": "answer.prompt",
     "build_prompt": "answer.prompt",
@@ -42,8 +42,8 @@ _HOMES = {
 }
 
 if TYPE_CHECKING:
+    from colpali_rag.answer.ask import ask
     from colpali_rag.answer.citations import check_citations
-    from colpali_rag.answer.client import ask
     from colpali_rag.answer.prompt import ImagePart, TextPart, build_prompt
     from colpali_rag.encoders.base import Encoder
     from colpali_rag.encoders.download import download_model

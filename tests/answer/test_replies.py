@@ -117,7 +117,7 @@ def test_credentials_in_the_url_are_sent(asking, llm):
     ],
 )
 def test_a_prompt_that_lost_its_start_is_noticed(asking, llm, mocker, reply, warned):
-    mocker.patch("colpali_rag.answer.doubts._PIXELS_A_TOKEN", 20)  # As if these small pages were full size.
+    mocker.patch("colpali_rag.answer.truncation._PIXELS_A_TOKEN", 20)  # As if these small pages were full size.
     llm.script = [reply]
     answer = asking(k=3)
     assert isinstance(answer.usage, Usage) and ("OLLAMA_CONTEXT_LENGTH" in str(answer.warnings)) == warned

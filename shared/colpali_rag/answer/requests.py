@@ -91,7 +91,7 @@ def schema_note(schema: Schema) -> str:
     return f"Reply with JSON alone, which follows this schema: {json.dumps(json_schema(schema))}"
 
 
-def parse(text: str, schema: Schema, doubts: list[str]) -> tuple[Any, str]:
+def parse(text: str, schema: Schema, warnings: list[str]) -> tuple[Any, str]:
     """The answer as the schema's type, and the strings in it, where its citations are."""
     fenced = _FENCED.fullmatch(text)
     data = fenced[1] if fenced else text
@@ -99,7 +99,7 @@ def parse(text: str, schema: Schema, doubts: list[str]) -> tuple[Any, str]:
         value = json.loads(data)
         parsed = value if isinstance(schema, Mapping) else schema.model_validate_json(data)
     except (ValueError, RecursionError) as error:
-        why = " ".join(doubts) or "Use a server and a model that support structured output."
+        why = " ".join(warnings) or "Use a server and a model that support structured output."
         raise AnswerError(
             f"The answer does not fit the schema ({str(error)[:500]}). {why} It was: {text[:500]!r}"
         ) from error

@@ -21,7 +21,7 @@ _OWN_HEADERS = ("host", "content-length", "accept-encoding")
 
 
 @dataclass(frozen=True)
-class Server:
+class LlmClient:
     base_url: str = field(repr=False)
     api_key: str | None = field(repr=False)
     timeout: float

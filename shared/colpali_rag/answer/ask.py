@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from colpali_rag.answer.citations import check_citations
-from colpali_rag.answer.doubts import doubts
+from colpali_rag.answer.llm_client import LlmClient
 from colpali_rag.answer.passages import MAX_IMAGE_SIZE
 from colpali_rag.answer.prompt import INSTRUCTIONS, MAX_IMAGES, TextPart, build_prompt, check_prompt_values
 from colpali_rag.answer.requests import (
@@ -23,7 +23,7 @@ from colpali_rag.answer.requests import (
     schema_note,
     user_message,
 )
-from colpali_rag.answer.server import Server
+from colpali_rag.answer.truncation import truncation_warnings
 from colpali_rag.errors import ColPaliRagError, InputError, NotFoundError
 from colpali_rag.index import PageIndex
 from colpali_rag.types import Answer, Citation, Hits, Mode, Page, Where
@@ -109,7 +109,7 @@ def ask(
             print(answer.text, [page.number for page in answer.pages])
         ```
     """
-    server = Server(base_url, api_key, timeout, max_retries)
+    server = LlmClient(base_url, api_key, timeout, max_retries)
     if not model:
         raise InputError("Name the answer server and its model, such as http://localhost:8000/v1 for vLLM.")
     check_prompt_values(max_images, max_image_size, instructions)
@@ -131,7 +131,7 @@ def ask(
     if schema is not None:
         parts.append(TextPart(schema_note(schema)))
     reply = server.complete({"model": model, "messages": [*earlier, user_message(parts)], **fields}, on_token, cancel)
-    warnings = doubts(reply, parts)
+    warnings = truncation_warnings(reply, parts)
     for warning in warnings:
         logger.warning("%s", warning)
     parsed, cited_text = (None, reply.text) if schema is None else parse(reply.text, schema, warnings)

@@ -19,7 +19,7 @@ _FEWEST_TOKENS_AN_IMAGE = 60
 _PIXELS_A_TOKEN = 28 * 28  # Qwen-VL's.
 
 
-def doubts(reply: Reply, parts: list[Part]) -> list[str]:
+def truncation_warnings(reply: Reply, parts: list[Part]) -> list[str]:
     found = []
     if reply.finish_reason not in _WHOLE:
         found.append(
