@@ -9,8 +9,8 @@ import pytest
 
 from colpali_rag import InputError, NotFoundError, PageIndex
 from colpali_rag.store.backends.base import Point
-from colpali_rag.store.models import Sparse
 from colpali_rag.store.payloads import document_key
+from colpali_rag.util.vectors import Sparse
 from tests.support.colours import ColourEncoder, contents, key_of, pdf, picture, vectors, write
 
 METADATA = {

@@ -11,9 +11,9 @@ from colpali_rag.adapters.scopes import fixed_scope, page_of_id, page_within, wi
 from colpali_rag.answer.passages import image_base64, list_sources, unique_contexts
 from colpali_rag.answer.prompt import MAX_IMAGES, PromptOptions, standalone_request
 from colpali_rag.answer.requests import json_schema, parse, schema_note, strings_in
-from colpali_rag.index.options import Location
 from colpali_rag.reading.nodes import as_context, page_text, to_page
 from colpali_rag.reading.sources import Sources
+from colpali_rag.store.connect import Location
 from colpali_rag.util.images import JPEG
 from colpali_rag.util.metadata import FILE_KEY, LAZY_KEY, MAX_DEPTH
 from colpali_rag.util.strings import shown

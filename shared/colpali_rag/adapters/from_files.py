@@ -10,8 +10,9 @@ from typing import Any, TypeVar
 from colpali_rag.encoders.checkpoint import canonical_name
 from colpali_rag.errors import InputError, ReadError
 from colpali_rag.index import PageIndex
-from colpali_rag.index.options import AddOptions, Location, OpenOptions, refuse_unknown
+from colpali_rag.index.options import AddOptions, OpenOptions, refuse_unknown
 from colpali_rag.reading.sources import Sources
+from colpali_rag.store.connect import Location
 
 _Retriever = TypeVar("_Retriever")
 

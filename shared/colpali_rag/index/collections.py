@@ -1,9 +1,7 @@
 """The indexes at one location."""
 
-from colpali_rag.index.options import Location
 from colpali_rag.index.page_index import PageIndex
-from colpali_rag.store.connect import collections_at
-from colpali_rag.store.models import ServerOptions
+from colpali_rag.store.connect import Location, ServerOptions, collections_at
 
 
 def list_collections(

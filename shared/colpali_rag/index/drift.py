@@ -37,7 +37,9 @@ def is_recorded_model(encoder: BaseEncoder, settings: Settings) -> bool:
     if not settings.probe:
         return settings.model is not None and settings.model.name == encoder.info.name
     narrow = (
-        narrowed(encoder, settings.cut) if unpack(encoder.probe["query"]).shape[1] >= (settings.cut or 0) else encoder
+        narrowed(encoder, settings.truncate_dim)
+        if unpack(encoder.probe["query"]).shape[1] >= (settings.truncate_dim or 0)
+        else encoder
     )
     return _drift(settings, narrow.info, narrow.probe) is None
 

@@ -19,7 +19,8 @@ from colpali_rag.ipc.forks import watch_forks
 from colpali_rag.ipc.rendezvous import HAS_UNIX_SOCKETS
 from colpali_rag.quantization.pooling import COMPRESSIONS
 from colpali_rag.reading.render import DEFAULT_IMAGE_SIZE
-from colpali_rag.store.models import FORMAT_VERSION, Settings
+from colpali_rag.store.format import FORMAT_VERSION
+from colpali_rag.store.models import Settings
 from colpali_rag.store.store import Store
 from colpali_rag.types import ModelInfo
 from colpali_rag.util.urls import is_url
@@ -65,7 +66,7 @@ class Choices:
             originals=settings.originals and bool(image_size) if self.originals is None else self.originals,
             resolution=self.resolution or settings.resolution,
             compression=self.compression or settings.compression,
-            cut=settings.cut if settings.dim else self.dim or settings.cut,
+            truncate_dim=settings.truncate_dim if settings.dim else self.dim or settings.truncate_dim,
         )
 
 
@@ -121,7 +122,7 @@ class IndexModel:
         if settings.dim:
             return settings
         if self._name and settings.model and self._name != settings.model.name:
-            settings = replace(settings, model=None, resolution=None, cut=None)
+            settings = replace(settings, model=None, resolution=None, truncate_dim=None)
         return self._choices.over(settings)
 
     @property
@@ -172,11 +173,11 @@ class IndexModel:
 
     def record(self, dim: int | None, assumed: Settings) -> None:
         """Called before each write, with the settings that the pages were made under. Pending ones have no `dim`."""
-        if dim is None and not self._store.can_wait_for_dim and not self.settings().dim:
+        if dim is None and not self._store.limits.can_wait_for_dim and not self.settings().dim:
             dim = unpack(self.page_encoder().probe["query"]).shape[1]
         old = self._recorded
         is_final = old and old.dim and self._with_model(old) == old
-        with nullcontext() if is_final else self._store.settings_lock:  # So a stopped writer seldom holds it.
+        with nullcontext() if is_final else self._store.settings_lock():  # So a stopped writer seldom holds it.
             for _ in range(_ATTEMPTS):
                 settings = self.settings()
                 if dim:
@@ -193,7 +194,7 @@ class IndexModel:
 
     def restore(self, theirs: Settings) -> None:
         """Take on an archive's settings, if they do not conflict with this index's."""
-        with self._store.settings_lock:
+        with self._store.settings_lock():
             ours = self.recorded()
             if ours is None or (theirs.dim and not ours.dim):
                 self._write(self._checked(self._adopted(theirs, ours)))
@@ -292,7 +293,7 @@ class IndexModel:
         lent = borrow(folder, self._load_like) if folder and HAS_UNIX_SOCKETS and self._may_borrow else None
         if lent is None or settings.resolution not in (None, lent.info.resolution):
             return None
-        if settings.cut not in (None, lent.info.dim):
+        if settings.truncate_dim not in (None, lent.info.dim):
             return None
         if settings.model and not settings.probe and settings.model.name != lent.info.name:
             return None
@@ -308,7 +309,9 @@ class IndexModel:
             settings = self.settings()
             if not settings.probe:
                 info = lent.info
-                settings = replace(settings, model=info, probe=lent.probe, resolution=info.resolution, cut=info.dim)
+                settings = replace(
+                    settings, model=info, probe=lent.probe, resolution=info.resolution, truncate_dim=info.dim
+                )
             return self._load_checked(settings)
 
     def _load_checked(self, settings: Settings) -> BaseEncoder:
@@ -319,13 +322,13 @@ class IndexModel:
     def _load(self, settings: Settings) -> BaseEncoder:
         old = settings.model
         if self._given:
-            return narrowed(as_recorded(self._given, old), settings.cut)
+            return narrowed(as_recorded(self._given, old), settings.truncate_dim)
         if (settings.dim or old) and not self._name:
             _require_loadable(settings)
         options = replace(
             self._options,
             resolution=settings.resolution or self._choices.resolution,
-            dim=settings.cut,
+            dim=settings.truncate_dim,
             revision=old.revision if old else None,
             base_revision=old.base_revision if old else None,
             first_default=bool(settings.dim),  # The vectors may come from `load_encoder()`.

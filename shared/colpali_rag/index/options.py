@@ -4,20 +4,16 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 from types import EllipsisType
-from typing import TYPE_CHECKING, TypeAlias, TypedDict, Union
+from typing import TypedDict
 
 from colpali_rag.errors import UnknownOptionError
 from colpali_rag.index.model import Model
 from colpali_rag.reading.limits import Limits
 from colpali_rag.reading.reader import Password
 from colpali_rag.reading.sources import PathLike
+from colpali_rag.store.connect import Location
 from colpali_rag.types import OnProgress, UserMetadata
 from colpali_rag.util.urls import is_url
-
-if TYPE_CHECKING:
-    from qdrant_client import QdrantClient
-
-Location: TypeAlias = Union[PathLike, "QdrantClient"]
 
 
 class PlaceOptions(TypedDict, total=False):

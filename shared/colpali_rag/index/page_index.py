@@ -17,7 +17,7 @@ from colpali_rag.encoders.base import BaseEncoder
 from colpali_rag.encoders.options import LoadOptions
 from colpali_rag.errors import InputError, ReadError, StoreError
 from colpali_rag.index.model import Choices, IndexModel, Model
-from colpali_rag.index.options import AddOptions, Location, PlaceOptions, place_of, refuse_unknown
+from colpali_rag.index.options import AddOptions, PlaceOptions, place_of, refuse_unknown
 from colpali_rag.index.reindex import plan_reindex
 from colpali_rag.index.summary import list_documents, summary
 from colpali_rag.ingest.indexer import Indexer, cancellation
@@ -37,8 +37,7 @@ from colpali_rag.reading.reader import Password
 from colpali_rag.reading.sources import PathLike, Sources, locate
 from colpali_rag.search.explain import explain
 from colpali_rag.search.searcher import Searcher
-from colpali_rag.store.connect import connect
-from colpali_rag.store.models import ServerOptions
+from colpali_rag.store.connect import Location, ServerOptions, connect
 from colpali_rag.store.store import Store
 from colpali_rag.types import Document, Explanation, Hits, Mode, OnProgress, Page, Query, Report, UserMetadata, Where
 
@@ -117,9 +116,9 @@ class PageIndex:
             device=device, dtype=dtype, max_gpu_memory=max_gpu_memory, trust_remote_code=trust_remote_code
         )
         server = ServerOptions(api_key, grpc_port, shards, replicas, quantize)
-        store, release = connect(location, collection, create, server)
+        store = connect(location, collection, create, server)
         cleanup = ExitStack()
-        cleanup.callback(release)
+        cleanup.callback(store.close)
         self._release = weakref.finalize(self, cleanup.close)
         try:
             store.upgrade()
@@ -710,7 +709,8 @@ class PageIndex:
     @property
     def work_folder(self) -> Path | None:
         """Where a front end may keep its files in an embedded index, as the service does. None on a server."""
-        return self._store.work_folder
+        folder = self._store.folder
+        return folder / "work" if folder else None
 
     # ImagePolicy data
 
@@ -842,7 +842,7 @@ class PageIndex:
             model=self._model.given if model is None else model,
             resolution=settings.resolution,
             compression=settings.compression,
-            dim=settings.cut,
+            dim=settings.truncate_dim,
             **options,
         ) as new:
             report = new._indexer.copy(self._store, settings, reuse, progress)

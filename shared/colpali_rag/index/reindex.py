@@ -27,14 +27,16 @@ def plan_reindex(old: Settings, model: Model, choices: Choices) -> Plan:
             choices, resolution=choices.resolution or model.info.resolution, dim=choices.dim or model.info.dim
         )
     if not _is_same(model, old):
-        return Plan(choices.over(replace(old, model=None, probe=None, dim=None, resolution=None, cut=None)), None)
+        return Plan(
+            choices.over(replace(old, model=None, probe=None, dim=None, resolution=None, truncate_dim=None)), None
+        )
     new = choices.over(replace(old, probe=None, dim=None))
     reuse = _reuse(old, new)
     if reuse is None or old.dim is None:
         return Plan(new, None)
-    probe = {name: pack(narrow(unpack(packed), new.cut)) for name, packed in (old.probe or {}).items()}
-    info = replace(old.model, dim=new.cut) if old.model else None
-    return Plan(replace(new, dim=new.cut or old.dim, probe=probe or None, model=info), reuse)
+    probe = {name: pack(narrow(unpack(packed), new.truncate_dim)) for name, packed in (old.probe or {}).items()}
+    info = replace(old.model, dim=new.truncate_dim) if old.model else None
+    return Plan(replace(new, dim=new.truncate_dim or old.dim, probe=probe or None, model=info), reuse)
 
 
 def _is_same(model: Model, old: Settings) -> bool:
@@ -53,11 +55,11 @@ def _is_same(model: Model, old: Settings) -> bool:
 def _reuse(old: Settings, new: Settings) -> Reuse | None:
     before = COMPRESSIONS[old.compression]
     after = COMPRESSIONS[new.compression]
-    dim = new.cut or old.dim or 0
+    dim = new.truncate_dim or old.dim or 0
     if new.resolution != old.resolution or dim > (old.dim or 0):
         return None
     if before.pooling == 1:
-        return Reuse(new.cut, after.pooling)
+        return Reuse(new.truncate_dim, after.pooling)
     # Pooled vectors cannot be cut or pooled again to what the model's own would give.
     if dim == old.dim and after.pooling == before.pooling and after.bits <= before.bits:
         return Reuse(None, 1)

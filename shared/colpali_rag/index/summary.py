@@ -4,7 +4,7 @@ from typing import Any
 
 from colpali_rag.errors import InputError, require_positive
 from colpali_rag.index.model import IndexModel
-from colpali_rag.store.models import FORMAT_VERSION
+from colpali_rag.store.format import FORMAT_VERSION
 from colpali_rag.store.store import Store
 from colpali_rag.types import Document, Where
 
@@ -16,7 +16,7 @@ def summary(store: Store, model: IndexModel) -> dict[str, Any]:
     return {
         "format": FORMAT_VERSION,
         "model": model.name(),
-        "dim": settings.dim or settings.cut,
+        "dim": settings.dim or settings.truncate_dim,
         "resolution": settings.resolution,
         "compression": settings.compression,
         "image_size": settings.image_size,

@@ -185,13 +185,7 @@ class Indexer:
 
     def optimize(self) -> None:
         documents = self._store.documents
-        if self._store.exclusive:  # On a server, an unsettled document may be another process's work in hand.
-            for record in documents.unsettled():
-                if documents.writers.acquire(record.source, wait=False):
-                    try:
-                        documents.clean(record.source)
-                    finally:
-                        documents.writers.release(record.source)
+        documents.clean_idle()
         self._store.originals.sweep(documents.hidden_versions)
         self._store.pages.ranges.drop_unused()
         self._maintain_codebooks(wait=True)

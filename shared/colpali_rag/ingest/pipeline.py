@@ -148,7 +148,8 @@ class Pipeline:
                 return
         except ReadError as error:
             note(self._report.failed, given.source, str(error))
-            if self._store.exclusive:  # On a server, what is unfinished may be another process's work in hand.
+            # On a server, what is unfinished may be another process's work in hand.
+            if writers.cover_all_writers:
                 self._documents.abandon(given.source)
         self._close(document)
         self._tracker.advance(given.source, given.weight, files=1)

@@ -10,9 +10,7 @@ from colpali_rag.ipc.worker import usable_cores
 from colpali_rag.quantization.pooling import COMPRESSIONS, pool
 from colpali_rag.quantization.training import CHECK_EVERY, Codebooks
 from colpali_rag.store.models import Settings, StoredPage
-from colpali_rag.store.pages import COMPACT_EVERY
 from colpali_rag.store.store import Store
-from colpali_rag.util.vectors import MAX_FLOATS
 
 _MAX_WORKERS = 16
 
@@ -49,10 +47,11 @@ class Writer:
             return page
         vectors = pool(page.vectors, self._compression.pooling) if fresh else page.vectors
         self._model.settings().check_dim(vectors.shape[1], "These vectors have")
-        if vectors.size > MAX_FLOATS:
+        most = self._store.limits.max_page_floats
+        if vectors.size > most:
             raise ReadError(
-                f"Page {page.number} has {vectors.size:,} numbers; Qdrant takes {MAX_FLOATS:,}. Build the index "
-                f"with dim={MAX_FLOATS // len(vectors)} or less, a lower resolution, or compression."
+                f"Page {page.number} has {vectors.size:,} numbers; the store takes {most:,}. Build the index "
+                f"with dim={most // len(vectors)} or less, a lower resolution, or compression."
             )
         books = self._codebooks.live
         if not books:
@@ -72,7 +71,7 @@ class Writer:
     def keep_up(self) -> None:
         if self._store.pages.written_since_check >= CHECK_EVERY and not self._stop.is_set():
             self._codebooks.maintain(self._compression, wait=False, stop=self._stop)
-        if self._uncompacted >= COMPACT_EVERY:
+        if self._uncompacted >= self._store.limits.compact_every:
             self._uncompacted = 0
             self._store.compact()
         self._store.flush()

@@ -2,10 +2,9 @@
 
 import io
 import json
-import os
 import shutil
 import zipfile
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,11 +14,13 @@ from colpali_rag.errors import InputError, StoreError
 from colpali_rag.ingest.inputs.base import digest
 from colpali_rag.ingest.progress import note
 from colpali_rag.maintenance.verify import Health, each_document, was_replaced
+from colpali_rag.store.format import FORMAT_VERSION
 from colpali_rag.store.integrity.inspection import Fault
-from colpali_rag.store.models import FORMAT_VERSION, DocumentRecord, OriginalRef, Settings, StoredPage
+from colpali_rag.store.models import DocumentRecord, OriginalRef, Settings, StoredPage
 from colpali_rag.store.originals import parts_of
 from colpali_rag.store.store import Store
 from colpali_rag.types import Entry, Report
+from colpali_rag.util.atomic import atomic_write
 
 _CHUNK = 4 << 20
 
@@ -29,20 +30,12 @@ def export(store: Store, settings: Settings | None, path: Path) -> Report:
         raise InputError(f"{path} is a folder. Name a new file, such as {path / 'backup.zip'}.")
     if path.exists():
         raise InputError(f"{path} already exists. Choose another name, so that no backup is overwritten.")
-    draft = path.with_name(f"{path.name}.partial")
+
     try:
-        with draft.open("wb") as file:
-            with zipfile.ZipFile(file, "w") as archive:
-                report = _Writer(store, archive).write(settings)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
+        with atomic_write(path, suffix=".partial") as file, zipfile.ZipFile(file, "w") as archive:
+            return _Writer(store, archive).write(settings)
     except OSError as error:
         raise StoreError(f"Cannot write {path}: {error.strerror}. Check its folder, and the free space.") from error
-    finally:
-        with suppress(OSError):
-            draft.unlink()
-    return report
 
 
 class _Writer:

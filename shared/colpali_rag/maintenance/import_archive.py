@@ -20,7 +20,8 @@ from colpali_rag.ingest.inputs.base import DocumentInput
 from colpali_rag.ingest.inputs.vectors import VectorsInput
 from colpali_rag.quantization.pooling import COMPRESSIONS
 from colpali_rag.reading.render import Recipe, Renderer
-from colpali_rag.store.models import OriginalRef, Settings, StoredPage, check_format
+from colpali_rag.store.format import check_format
+from colpali_rag.store.models import OriginalRef, Settings, StoredPage
 from colpali_rag.store.originals import FILE, KINDS, Original, is_hash, parts_of
 from colpali_rag.util.metadata import check_metadata
 from colpali_rag.util.vectors import NO_VECTORS, Vectors, as_vectors

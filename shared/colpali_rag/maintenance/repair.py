@@ -78,14 +78,12 @@ class Repair:
     def _free_unfinished(self) -> None:
         documents = self._store.documents
         for source in documents.unfinished():
-            if not self._store.exclusive:
-                note(self._report.warnings, source, "Its writing has not finished, and may go on in another process.")
-            elif documents.writers.acquire(source, wait=False):
-                try:
+            with documents.writers.holding_if_idle(source) as is_idle:
+                if is_idle:
                     documents.abandon(source)
-                finally:
-                    documents.writers.release(source)
-                note(self._report.warnings, source, "The pages of an unfinished write were freed. Add it again.")
+                    note(self._report.warnings, source, "The pages of an unfinished write were freed. Add it again.")
+            if not documents.writers.cover_all_writers:
+                note(self._report.warnings, source, "Its writing has not finished, and may go on in another process.")
 
     def _mend(self, health: Health) -> None:
         record = health.record

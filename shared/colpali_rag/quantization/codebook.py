@@ -16,8 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from colpali_rag.quantization.pooling import move_to_means, pool
-from colpali_rag.store.models import Sparse
-from colpali_rag.util.vectors import Vectors
+from colpali_rag.util.vectors import Sparse, Vectors
 
 SIZE = 8192
 _OUTLINE = 96  # About how many pooled vectors stand for a page, in training and in choosing its codes.

@@ -8,13 +8,12 @@ import logging
 import threading
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from colpali_rag.quantization.codebook import Codebook, outline
 from colpali_rag.quantization.pooling import Compression
 from colpali_rag.quantization.recall import RecallTest, make_queries, mean_quantization_error
 from colpali_rag.quantization.vector_cache import VectorCache
-from colpali_rag.store.pages import COMPACT_EVERY
 from colpali_rag.store.selection import ALL_PAGES
 from colpali_rag.store.store import Store
 from colpali_rag.util.vectors import Vectors
@@ -31,6 +30,14 @@ _MOST_DRIFT = 1.3  # In the quantization_error of test queries, against a fresh 
 _MARGIN_FACTORS = (1, 2, 4, 16, 1024)  # The last rules nothing out.
 
 T = TypeVar("T")
+
+
+class _Due(NamedTuple):
+    """What an index of so many embedded pages needs now."""
+
+    pages: int
+    train: bool
+    measure: bool
 
 
 class Codebooks:
@@ -70,36 +77,38 @@ class Codebooks:
 
     def maintain(self, compression: Compression, wait: bool, stop: threading.Event | None = None) -> None:
         """Train, recode and measure, as each is due. After `stop`, the next call goes on."""
-        store = self._store
-        if not store.upkeep_lock.acquire(blocking=wait):
-            return
-        try:
-            fresh = store.pages.written_since_check
-            store.pages.written_since_check = 0
-            written = store.codebooks.count_written(fresh)
-            pages = store.pages.count(ALL_PAGES.embedded())
-            state = store.codebooks.state()
-            outgrown = state.trained_on < _SAMPLE_PAGES and pages >= max(TRAIN_AT, GROWTH * state.trained_on)
-            train = outgrown or self._is_lost(wait)
-            # A round is as many pages as were last measured, so measuring costs a fixed share of writing.
-            length = max(state.measured_on, TRAIN_AT)
-            rounds = written // length
-            if state.live and not train and rounds > (written - fresh) // length:
-                train = self._has_drifted(state.quantization_error)
-            measure = bool(state.live) and (state.agreement is None or rounds >= GROWTH - 1)
-            if (train or measure or self._is_behind()) and store.codebooks.take_lease(wait or store.exclusive):
-                try:
-                    self._work(compression, pages, train, measure, stop)
-                finally:
-                    store.codebooks.release_lease()
+        lease = self._store.training_lease
+        with lease.locked(wait) as is_locked:
+            if not is_locked:
+                return
+            due = self._due(thorough=wait)
+            if due.train or due.measure or self._is_behind():
+                # The lease only spares several writers the same work. Results do not depend on it.
+                with lease.leased() as is_ours:
+                    if is_ours or wait:
+                        self._work(compression, due, stop)
             if not self._is_young:
                 self._cache.clear()
-        finally:
-            store.upkeep_lock.release()
 
-    def _work(
-        self, compression: Compression, pages: int, train: bool, measure: bool, stop: threading.Event | None
-    ) -> None:
+    def _due(self, thorough: bool) -> _Due:
+        store = self._store
+        fresh = store.pages.written_since_check
+        store.pages.written_since_check = 0
+        written = store.codebooks.count_written(fresh)
+        pages = store.pages.count(ALL_PAGES.embedded())
+        state = store.codebooks.state()
+        outgrown = state.trained_on < _SAMPLE_PAGES and pages >= max(TRAIN_AT, GROWTH * state.trained_on)
+        train = outgrown or self._is_lost(thorough)
+
+        # A round is as many pages as were last measured, so measuring costs a fixed share of writing.
+        length = max(state.measured_on, TRAIN_AT)
+        rounds = written // length
+        if state.live and not train and rounds > (written - fresh) // length:
+            train = self._has_drifted(state.quantization_error)
+        return _Due(pages, train, measure=bool(state.live) and (state.agreement is None or rounds >= GROWTH - 1))
+
+    def _work(self, compression: Compression, due: _Due, stop: threading.Event | None) -> None:
+        pages, train, measure = due
         if not train:
             self._recode(compression.codes, {}, stop)
         if not (pages and (train or measure)):
@@ -168,9 +177,8 @@ class Codebooks:
             codes = {key: book.page_codes(vectors, codes_per_page, outlines.get(key)) for key, vectors in pages.items()}
             store.pages.set_codes(codes, book.generation)
             moved += sum(map(len, pages.values()))
-            if moved >= COMPACT_EVERY:
+            if moved >= store.limits.compact_every:
                 moved = 0
-                store.codebooks.take_lease(force=True)
                 store.compact()
         store.codebooks.retire_all_but(book.generation)
 

@@ -4,8 +4,8 @@ import functools
 
 import qdrant_edge as edge
 
-from colpali_rag.store.models import Sparse
 from colpali_rag.text.tokenize import page_terms, query_terms
+from colpali_rag.util.vectors import Sparse
 
 # A date or an amount is several terms, which together must not drown the words of a question.
 _FIGURE_WEIGHT = 0.5

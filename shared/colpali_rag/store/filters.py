@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from colpali_rag.errors import InputError
-from colpali_rag.store.backends.base import Filter, all_of, among, any_of, in_range, none_of
+from colpali_rag.store.backends.conditions import Among, AnyOf, Condition, InRange, NoneOf, all_of
 from colpali_rag.types import Where
 from colpali_rag.util.metadata import MAX_DEPTH, Metadata, plain_scalar
 from colpali_rag.util.strings import shown
@@ -26,7 +26,7 @@ MAX_CONDITIONS = 10_000
 MAX_VALUES = 250_000
 _RANGES = ("$gt", "$gte", "$lt", "$lte")
 _OPERATORS = ", ".join(("$eq", "$ne", *_RANGES, "$in", "$nin", "$not"))
-_NOTHING = among("tags", ["none"])
+_NOTHING = Among("tags", ["none"])
 
 
 def filter_fields(metadata: Metadata) -> dict[str, Any]:
@@ -42,8 +42,8 @@ def filter_fields(metadata: Metadata) -> dict[str, Any]:
     return {"tags": sorted(tags), **ranges}
 
 
-def translate(where: Where | None, has_field: Callable[[str], bool]) -> Filter | None:
-    """Turn the user's filter into Qdrant's, or refuse it and say why."""
+def translate(where: Where | None, has_field: Callable[[str], bool]) -> Condition | None:
+    """Turn the user's filter into a condition, or refuse it and say why."""
     if where is None or (isinstance(where, Mapping) and not where):
         return None
     return _Translation(has_field).clauses(where, 0)
@@ -91,20 +91,20 @@ class _Translation:
         self._conditions = 0
         self._values = 0
 
-    def clauses(self, where: Any, depth: int) -> Filter:
+    def clauses(self, where: Any, depth: int) -> Condition:
         _check_depth(depth)
         if not isinstance(where, Mapping) or not where:
             raise InputError(f'A filter is a dictionary such as {{"year": {{"$gte": 2024}}}}, not {shown(where)}.')
-        parts: list[Filter] = []
+        parts: list[Condition] = []
         for key, value in where.items():
             if key in ("$and", "$or"):
                 if not isinstance(value, list | tuple) or not value:
                     raise InputError(f"{key} takes a list of one or more filters, not {shown(value)}.")
                 inner = [self.clauses(item, depth + 1) for item in value]
-                parts.append(all_of(*inner) if key == "$and" else any_of(*inner))
+                parts.append(all_of(*inner) if key == "$and" else AnyOf(inner))
             elif key == "$not":
                 items = value if isinstance(value, list | tuple) and value else [value]
-                parts.append(none_of(*(self.clauses(item, depth + 1) for item in items)))
+                parts.append(NoneOf([self.clauses(item, depth + 1) for item in items]))
             elif not isinstance(key, str) or key.startswith("$"):
                 raise InputError(f"Unknown filter operator {shown(key)}. Use $and, $or, $not or a metadata key.")
             elif key == "score":
@@ -113,7 +113,7 @@ class _Translation:
                 parts.append(self._tests(key, value, depth))
         return all_of(*parts)
 
-    def _tests(self, key: str, tests: Any, depth: int) -> Filter:
+    def _tests(self, key: str, tests: Any, depth: int) -> Condition:
         _check_depth(depth)
         if not isinstance(tests, Mapping):
             return self._one_of(key, [tests])
@@ -126,11 +126,11 @@ class _Translation:
                 if many and not isinstance(value, list | tuple | set | frozenset):
                     raise InputError(f"{operator} on {shown(key)} takes a list, not {shown(value)}.")
                 match = self._one_of(key, value if many else [value])
-                parts.append(match if operator in ("$eq", "$in") else none_of(match))
+                parts.append(match if operator in ("$eq", "$in") else NoneOf([match]))
             elif operator in _RANGES:
                 parts.append(self._range(key, operator, value))
             elif operator == "$not":
-                parts.append(none_of(self._tests(key, value, depth + 1)))
+                parts.append(NoneOf([self._tests(key, value, depth + 1)]))
             else:
                 raise InputError(
                     f"Unknown filter operator {shown(operator)} on {shown(key)}. Use one of {_OPERATORS}, and 'a.b' "
@@ -138,20 +138,20 @@ class _Translation:
                 )
         return all_of(*parts)
 
-    def _range(self, key: str, operator: str, value: Any) -> Filter:
+    def _range(self, key: str, operator: str, value: Any) -> Condition:
         self._count_condition(1)
         ordered = _ordered(key, _scalar(key, value))
         if not ordered:
             raise InputError(f"{operator} on {shown(key)} takes a number or an ISO date, not {shown(value)}.")
         field, bound = ordered
-        return in_range(field, **{operator[1:]: bound}) if self._has_field(field) else _NOTHING
+        return InRange(field, **{operator[1:]: bound}) if self._has_field(field) else _NOTHING
 
-    def _one_of(self, key: str, values: Collection[Any]) -> Filter:
+    def _one_of(self, key: str, values: Collection[Any]) -> Condition:
         self._count_condition(len(values))
         tags = [_tag(key, _scalar(key, value)) for value in values if value is not None]
-        match = among("tags", tags) if tags else _NOTHING
+        match = Among("tags", tags) if tags else _NOTHING
         if any(value is None for value in values):
-            return any_of(match, none_of(among("tags", [_hash(key)])))
+            return AnyOf([match, NoneOf([Among("tags", [_hash(key)])])])
         return match
 
     def _count_condition(self, values: int) -> None:

@@ -6,8 +6,8 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import IO, Any
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import IO
 
 from colpali_rag.errors import StoreError
 from colpali_rag.ipc.forks import watch_forks
@@ -19,13 +19,16 @@ _RETRY_SECONDS = 0.05
 
 
 class WriterLocks:
-    """A name is one byte of the empty `file`. The system queues those who wait for it, and frees a dead holder's.
+    """Named locks for writers. Each name is one byte of the empty `file`, which is locked with `fcntl`.
 
-    A process must have the file open only once, since closing any descriptor of it frees all of its locks.
+    The system queues those who wait for a byte, and frees a dead holder's. A process must have the file open only
+    once, since closing any descriptor of it frees all of that process's locks.
     """
 
-    def __init__(self, file: IO[bytes] | None = None) -> None:
+    def __init__(self, file: IO[bytes] | None = None, cover_all_writers: bool = False) -> None:
         self._file = file
+        # False on a server, whose other clients take no part in these locks.
+        self.cover_all_writers = cover_all_writers
         self.forked()
         watch_forks(self)
 
@@ -56,12 +59,26 @@ class WriterLocks:
                 self._released.notify_all()
 
     @contextmanager
-    def holding(self, source: str) -> Iterator[None]:
+    def holding(self, source: str) -> Iterator[bool]:
         self.acquire(source)
         try:
-            yield
+            yield True
         finally:
             self.release(source)
+
+    @contextmanager
+    def holding_if_free(self, source: str) -> Iterator[bool]:
+        """Yield whether the name was free, and hold it if so."""
+        is_ours = self.acquire(source, wait=False)
+        try:
+            yield is_ours
+        finally:
+            if is_ours:
+                self.release(source)
+
+    def holding_if_idle(self, source: str) -> AbstractContextManager[bool]:
+        """Yield whether it is certain that nobody, in any process, is writing the source, and hold it if so."""
+        return self.holding_if_free(source) if self.cover_all_writers else nullcontext(False)
 
     def _lock_byte(self, source: str, wait: bool) -> bool:
         while self._file:
@@ -75,28 +92,14 @@ class WriterLocks:
             except OSError as error:
                 if error.errno != errno.EDEADLK:
                     raise StoreError(f"Cannot lock {self._file.name}: {error.strerror}. Use a local disk.") from error
-                time.sleep(_RETRY_SECONDS)  # The system takes a process for one thread, and sees a cycle that is none.
+                # These locks belong to a process, so the kernel can report a false deadlock between its threads.
+                time.sleep(_RETRY_SECONDS)
         return True
 
 
-class NamedLock:
-    """One of the names, with the manners of `threading.Lock`."""
-
-    def __init__(self, locks: WriterLocks, name: str) -> None:
-        self._locks = locks
-        self._name = f"\0{name}"  # No source can have this name.
-
-    def acquire(self, blocking: bool = True) -> bool:
-        return self._locks.acquire(self._name, blocking)
-
-    def release(self) -> None:
-        self._locks.release(self._name)
-
-    def __enter__(self) -> None:
-        self.acquire()
-
-    def __exit__(self, *_: Any) -> None:
-        self.release()
+def internal_name(name: str) -> str:
+    """The name of a lock that guards something other than a source. No source can have it."""
+    return f"\0{name}"
 
 
 def _byte(name: str) -> int:

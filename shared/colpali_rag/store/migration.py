@@ -13,9 +13,9 @@ from colpali_rag.store.backends.base import ALL_VECTORS, CODES, WORDS, Backend, 
 from colpali_rag.store.catalog.documents import Documents
 from colpali_rag.store.integrity.checksums import exact_fingerprint, rounded_fingerprint, unsigned
 from colpali_rag.store.integrity.inspection import read_page
-from colpali_rag.store.models import Sparse
-from colpali_rag.store.pages import COMPACT_EVERY, Pages
+from colpali_rag.store.pages import Pages
 from colpali_rag.store.payloads import page_point
+from colpali_rag.util.vectors import Sparse
 
 logger = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ _LOG_EVERY = 5000
 
 
 def migrate(backend: Backend, pages: Pages, documents: Documents) -> None:
-    stored = scan(backend, "pages", None, ["written", "fingerprint"])
+    stored = scan(backend.pages, None, ["written", "fingerprint"])
     # Qdrant moves a page to update it. In the order of keys, every compaction would rewrite every segment.
     waiting = sorted(
         (point.payload.get("written", 0), point.id) for point in stored if "fingerprint" not in point.payload
@@ -37,9 +37,9 @@ def migrate(backend: Backend, pages: Pages, documents: Documents) -> None:
         old = _readable(backend, keys[start : start + _BATCH])
         new = [_upgraded(backend, point, page_counts) for point in old]
         pages.ranges.cover(new)
-        backend.amend(new)
+        backend.pages.amend(new)
         moved += sum(len(point.vectors) for point in old if point.vectors is not None)
-        if moved >= COMPACT_EVERY:
+        if moved >= backend.limits.compact_every:
             moved = 0
             backend.optimize()
         if start and start % _LOG_EVERY == 0:
@@ -54,7 +54,7 @@ def migrate(backend: Backend, pages: Pages, documents: Documents) -> None:
 def _readable(backend: Backend, keys: list[str]) -> list[Point]:
     """A page that is damaged already is left as it is, for `verify` to name."""
     try:
-        points = backend.retrieve("pages", keys, True, ALL_VECTORS)
+        points = backend.pages.retrieve(keys, True, ALL_VECTORS)
     except UnreadableError:
         return [point for key in keys for point in _readable(backend, [key])] if len(keys) > 1 else []
     return [point for point in points if point.vectors is not None and "source" in point.payload]
@@ -64,7 +64,9 @@ def _upgraded(backend: Backend, old: Point, page_counts: dict[str | None, int]) 
     payload = old.payload
     jpeg = None
     if payload["has_image"]:
-        jpeg = backend.get_image(payload["version"], payload["number"]) or b""  # A lost image stays known as lost.
+        jpeg = (
+            backend.blobs.get_image(payload["version"], payload["number"]) or b""
+        )  # A lost image stays known as lost.
     owner, page = read_page(old, jpeg)
     codes = unsigned(old.sparse.get(CODES, Sparse([], []))) if payload["generation"] else None
     owner = replace(owner, pages=page_counts.get(owner.version, 0))

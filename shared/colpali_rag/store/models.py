@@ -1,33 +1,16 @@
-"""What the store keeps, in the product's own words. Field names of `Settings` and `DocumentRecord` are stored."""
+"""What the store keeps, in the product's own words. The fields of settings and records are stored format."""
 
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, NamedTuple, Self
 
-from colpali_rag.errors import InputError, StoreError
+from colpali_rag.errors import InputError
+from colpali_rag.store.format import FORMAT_VERSION, check_format
 from colpali_rag.types import Document, ModelInfo, Page
 from colpali_rag.util.metadata import Metadata
-from colpali_rag.util.vectors import Vectors
+from colpali_rag.util.vectors import Sparse, Vectors
 
-FORMAT_VERSION = 2
-
-
-def check_format(found: object, where: str) -> None:
-    if found not in range(1, FORMAT_VERSION + 1):
-        raise StoreError(
-            f"{where} has format version {found}, but this colpali-rag reads up to version {FORMAT_VERSION}. "
-            "Upgrade colpali-rag."
-        )
-
-
-@dataclass(frozen=True)
-class ServerOptions:
-    """How to reach a Qdrant server, and how to lay out a new collection on it."""
-
-    api_key: str | None = field(default=None, repr=False)
-    grpc_port: int | None = None
-    shards: int | None = None
-    replicas: int | None = None
-    quantize: bool = False
+# The fields that are stored under another key than their name.
+_STORED_KEYS = {"truncate_dim": "cut", "margin_factor": "caution", "quantization_error": "blur"}
 
 
 @dataclass(frozen=True)
@@ -38,7 +21,7 @@ class Settings:
     image_size: int | None
     resolution: int | None = None
     dim: int | None = None  # None until a page has vectors.
-    cut: int | None = None  # Wider vectors are cut to this, which is then `dim` too.
+    truncate_dim: int | None = None  # Wider vectors are cut to this, which is then `dim` too.
     model: ModelInfo | None = None
     probe: dict[str, str] | None = None  # What the model gave for fixed inputs.
     originals: bool = False
@@ -48,14 +31,16 @@ class Settings:
     def from_json(cls, data: dict[str, Any], where: str) -> Self:
         check_format(data["format"], where)
         model = ModelInfo(**data["model"]) if data["model"] else None
-        return cls(**{**data, "model": model})
+        return cls(**{**_from_stored_keys(data), "model": model})
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        return _to_stored_keys(asdict(self))
 
     def check_dim(self, dim: int, subject: str) -> None:
-        if (self.dim or self.cut) not in (None, dim):
-            raise InputError(f"{subject} {dim} dimensions, but the index has {self.dim or self.cut}. Use its model.")
+        if (self.dim or self.truncate_dim) not in (None, dim):
+            raise InputError(
+                f"{subject} {dim} dimensions, but the index has {self.dim or self.truncate_dim}. Use its model."
+            )
 
 
 @dataclass(frozen=True)
@@ -81,13 +66,6 @@ class DocumentRecord:
 
     def to_document(self) -> Document:
         return Document(self.source, self.pages, self.metadata, self.version or "")
-
-
-class Sparse(NamedTuple):
-    """A sparse vector: a page's or a query's codes, or its words."""
-
-    indices: list[int]
-    weights: list[float]
 
 
 class OriginalRef(NamedTuple):
@@ -151,9 +129,31 @@ class CodebookRecord:
 
 @dataclass(frozen=True)
 class CodebookState:
-    live: list[CodebookRecord] = field(default_factory=list)  # Newest first.
+    """Which codebooks are in use, and how well the first stage did when it was last measured."""
+
+    # The newest is first.
+    live: list[CodebookRecord] = field(default_factory=list)
     trained_on: int = 0
     measured_on: int = 0
-    agreement: float | None = None  # The share of the exact top 5 that the default search returned.
-    margin_factor: float = 1  # What it took to reach that.
-    quantization_error: float | None = None  # Of test queries, when the newest codebook was fresh.
+    # The recall of the default search: the share of the exact top 5 that it returned.
+    agreement: float | None = None
+    # How much wider than usual a search had to look to reach that.
+    margin_factor: float = 1
+    # That of the test queries, when the newest codebook was fresh.
+    quantization_error: float | None = None
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Self:
+        return cls(**{**_from_stored_keys(data), "live": [CodebookRecord(**entry) for entry in data["live"]]})
+
+    def to_json(self) -> dict[str, Any]:
+        return _to_stored_keys(asdict(self))
+
+
+def _to_stored_keys(fields: dict[str, Any]) -> dict[str, Any]:
+    return {_STORED_KEYS.get(name, name): value for name, value in fields.items()}
+
+
+def _from_stored_keys(data: dict[str, Any]) -> dict[str, Any]:
+    names = {key: name for name, key in _STORED_KEYS.items()}
+    return {names.get(key, key): value for key, value in data.items()}

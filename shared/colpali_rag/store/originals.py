@@ -10,9 +10,9 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import IO, NamedTuple, TypeGuard
 
 from colpali_rag.errors import NotFoundError, StoreError
-from colpali_rag.store.backends.base import Backend, Files, UnreadableError
-from colpali_rag.store.locks import WriterLocks
-from colpali_rag.store.selection import ALL_PAGES, Selection, filter_of
+from colpali_rag.store.backends.base import Backend, Blobs, UnreadableError
+from colpali_rag.store.locks import WriterLocks, internal_name
+from colpali_rag.store.selection import ALL_PAGES, Selection, condition_of
 
 KINDS = ("pdf", "image", "heic", "office")
 FILE = "file"
@@ -42,23 +42,23 @@ def parts_of(kind: str) -> list[str]:
 class Originals:
     def __init__(self, backend: Backend, locks: WriterLocks) -> None:
         self._backend = backend
-        self._files = backend.files
+        self._blobs = backend.blobs
         self._locks = locks
 
     def keep(self, content: str, original: Original, replace: bool = False) -> bool:
         """Call it once the content has pages. False if the file is no longer the one that they were read from."""
         with self._holding(content):
             for part, opener in original.parts.items():
-                if replace or not self._files.has(content, part):
+                if replace or not self._blobs.has(content, part):
                     with opener() as stream:
-                        if not self._files.put(content, part, stream, original.digest if part == FILE else None):
+                        if not self._blobs.put(content, part, stream, original.digest if part == FILE else None):
                             return False
         return True
 
     @contextmanager
     def open(self, content: str, part: str, subject: str, afresh: bool = False) -> Iterator[IO[bytes]]:
         try:
-            stream = self._files.open(content, part, afresh)
+            stream = self._blobs.open(content, part, afresh)
             if stream is None:
                 raise _gone(subject)
             with stream:
@@ -67,13 +67,13 @@ class Originals:
             raise StoreError(f"The original of {subject} is damaged: {error}. Run `colpali-rag repair`.") from None
 
     def require(self, content: str, part: str, subject: str) -> None:
-        if not self._files.has(content, part):
+        if not self._blobs.has(content, part):
             raise _gone(subject)
 
     def is_sound(self, content: str, *parts: str) -> bool:
         try:
             for part in parts:
-                stream = self._files.open(content, part, afresh=True)
+                stream = self._blobs.open(content, part, afresh=True)
                 if stream is None:
                     return False
                 with stream:
@@ -90,36 +90,36 @@ class Originals:
             pages = ALL_PAGES.with_content(content)
             shared = self._any(pages.without_versions([version]))
             if not shared:
-                self._files.delete(content)
+                self._blobs.delete(content)
             yield
             if shared and not self._any(pages):  # On a server, another process may have removed the rest.
-                self._files.delete(content)
+                self._blobs.delete(content)
 
     def put_draft(self, version: str, number: int, draft: bytes) -> None:
-        self._files.put(version, _draft_name(number), io.BytesIO(draft))
+        self._blobs.put(version, _draft_name(number), io.BytesIO(draft))
 
     def drop_drafts(self, version: str) -> None:
-        self._files.delete(version)
+        self._blobs.delete(version)
 
     def sweep(self, hidden_versions: Callable[[], Mapping[str, str]]) -> None:
         """Remove what no page needs, as after damage. Drafts come before their pages, so a hidden version's stay."""
-        for owner in self._files.owners() - hidden_versions().keys():
+        for owner in self._blobs.owners() - hidden_versions().keys():
             with self._holding(owner):
                 needed = self._any(ALL_PAGES.with_content(owner)) or self._any(ALL_PAGES.of_versions([owner]).pending())
                 if not needed:
-                    self._files.delete(owner)
+                    self._blobs.delete(owner)
 
     def _any(self, selection: Selection) -> bool:
-        return bool(self._backend.count("pages", filter_of(selection)))
+        return bool(self._backend.pages.count(condition_of(selection)))
 
-    def _holding(self, content: str) -> AbstractContextManager[None]:
-        return self._locks.holding(f"\0original {content}")  # No source can have this name.
+    def _holding(self, content: str) -> AbstractContextManager[bool]:
+        return self._locks.holding(internal_name(f"original {content}"))
 
 
-def read_draft(files: Files, version: str, number: int) -> bytes | None:
+def read_draft(blobs: Blobs, version: str, number: int) -> bytes | None:
     """None if it is lost or damaged."""
     try:
-        stream = files.open(version, _draft_name(number), afresh=True)
+        stream = blobs.open(version, _draft_name(number), afresh=True)
         if stream is None:
             return None
         with stream:

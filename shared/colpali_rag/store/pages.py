@@ -10,12 +10,13 @@ from functools import partial
 from typing import Protocol
 
 from colpali_rag.errors import NotFoundError, StoreError
-from colpali_rag.store.backends.base import CODES, VISUAL, WORDS, Backend, Point, among, scan
+from colpali_rag.store.backends.base import CODES, VISUAL, WORDS, Backend, Fields, Point, scan
+from colpali_rag.store.backends.conditions import Among
 from colpali_rag.store.bm25 import query_words
 from colpali_rag.store.filters import translate
 from colpali_rag.store.integrity.checksums import exact_fingerprint, rounded_fingerprint, signed
 from colpali_rag.store.integrity.inspection import inspect_page
-from colpali_rag.store.models import DocumentRecord, OriginalRef, PageKey, RetrievedPage, Sparse, StoredPage
+from colpali_rag.store.models import DocumentRecord, OriginalRef, PageKey, RetrievedPage, StoredPage
 from colpali_rag.store.originals import Originals, is_hash
 from colpali_rag.store.payloads import (
     NO_FINGERPRINT,
@@ -30,28 +31,32 @@ from colpali_rag.store.payloads import (
     size_of,
 )
 from colpali_rag.store.ranges import RangeIndexes
-from colpali_rag.store.selection import ALL_PAGES, PENDING, Selection, filter_of
+from colpali_rag.store.selection import ALL_PAGES, PENDING, Selection, condition_of
 from colpali_rag.types import Drawing, Page, Where
-from colpali_rag.util.vectors import Vectors
+from colpali_rag.util.vectors import Sparse, Vectors
 
 logger = logging.getLogger(__name__)
 
-COMPACT_EVERY = 400_000  # Vectors written between compactions: about a segment's worth, so that none takes long.
 _KEY_FIELDS = ["number", "version", "source", "content", "fingerprint", "generation"]
 _MEND = "Run `colpali-rag repair`."
 _RECOUNT_SECONDS = 30
 _VECTORS_AT_ONCE = 4  # Few, so that searches get their turn.
 
 
-class PageRenderer(Protocol):
+class DrawsPages(Protocol):
+    """What the store needs in order to show a page from its original."""
+
     def drawing(self, drawn: OriginalRef, number: int, subject: str) -> Drawing: ...
 
 
 class Pages:
     def __init__(self, backend: Backend, originals: Originals) -> None:
         self._backend = backend
+        self._table = backend.pages
+        self._blobs = backend.blobs
         self._originals = originals
-        self.renderer: PageRenderer | None = None  # The store cannot draw, so its opener sets this.
+        # The store cannot draw, so whoever opens it sets this.
+        self.renderer: DrawsPages | None = None
         self._counted_at = 0.0
         self._rough_count = 0
         self._rounded = False
@@ -62,13 +67,13 @@ class Pages:
 
     def create(self, dim: int | None, bits: int) -> None:
         """Called before each write. `dim` is None until a page has vectors."""
-        self._backend.create_pages(dim, bits)
+        self._table.create(dim, bits)
         self._rounded = bits < 16
 
     def write(self, pages: list[tuple[DocumentRecord, StoredPage]]) -> list[str]:
         """Store pages of versions that have begun, and return their keys. Images and drafts go first."""
         images = [(str(record.version), page.number, page.jpeg) for record, page in pages if page.jpeg]
-        self._backend.put_images(images)
+        self._blobs.put_images(images)
         for record, page in pages:
             if page.draft:
                 self._originals.put_draft(str(record.version), page.number, page.draft)
@@ -88,10 +93,10 @@ class Pages:
                 point.payload["generation"] = PENDING
             else:
                 point.payload["fingerprint"] = exact_fingerprint(page.vectors)
-        self._backend.upsert("pages", points)
+        self._table.upsert(points)
         self.ranges.cover(points)  # Another writer may have dropped a new index as unused meanwhile.
         if generations:
-            self._backend.amend(
+            self._table.amend(
                 [
                     Point(key, {"fingerprint": rounded_fingerprint(rows), "generation": generations[key]})
                     for key, rows in self.vectors(list(generations))
@@ -102,17 +107,17 @@ class Pages:
 
     def set_codes(self, codes: dict[str, Sparse], generation: int) -> None:
         points = [Point(key, {"generation": generation}, sparse={CODES: signed(each)}) for key, each in codes.items()]
-        self._backend.amend(points)
+        self._table.amend(points)
 
     def delete(self, versions: list[str]) -> None:
         for version in versions:
-            its_pages = among("version", [version])
-            first, _ = self._backend.scroll("pages", its_pages, ["content"], 1, None)
+            its_pages = Among("version", [version])
+            first, _ = self._table.scroll(its_pages, ["content"], 1, None)
             content = first[0].payload.get("content") if first else None
             with self._originals.releasing(content, version) if is_hash(content) else nullcontext():
-                self._backend.delete("pages", its_pages)
+                self._table.delete(its_pages)
             self._originals.drop_drafts(version)
-        self._backend.delete_images(versions)
+        self._blobs.delete_images(versions)
 
     # Counting and listing
 
@@ -121,7 +126,7 @@ class Pages:
         return Selection(translate(where, self.ranges.has))
 
     def count(self, selection: Selection = ALL_PAGES) -> int:
-        return self._backend.count("pages", filter_of(selection))
+        return self._table.count(condition_of(selection))
 
     def rough_count(self) -> int:
         """About how many pages there are, hidden ones included. Zero is exact."""
@@ -131,42 +136,41 @@ class Pages:
         return self._rough_count
 
     def keys(self, selection: Selection) -> Iterator[PageKey]:
-        for point in scan(self._backend, "pages", filter_of(selection), _KEY_FIELDS):
+        for point in scan(self._table, condition_of(selection), _KEY_FIELDS):
             if point.payload.get("fingerprint") is not None:  # Or a kill cut its writing short.
                 yield _key_of(point)
 
     def owners(self, selection: Selection) -> dict[str, str]:
         """The source of each version that has such a page."""
-        points = scan(self._backend, "pages", filter_of(selection), ["version", "source"])
+        points = scan(self._table, condition_of(selection), ["version", "source"])
         return {point.payload["version"]: point.payload["source"] for point in points}
 
     def first(self, selection: Selection, limit: int) -> list[PageKey]:
-        points, _ = self._backend.scroll("pages", filter_of(selection), _KEY_FIELDS, limit, None)
+        points, _ = self._table.scroll(condition_of(selection), _KEY_FIELDS, limit, None)
         return [_key_of(point) for point in points]
 
     def drawn(self, version: str) -> OriginalRef | None:
         """How a version's pages are drawn, if they are."""
-        points = scan(self._backend, "pages", among("version", [version]), ["content", "drawn"])
+        points = scan(self._table, Among("version", [version]), ["content", "drawn"])
         return next(filter(None, (drawn_of(point.payload) for point in points)), None)
 
     def keys_as_written(self, selection: Selection) -> list[str]:
-        points = scan(self._backend, "pages", filter_of(selection), ["written"])
+        points = scan(self._table, condition_of(selection), ["written"])
         return [key for _, key in sorted((point.payload.get("written", 0), point.id) for point in points)]
 
     def sample(self, count: int) -> list[str]:
         # Keys are hashes, so the first ones are a fair sample.
         return [
-            point.id
-            for point in itertools.islice(scan(self._backend, "pages", filter_of(ALL_PAGES.embedded()), False), count)
+            point.id for point in itertools.islice(scan(self._table, condition_of(ALL_PAGES.embedded()), False), count)
         ]
 
     # Loading. A page that has been removed meanwhile is left out.
 
     def get(self, keys: list[str]) -> list[RetrievedPage]:
-        return [self._found(point) for point in self._backend.retrieve("pages", keys, PAGE_FIELDS)]
+        return [self._found(point) for point in self._table.retrieve(keys, PAGE_FIELDS)]
 
     def all(self, selection: Selection) -> list[RetrievedPage]:
-        return [self._found(point) for point in scan(self._backend, "pages", filter_of(selection), PAGE_FIELDS)]
+        return [self._found(point) for point in scan(self._table, condition_of(selection), PAGE_FIELDS)]
 
     def around(self, found: RetrievedPage, reach: int, selection: Selection) -> list[RetrievedPage]:
         """The other pages of its document that are at most `reach` away, in order."""
@@ -177,7 +181,7 @@ class Pages:
 
     def vectors(self, keys: list[str]) -> Iterator[tuple[str, Vectors]]:
         for start in range(0, len(keys), _VECTORS_AT_ONCE):
-            for point in self._backend.retrieve("pages", keys[start : start + _VECTORS_AT_ONCE], False, [VISUAL]):
+            for point in self._table.retrieve(keys[start : start + _VECTORS_AT_ONCE], False, [VISUAL]):
                 if point.vectors is not None:
                     yield point.id, point.vectors
 
@@ -189,23 +193,36 @@ class Pages:
     # Scoring, best first. MaxSim is the sum over the query's vectors.
 
     def best_by_maxsim(self, query: Vectors, selection: Selection, limit: int) -> list[RetrievedPage]:
-        points = self._backend.nearest(VISUAL, query, filter_of(selection), limit, PAGE_FIELDS)
+        points = self._table.best_by_maxsim(query, condition_of(selection), limit, PAGE_FIELDS)
         return [self._found(point) for point in points]
 
     def best_by_words(self, text: str, selection: Selection, limit: int) -> list[RetrievedPage]:
         words = query_words(text)
         if not words.indices:
             return []
-        points = self._backend.nearest(WORDS, words, filter_of(selection), limit, PAGE_FIELDS)
+        points = self._best_by_sparse(WORDS, words, selection, limit, PAGE_FIELDS)
         return [self._found(point) for point in points]
 
     def maxsim_scores(self, query: Vectors, selection: Selection, limit: int) -> dict[str, float]:
-        points = self._backend.nearest(VISUAL, query, filter_of(selection), limit, False)
+        points = self._table.best_by_maxsim(query, condition_of(selection), limit, False)
         return {point.id: point.score for point in points}
 
     def code_scores(self, codes: Sparse, selection: Selection, limit: int) -> dict[str, float]:
-        points = self._backend.nearest(CODES, codes, filter_of(selection), limit, False)
+        points = self._best_by_sparse(CODES, codes, selection, limit, False)
         return {point.id: point.score for point in points}
+
+    def _best_by_sparse(
+        self, name: str, query: Sparse, selection: Selection, limit: int, fields: Fields
+    ) -> list[Point]:
+        """Ask as often as it takes, where the back end returns fewer at once."""
+        best: list[Point] = []
+        while True:
+            wanted = min(limit - len(best), self._backend.limits.max_results)
+            rest = selection.without(point.id for point in best)
+            found = self._table.best_by_sparse(name, query, condition_of(rest), wanted, fields)
+            best += found
+            if len(found) < wanted or len(best) >= limit:
+                return best
 
     def _found(self, point: Point) -> RetrievedPage:
         payload = point.payload
@@ -244,7 +261,7 @@ class Pages:
     def _image(self, point: Point) -> bytes:
         payload = point.payload
         subject = f"The image of {payload['source']}, page {payload['number']},"
-        data = self._backend.get_image(payload["version"], payload["number"])
+        data = self._blobs.get_image(payload["version"], payload["number"])
         if data is None:
             raise NotFoundError(
                 f"{subject} is gone. If the document was replaced or deleted after this page was found, search "

@@ -1,19 +1,21 @@
 """One index at rest: its settings, documents, pages and codebooks."""
 
 import time
+from contextlib import AbstractContextManager
 from dataclasses import replace
-from pathlib import Path
 
 from colpali_rag.errors import NotFoundError, StoreError
 from colpali_rag.store.backends.base import Backend
 from colpali_rag.store.catalog.codebooks import StoredCodebooks
 from colpali_rag.store.catalog.documents import Documents
 from colpali_rag.store.catalog.key_values import KeyValues
+from colpali_rag.store.catalog.lease import Lease
 from colpali_rag.store.catalog.queue import Queue
+from colpali_rag.store.format import FORMAT_VERSION
 from colpali_rag.store.integrity.audit import Audit
-from colpali_rag.store.locks import NamedLock, WriterLocks
+from colpali_rag.store.locks import WriterLocks, internal_name
 from colpali_rag.store.migration import migrate
-from colpali_rag.store.models import FORMAT_VERSION, Settings
+from colpali_rag.store.models import Settings
 from colpali_rag.store.originals import FILE, Originals
 from colpali_rag.store.pages import Pages
 from colpali_rag.util.urls import without_secrets
@@ -23,34 +25,23 @@ _SETTINGS = "settings"
 
 
 class Store:
-    def __init__(self, backend: Backend, writers: WriterLocks | None = None, folder: Path | None = None) -> None:
-        self.folder = folder  # The collection's, if it is embedded.
+    def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._values = KeyValues(backend)
         self._flushed = time.monotonic()
-        writers = writers or WriterLocks()
-        self.originals = Originals(backend, writers)
+        self._locks = backend.locks or WriterLocks()
+        self.folder = backend.folder
+        self.limits = backend.limits
+        self.originals = Originals(backend, self._locks)
         self.pages = Pages(backend, self.originals)
-        self.documents = Documents(backend, self.pages, writers)
-        self.queue = Queue(self.pages, self.documents, self._values, shared=not backend.exclusive)
+        self.documents = Documents(backend.catalog, self.pages, self._locks)
+        self.queue = Queue(self.pages, self.documents, self._values)
         self.codebooks = StoredCodebooks(self._values)
+        self.training_lease = Lease(self._values, self._locks, "upkeep")
         self.audit = Audit(backend, self.pages, self.documents, self.originals)
-        self.settings_lock = NamedLock(writers, "settings")
-        self.upkeep_lock = NamedLock(writers, "upkeep")
 
-    @property
-    def exclusive(self) -> bool:
-        """The locks cover every writer, in whichever process. On a server they cover only this handle's."""
-        return self._backend.exclusive
-
-    @property
-    def can_wait_for_dim(self) -> bool:
-        """Pages can be stored before the model has said how wide its vectors are."""
-        return self._backend.can_wait_for_dim
-
-    @property
-    def work_folder(self) -> Path | None:
-        return self._backend.work_folder
+    def settings_lock(self) -> AbstractContextManager[bool]:
+        return self._locks.holding(internal_name(_SETTINGS))
 
     def read_settings(self) -> Settings | None:
         data = self._values.get(_SETTINGS) or self._values.restore_spare(_SETTINGS)
@@ -73,7 +64,7 @@ class Store:
         """Bring an index of an older format to today's. Each step can be repeated after a kill."""
         self._backend.mark_format()
         if self._outdated():
-            with self.settings_lock:
+            with self.settings_lock():
                 if settings := self._outdated():  # Unless another process has just done it.
                     migrate(self._backend, self.pages, self.documents)
                     self.flush(force=True)
@@ -101,6 +92,9 @@ class Store:
 
     def drop(self) -> None:
         self._backend.drop()
+
+    def close(self) -> None:
+        self._backend.close()
 
     def flush(self, force: bool = False) -> None:
         """Guard against power loss; the write-ahead log alone survives a killed process."""

@@ -1,7 +1,7 @@
 """The one shape that multi-vectors have inside the package."""
 
 import base64
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,9 +10,14 @@ from colpali_rag.errors import InputError
 
 Vectors = NDArray[np.float32]
 
-# A Qdrant server's limit. Edge has none, but what it holds must be able to move to a server.
-MAX_FLOATS = 1_048_575
 NO_VECTORS: Vectors = np.empty((0, 0), np.float32)
+
+
+class Sparse(NamedTuple):
+    """A sparse vector: a page's or a query's codes, or its words."""
+
+    indices: list[int]
+    weights: list[float]
 
 
 def unit(rows: NDArray[Any]) -> Vectors:

@@ -15,8 +15,8 @@ from qdrant_client.common.client_exceptions import ResourceExhaustedResponse
 from qdrant_client.http.exceptions import ResponseHandlingException, UnexpectedResponse
 
 from colpali_rag import InputError, PageIndex, StoreError
+from colpali_rag.store.backends.base import ServerOptions
 from colpali_rag.store.backends.qdrant_server import transport
-from colpali_rag.store.models import ServerOptions
 from tests.support.colours import ColourEncoder, contents, pdf, vectors
 from tests.support.servers import Qdrant, free_port, wait_until
 

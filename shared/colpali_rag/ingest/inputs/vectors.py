@@ -53,7 +53,7 @@ def vectors_input(
     arrays = [as_vectors(each, f"Page {at} of {source}") for at, each in enumerate(vectors, 1)]
     if len({array.shape[1] for array in arrays}) != 1:
         raise InputError(f"{source} needs one or more pages, all with vectors of one dimension.")
-    arrays = [narrow(array, settings.cut) for array in arrays]
+    arrays = [narrow(array, settings.truncate_dim) for array in arrays]
     settings.check_dim(arrays[0].shape[1], "These vectors have")
     for name, given in (("texts", texts), ("images", images)):
         if given is not None and (isinstance(given, str | bytes) or len(given) != len(arrays)):

@@ -191,7 +191,7 @@ class PendingEmbedder:
         if not self.written:
             store.queue.note_failure(None)
         self.written += len(pages)
-        now = record if store.exclusive else store.documents.get(source)
+        now = store.documents.get(source)
         if now is None or record.version not in now.versions:  # Another client of the server has just removed it.
             store.pages.delete([record.version])
         elif not pages[0].drawn and not store.pages.count(ALL_PAGES.of_versions([record.version]).pending()):

@@ -15,6 +15,8 @@ from typing import IO, Any, Literal, cast
 import filelock
 from pydantic import BaseModel, ValidationError
 
+from colpali_rag.util.atomic import atomic_write, sync_folder
+
 logger = logging.getLogger(__name__)
 
 _ID = re.compile(r"[0-9a-f]{32}")
@@ -75,18 +77,13 @@ class Spool:
             lock.release()
 
     def accept(self, record: Record) -> None:
-        _sync_folder(self.folder / record.job.id)
+        sync_folder(self.folder / record.job.id)
         self.save(record)
-        _sync_folder(self.folder.parent)
+        sync_folder(self.folder.parent)
 
     def save(self, record: Record) -> None:
-        draft = self.folder / f"{record.job.id}.new"
-        with open(draft, "wb", opener=lambda path, flags: os.open(path, flags, 0o600)) as stream:
-            stream.write(record.model_dump_json().encode())
-            stream.flush()
-            os.fsync(stream.fileno())
-        draft.replace(draft.with_suffix(".json"))
-        _sync_folder(self.folder)
+        with atomic_write(self.folder / f"{record.job.id}.json", mode=0o600) as file:
+            file.write(record.model_dump_json().encode())
 
     def load(self, job_id: str) -> Record | None:
         if not _ID.fullmatch(job_id):
@@ -112,9 +109,9 @@ class Spool:
         """Keep the record alone."""
         self.drop_files(job_id)
         self.release(job_id)
-        for suffix in ("new", "lock"):
+        for leftover in (*self.folder.glob(f"{job_id}*.new"), self.folder / f"{job_id}.lock"):
             with suppress(OSError):
-                (self.folder / f"{job_id}.{suffix}").unlink()
+                leftover.unlink()
 
     def forget(self, job_id: str) -> None:
         with suppress(OSError):
@@ -144,12 +141,3 @@ class _Unopened(io.RawIOBase):
             stream.seek(self._position)
             self._position = stream.seek(offset, whence)
         return self._position
-
-
-def _sync_folder(folder: Path) -> None:
-    if os.name == "posix":  # Windows cannot open a folder.
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)

@@ -1,9 +1,7 @@
-"""The first stage's codebooks at rest, and the lease on training them."""
+"""The first stage's codebooks at rest."""
 
 import base64
-import time
-import uuid
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,7 +10,6 @@ from colpali_rag.store.models import CodebookRecord, CodebookState
 from colpali_rag.util.vectors import Vectors
 
 _PART_CHARS = 1 << 20  # Keeps each record far below a server's request limit.
-_LEASE_SECONDS = 600
 
 
 class StoredCodebooks:
@@ -23,7 +20,7 @@ class StoredCodebooks:
         data = self._values.get("codebooks")
         if data is None:
             return CodebookState()
-        return CodebookState(**{**data, "live": [CodebookRecord(**entry) for entry in data["live"]]})
+        return CodebookState.from_json(data)
 
     def note_fitness(self, measured_on: int, agreement: float, margin_factor: float, quantization_error: float) -> None:
         state = replace(
@@ -33,7 +30,7 @@ class StoredCodebooks:
             margin_factor=margin_factor,
             quantization_error=quantization_error,
         )
-        self._values.put("codebooks", asdict(state))
+        self._values.put("codebooks", state.to_json())
         self._values.drop(["written"])
 
     def count_written(self, more: int) -> int:
@@ -51,7 +48,7 @@ class StoredCodebooks:
             parts.append(f"codebook/{generation}/{start}")
             self._values.put(parts[-1], {"data": text[start : start + _PART_CHARS]})
         live = [CodebookRecord(generation, len(table), parts), *self.state().live]
-        self._values.put("codebooks", asdict(CodebookState(live, trained_on)))
+        self._values.put("codebooks", CodebookState(live, trained_on).to_json())
 
     def load(self, record: CodebookRecord) -> Vectors | None:
         """None if it has been retired since `record` was read."""
@@ -70,17 +67,5 @@ class StoredCodebooks:
         """Does nothing if a newer one has been added meanwhile."""
         state = self.state()
         if len(state.live) > 1 and state.live[0].generation == generation:
-            self._values.put("codebooks", asdict(replace(state, live=state.live[:1])))
+            self._values.put("codebooks", replace(state, live=state.live[:1]).to_json())
             self._values.drop([part for record in state.live[1:] for part in record.parts])
-
-    def take_lease(self, force: bool) -> bool:
-        """Spare several writers the same work. Results do not depend on it."""
-        held = self._values.get("lease")
-        if held and held["until"] > time.time() and not force:
-            return False
-        token = uuid.uuid4().hex
-        self._values.put("lease", {"token": token, "until": time.time() + _LEASE_SECONDS})
-        return force or (self._values.get("lease") or {}).get("token") == token
-
-    def release_lease(self) -> None:
-        self._values.drop(["lease"])

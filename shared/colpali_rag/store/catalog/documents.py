@@ -8,7 +8,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from colpali_rag.errors import NotFoundError, StoreError
-from colpali_rag.store.backends.base import Backend, Filter, all_of, among, none_of, scan, with_ids
+from colpali_rag.store.backends.base import Catalog, scan
+from colpali_rag.store.backends.conditions import Among, Condition, HasId, NoneOf, all_of
 from colpali_rag.store.catalog.names import resolve
 from colpali_rag.store.catalog.tombstones import Tombstones
 from colpali_rag.store.locks import WriterLocks
@@ -31,15 +32,15 @@ from colpali_rag.util.urls import without_secrets
 _ATTEMPTS = 50
 _COUNTING_ATTEMPTS = 3
 _KEYS_AT_ONCE = 256
-_UNSETTLED = among("state", ["writing", "cleaning"])
+_UNSETTLED = Among("state", ["writing", "cleaning"])
 
 
 class Documents:
-    def __init__(self, backend: Backend, pages: Pages, writers: WriterLocks) -> None:
-        self._backend = backend
+    def __init__(self, catalog: Catalog, pages: Pages, writers: WriterLocks) -> None:
+        self._catalog = catalog
         self._pages = pages
         self.writers = writers
-        self.removed = Tombstones(backend)
+        self.removed = Tombstones(catalog)
 
     # Records
 
@@ -48,7 +49,7 @@ class Documents:
 
     def get_many(self, sources: Iterable[str]) -> dict[str, DocumentRecord]:
         keys = [document_key(source) for source in set(sources)]
-        points = (point for batch in _batches(keys) for point in self._backend.retrieve("records", batch, True))
+        points = (point for batch in _batches(keys) for point in self._catalog.retrieve(batch, True))
         return {record.source: record for record in documents_of(points)}
 
     def all(self) -> Iterator[DocumentRecord]:
@@ -59,14 +60,14 @@ class Documents:
 
     def unfinished(self) -> list[str]:
         """The sources whose writing has begun and not ended. Their pages are hidden."""
-        return sorted(record.source for record in self._matching(among("state", ["writing"])))
+        return sorted(record.source for record in self._matching(Among("state", ["writing"])))
 
     def namesakes(self, source: str) -> list[DocumentRecord]:
         """The records that have its file name, however that is spelled."""
-        return list(self._matching(among("file_name", [lookup_name(source)])))
+        return list(self._matching(Among("file_name", [lookup_name(source)])))
 
     def put(self, record: DocumentRecord) -> None:
-        self._backend.upsert("records", [document_point(record)])
+        self._catalog.upsert([document_point(record)])
 
     # Records by place. A root of "" is none; `outside` is a folder of the same root, which is left out.
 
@@ -76,17 +77,17 @@ class Documents:
     def count_in_folder(self, root: str, folder: str, outside: str | None = None) -> int:
         """How many are visible."""
         within = _within(root, folder, outside)
-        settled = self._backend.count("records", all_of(within, among("state", ["settled"])))
+        settled = self._catalog.count(all_of(within, Among("state", ["settled"])))
         return settled + sum(bool(record.version) for record in self._matching(all_of(within, _UNSETTLED)))
 
     def under_other_roots(self, root: str, sources: Iterable[str]) -> list[DocumentRecord]:
         """The records of these sources, however they are spelled, that have a root but not this one."""
-        return self._at({source_place(source) for source in sources}, none_of(_within(root, "")))
+        return self._at({source_place(source) for source in sources}, NoneOf([_within(root, "")]))
 
     def has_rootless(self, name: str, outside: str | None) -> bool:
         """Whether a local file without a root has this file name."""
-        condition = all_of(among("places", [file_place(name)]), _outside("", outside))
-        return bool(self._backend.count("records", condition))
+        condition = all_of(Among("places", [file_place(name)]), _outside("", outside))
+        return bool(self._catalog.count(condition))
 
     def rootless_copies(self, contents: Mapping[str, str], outside: str | None) -> list[DocumentRecord]:
         """The local files without a root that have one of these file names, and its content."""
@@ -124,6 +125,13 @@ class Documents:
         self.put(replace(record, state="cleaning"))
         self.clean(source)
 
+    def clean_idle(self) -> None:
+        """Remove the replaced versions that a killed run has left."""
+        for record in self.unsettled():
+            with self.writers.holding_if_idle(record.source) as is_idle:
+                if is_idle:
+                    self.clean(record.source)
+
     def is_whole(self, record: DocumentRecord) -> bool:
         return self._pages.count(ALL_PAGES.of_versions([str(record.version)])) == record.pages
 
@@ -135,7 +143,7 @@ class Documents:
         if record.hidden:
             self._pages.delete(record.hidden)
         if record.version is None:
-            self._backend.delete("records", with_ids([document_key(source)]))
+            self._catalog.delete(HasId([document_key(source)]))
         else:
             self.put(replace(record, hidden=[], state="settled"))
 
@@ -188,7 +196,7 @@ class Documents:
         """How many documents and pages are visible. The engine counts, and only unsettled records are read."""
         unsettled = self.unsettled()
         for _ in range(_COUNTING_ATTEMPTS):
-            documents = self._backend.count("records", among("state", ["settled"]))
+            documents = self._catalog.count(Among("state", ["settled"]))
             documents += sum(bool(record.version) for record in unsettled)
             hidden = [version for record in unsettled for version in record.hidden]
             pages = self._pages.count(ALL_PAGES.without_versions(hidden))
@@ -230,20 +238,20 @@ class Documents:
     def resolve(self, typed: str, unfinished: bool = False) -> DocumentRecord:
         return resolve(self, typed, unfinished)
 
-    def _matching(self, condition: Filter | None) -> Iterator[DocumentRecord]:
-        return documents_of(scan(self._backend, "records", all_of(among("kind", ["document"]), condition), True))
+    def _matching(self, condition: Condition | None) -> Iterator[DocumentRecord]:
+        return documents_of(scan(self._catalog, all_of(Among("kind", ["document"]), condition), True))
 
-    def _at(self, places: set[str], condition: Filter | None) -> list[DocumentRecord]:
+    def _at(self, places: set[str], condition: Condition | None) -> list[DocumentRecord]:
         batches = _batches(sorted(places))
-        return [record for batch in batches for record in self._matching(all_of(among("places", batch), condition))]
+        return [record for batch in batches for record in self._matching(all_of(Among("places", batch), condition))]
 
 
-def _within(root: str, folder: str, outside: str | None = None) -> Filter:
-    return all_of(among("places", [folder_place(root, folder)]), _outside(root, outside))
+def _within(root: str, folder: str, outside: str | None = None) -> Condition:
+    return all_of(Among("places", [folder_place(root, folder)]), _outside(root, outside))
 
 
-def _outside(root: str, folder: str | None) -> Filter | None:
-    return None if folder is None else none_of(_within(root, folder))
+def _outside(root: str, folder: str | None) -> Condition | None:
+    return None if folder is None else NoneOf([_within(root, folder)])
 
 
 def _batches(keys: list[str]) -> Iterator[list[str]]:

@@ -1,7 +1,7 @@
 """The pages that wait for their vectors. They are the queue themselves, so it lasts as long as they do."""
 
 from collections.abc import Collection, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext, suppress
 
 from colpali_rag.errors import StoreError
 from colpali_rag.store.catalog.documents import Documents
@@ -13,16 +13,15 @@ from colpali_rag.store.selection import ALL_PAGES, Selection
 
 _WANTED = "wanted"
 _FAILURE = "embedding failure"
-_TURN = "\0embedding"  # No source can have this name.
 _MOST_WANTED = 64
 
 
 class Queue:
-    def __init__(self, pages: Pages, documents: Documents, values: KeyValues, shared: bool) -> None:
+    def __init__(self, pages: Pages, documents: Documents, values: KeyValues) -> None:
         self._pages = pages
         self._documents = documents
         self._values = values
-        self._lease = Lease(values, "embedding") if shared else None
+        self._lease = Lease(values, documents.writers, "embedding")
 
     def count(self, selection: Selection = ALL_PAGES) -> int:
         if not self._pages.count(ALL_PAGES.pending()):  # The usual case, in one call that an index answers.
@@ -71,17 +70,12 @@ class Queue:
 
     @contextmanager
     def turn(self) -> Iterator[bool]:
-        """Whether the caller is now the one that embeds, of all processes. It does not wait."""
-        writers = self._documents.writers
-        if not writers.acquire(_TURN, wait=False):
-            yield False
-            return
-        try:
-            lease: AbstractContextManager[bool] = self._lease.holding() if self._lease else nullcontext(True)
-            with lease as held:
-                yield held
-        finally:
-            writers.release(_TURN)
+        """Yield whether the caller is now the one that embeds, of all processes. It does not wait."""
+        with (
+            self._lease.locked(wait=False) as is_locked,
+            self._lease.leased() if is_locked else nullcontext(False) as ours,
+        ):
+            yield ours
 
     def _visible(self, selection: Selection) -> Selection:
         return selection.pending().without_versions(self._documents.hidden_versions())

@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from colpali_rag.store.backends.base import Backend, UnreadableError, among, scan, with_ids
+from colpali_rag.store.backends.base import Backend, TableName, UnreadableError, scan
+from colpali_rag.store.backends.conditions import Among, HasId
 from colpali_rag.store.catalog.documents import Documents
 from colpali_rag.store.integrity.inspection import Fault, Inspection, inspect_page
 from colpali_rag.store.models import DocumentRecord
@@ -54,7 +55,7 @@ class Audit:
 
     def strays(self) -> Strays:
         # Pages first: a record is written before its pages, and removed after them.
-        keys = {point.id for point in scan(self._backend, "pages", None, False)}
+        keys = {point.id for point in scan(self._backend.pages, None, False)}
         versions = [version for record in self._documents.all() for version in record.versions]
         for start in range(0, len(versions), _IDS_AT_ONCE):
             keys.difference_update(self._keys(versions[start : start + _IDS_AT_ONCE]))
@@ -86,9 +87,9 @@ class Audit:
 
     def damaged_records(self) -> list[str]:
         damaged = []
-        for point in scan(self._backend, "records", None, False):
+        for point in scan(self._backend.catalog, None, False):
             try:
-                if any(value_of(each) is None for each in self._backend.retrieve("records", [point.id], True)):
+                if any(value_of(each) is None for each in self._backend.catalog.retrieve([point.id], True)):
                     damaged.append(point.id)
             except UnreadableError:
                 damaged.append(point.id)
@@ -96,19 +97,23 @@ class Audit:
 
     def set_aside(self) -> list[str]:
         """The places where damaged files were put."""
-        return self._backend.set_aside()
+        return self._backend.recovery.set_aside() if self._backend.recovery else []
 
     def discard_records(self, keys: list[str]) -> None:
-        self._backend.rebuild("records")
-        self._backend.delete("records", with_ids(keys))
+        self._rebuild("records")
+        self._backend.catalog.delete(HasId(keys))
 
     def discard_pages(self, keys: list[str]) -> None:
         """For pages too damaged to be of use. The engine may be unable even to delete them, so it starts afresh."""
-        self._backend.rebuild("pages")
-        self._backend.delete("pages", with_ids(keys))
+        self._rebuild("pages")
+        self._backend.pages.delete(HasId(keys))
+
+    def _rebuild(self, table: TableName) -> None:
+        if self._backend.recovery:
+            self._backend.recovery.rebuild(table)
 
     def _keys(self, versions: list[str]) -> list[str]:
-        return [point.id for point in scan(self._backend, "pages", among("version", versions), False)]
+        return [point.id for point in scan(self._backend.pages, Among("version", versions), False)]
 
 
 def _in_common(metadatas: list[Metadata]) -> Metadata:

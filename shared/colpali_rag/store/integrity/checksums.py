@@ -5,8 +5,7 @@ import zlib
 
 import numpy as np
 
-from colpali_rag.store.models import Sparse
-from colpali_rag.util.vectors import Vectors
+from colpali_rag.util.vectors import Sparse, Vectors
 
 # An exact checksum of float16 vectors, or a few projections of vectors that the engine rounds in its own way.
 Fingerprint = int | list[float]

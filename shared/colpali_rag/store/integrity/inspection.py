@@ -7,7 +7,7 @@ import numpy as np
 
 from colpali_rag.store.backends.base import ALL_VECTORS, CODES, WORDS, Backend, Point, UnreadableError, is_range_field
 from colpali_rag.store.integrity.checksums import fits, is_signed, sparse_checksum
-from colpali_rag.store.models import DocumentRecord, Sparse, StoredPage
+from colpali_rag.store.models import DocumentRecord, StoredPage
 from colpali_rag.store.originals import read_draft
 from colpali_rag.store.payloads import (
     NO_FINGERPRINT,
@@ -20,7 +20,7 @@ from colpali_rag.store.payloads import (
     page_point,
     size_of,
 )
-from colpali_rag.util.vectors import NO_VECTORS, Vectors, unit
+from colpali_rag.util.vectors import NO_VECTORS, Sparse, Vectors, unit
 
 
 class Fault(StrEnum):
@@ -52,7 +52,7 @@ class Inspection:
 def inspect_page(backend: Backend, key: str) -> Inspection | None:
     """None if there is no such page."""
     try:
-        points = backend.retrieve("pages", [key], True, ALL_VECTORS)
+        points = backend.pages.retrieve([key], True, ALL_VECTORS)
     except UnreadableError:
         return Inspection(key, frozenset([Fault.UNREADABLE]))
     if not points:
@@ -66,12 +66,12 @@ def inspect_page(backend: Backend, key: str) -> Inspection | None:
     if is_pending(payload) and payload.get("fingerprint") in (None, NO_FINGERPRINT):
         point.vectors = None  # A kill may have cut their writing short.
         if not payload["drawn"]:
-            draft = read_draft(backend.files, payload["version"], payload["number"])
+            draft = read_draft(backend.blobs, payload["version"], payload["number"])
             if draft is None:
                 faults.add(Fault.VECTORS)
     elif point.vectors is None or not fits(payload.get("fingerprint"), point.vectors):
         faults.add(Fault.VECTORS)
-    jpeg = backend.get_image(payload["version"], payload["number"]) if payload["has_image"] else None
+    jpeg = backend.blobs.get_image(payload["version"], payload["number"]) if payload["has_image"] else None
     if payload["has_image"] and (not jpeg or image_checksum(jpeg) != payload["image"]):
         faults.add(Fault.IMAGE)
         jpeg = None

@@ -1,4 +1,4 @@
-"""The one process that runs Qdrant Edge for a folder: for all its collections, and all who have them open."""
+"""The engine: the one process that runs Qdrant Edge for a folder, for all its collections and clients."""
 
 import os
 import socket
@@ -8,18 +8,19 @@ import time
 from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from colpali_rag.errors import StoreError
 from colpali_rag.ipc.channel import Channel, GoneError, reply_of
 from colpali_rag.ipc.rendezvous import LOOK_SECONDS, accept_requests
 from colpali_rag.store.backends.base import Point
+from colpali_rag.store.backends.conditions import Condition
 from colpali_rag.store.backends.qdrant_edge.folder import hold, is_at
-from colpali_rag.store.models import Sparse
+from colpali_rag.util.vectors import Sparse
 
 SOCKET_NAME = "engine"
 LOCK = "engine.lock"
-CARRIED = (Point, Sparse)
+CARRIED = (Point, Sparse, *get_args(Condition))
 LEAVE = "leave"
 
 
@@ -31,7 +32,7 @@ class _Collection:
         self._folder = folder
         self._clients: set[Channel] = set()
         self._cleanup = ExitStack()
-        self._edge: Any = None
+        self._shards: Any = None
         self._identity: os.stat_result | None = None
 
     def join(self, client: Channel) -> None:
@@ -43,8 +44,8 @@ class _Collection:
             with ExitStack() as cleanup:
                 lock = hold(self._folder)
                 cleanup.callback(lock.release)
-                self._edge = Shards(self._folder)
-                cleanup.callback(self._edge.abandon)
+                self._shards = Shards(self._folder)
+                cleanup.callback(self._shards.abandon)
                 self._identity = os.stat(lock.lock_file)
                 self._cleanup = cleanup.pop_all()
         self._clients.add(client)
@@ -52,7 +53,7 @@ class _Collection:
     def call(self, method: str, args: tuple[Any, ...]) -> Any:
         if method.startswith("_") or method in ("close", "abandon"):
             raise StoreError(f"The storage engine has no call {method!r}.")
-        return getattr(self._edge, method)(*args)
+        return getattr(self._shards, method)(*args)
 
     def leave(self, client: Channel) -> None:
         has_joined = client in self._clients
@@ -60,9 +61,9 @@ class _Collection:
         if has_joined and not self._clients:
             self._identity = None
             with self._cleanup:
-                self._edge.close()
+                self._shards.close()
         elif has_joined:
-            self._edge.flush()
+            self._shards.flush()
 
     def in_place(self) -> bool:
         identity = self._identity
@@ -139,7 +140,8 @@ class _Engine:
             if method == LEAVE:
                 return
             with collection.turn:
-                # Only a hang-up can follow a call. Its locks are then free, and a late write could undo another's.
+                # A client sends nothing while it waits for a reply, so any news means that it has gone. Its locks
+                # are free by then, and running its write this late could undo another client's.
                 if client.has_news(0):
                     raise GoneError
                 reply = reply_of(partial(collection.call, method, args))

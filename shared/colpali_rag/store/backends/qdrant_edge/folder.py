@@ -1,9 +1,8 @@
-"""The folder of an embedded index: claiming it, and the page images kept in it as files."""
+"""The folder of an embedded index: its marker, its collections and the lock on each."""
 
 import json
 import os
 import shutil
-import threading
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -12,7 +11,9 @@ from pathlib import Path
 from filelock import BaseFileLock, FileLock, Timeout
 
 from colpali_rag.errors import NotFoundError, StoreError
-from colpali_rag.store.models import FORMAT_VERSION, check_format
+from colpali_rag.store.backends.qdrant_edge import private_files
+from colpali_rag.store.format import FORMAT_VERSION, check_format
+from colpali_rag.util.atomic import atomic_write
 
 MARKER = "colpali-rag.json"
 _HARMLESS = {".DS_Store", "lost+found"}
@@ -40,7 +41,7 @@ def prepare_folder(root: Path, collection: str, create: bool) -> Path:
         is_used = root.exists() and (not root.is_dir() or any(map(_is_content, os.listdir(root))))
         if marker.exists():
             _format_of(root)
-        elif is_used and any(root.glob("*/records/segments")):
+        elif is_used and any(map(private_files.is_shard, root.glob("*/records"))):
             raise StoreError(f"{marker} is missing. {_MEND_MARKER}")
         elif is_used:
             raise StoreError(f"{root} is not an index, and is not empty. Choose a new or empty folder.")
@@ -106,14 +107,9 @@ def mark(root: Path) -> None:
 
 
 def write_json(path: Path, value: object) -> None:
-    with disk_errors(path.parent):
-        draft = path.with_name(f"{path.name}.{os.urandom(4).hex()}.new")  # Others may be writing it too.
-        try:
-            draft.write_text(json.dumps(value) + "\n")
-            _sync(draft)
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+    # Other processes may be writing the same file, so each has a temporary name of its own.
+    with disk_errors(path.parent), atomic_write(path, suffix=f".{os.urandom(4).hex()}.new") as file:
+        file.write(f"{json.dumps(value)}\n".encode())
 
 
 def _format_of(root: Path) -> int:
@@ -123,40 +119,3 @@ def _format_of(root: Path) -> int:
         raise StoreError(f"{root / MARKER} is damaged. {_MEND_MARKER}") from None
     check_format(found, f"The index at {root}")
     return int(found)
-
-
-class ImageFiles:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._unsynced: list[Path] = []
-        self._lock = threading.Lock()
-
-    def put(self, version: str, number: int, data: bytes) -> None:
-        path = self._path(version, number)
-        with disk_errors(self._folder), self._lock:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(data)
-            self._unsynced.append(path)
-
-    def get(self, version: str, number: int) -> bytes | None:
-        with disk_errors(self._folder), suppress(FileNotFoundError):
-            return self._path(version, number).read_bytes()
-        return None
-
-    def delete(self, version: str) -> None:
-        with disk_errors(self._folder), suppress(FileNotFoundError):
-            shutil.rmtree(self._folder / version)
-
-    def flush(self) -> None:
-        with disk_errors(self._folder), self._lock:
-            while self._unsynced:
-                with suppress(FileNotFoundError):
-                    _sync(self._unsynced.pop())
-
-    def _path(self, version: str, number: int) -> Path:
-        return self._folder / version / f"{number}.jpg"
-
-
-def _sync(path: Path) -> None:
-    with path.open("r+b") as file:
-        os.fsync(file.fileno())

@@ -5,7 +5,6 @@ there is ever changed or deleted: salvage works on a copy, in a process of its o
 """
 
 import functools
-import json
 import shutil
 from collections.abc import Iterator
 from contextlib import suppress
@@ -15,20 +14,20 @@ import qdrant_edge as edge
 
 from colpali_rag.ipc.worker import WorkerFailedError, WorkerProcess
 from colpali_rag.store.backends.base import ALL_VECTORS, VISUAL, Point
+from colpali_rag.store.backends.qdrant_edge import private_files
 from colpali_rag.store.backends.qdrant_edge.seal import (
     SEAL,
     TABLES,
     Seal,
     copy_sparse,
-    is_derived,
     matches,
     read_seal,
     restore,
 )
+from colpali_rag.store.backends.qdrant_results import read_point
 
 _DAMAGED = "damaged"
 _PENDING = "salvage-pending"
-_VERSION = "version.info"
 _BATCH = 16
 _SECONDS = 120
 
@@ -49,16 +48,15 @@ def damaged_parts(folder: Path) -> set[str]:
     """Segments, or whole tables where the damage is outside any segment."""
     parts = set()
     for name, sealed in read_seal(folder).items():
-        table, below, *rest = name.split("/")
-        part = f"{table}/segments/{rest[0]}" if below == "segments" else table
+        part = private_files.part_of(name)
         if part not in parts and not matches(folder / name, sealed):
             parts.add(part)
     # After a kill there is no seal, and only what the engine would destroy or refuse is looked for.
     for table in TABLES:
-        if (folder / table).exists() and not _has_log_and_config(folder / table):
+        if (folder / table).exists() and not private_files.has_log_and_config(folder / table):
             parts.add(table)
-        for segment in _segments(folder / table):
-            if not _looks_whole(segment):
+        for segment in private_files.segments(folder / table):
+            if not private_files.looks_whole(segment):
                 parts.add(segment.relative_to(folder).as_posix())
     return {part for part in parts if part in TABLES or part.split("/")[0] not in parts}
 
@@ -78,64 +76,38 @@ def set_aside(folder: Path, parts: set[str]) -> None:
 
 def copy_config(case: Path, table: str, target: Path) -> bool:
     """Put the configuration of a table that was set aside in a new folder, if it is known."""
-    name = f"{table}/edge_config.json"
+    name = f"{table}/{private_files.CONFIG}"
     sealed = read_seal(case).get(name)
     if sealed:
-        restore(target / "edge_config.json", sealed)
+        restore(target / private_files.CONFIG, sealed)
     elif (case / name).exists():
-        shutil.copyfile(case / name, target / "edge_config.json")
-    return (target / "edge_config.json").exists()
+        shutil.copyfile(case / name, target / private_files.CONFIG)
+    return (target / private_files.CONFIG).exists()
 
 
 def salvage(case: Path, table: str, folder: Path) -> Iterator[Point]:
     """Every point that can be read. Whether each is intact is for its checksums to say."""
     seal = read_seal(case)
     scratch = folder / "salvage"
-    for segment in _segments(case / table):
+    for segment in private_files.segments(case / table):
         shutil.rmtree(scratch, ignore_errors=True)
-        copy = scratch / "segments" / segment.name
-        shutil.copytree(segment, copy, copy_function=copy_sparse, ignore=lambda _, names: filter(is_derived, names))
-        _patch(copy, seal, f"{table}/segments/{segment.name}/")
-        if not seal:  # Any sound segment has the same one.
-            shutil.copyfile(next((folder / "records").glob(f"segments/*/{_VERSION}")), copy / _VERSION)
-        _do_without_indexes(copy / "segment.json")
+        copy = scratch / segment.relative_to(case / table)
+        shutil.copytree(
+            segment, copy, copy_function=copy_sparse, ignore=lambda _, names: filter(private_files.is_derived, names)
+        )
+        _patch(copy, seal, f"{segment.relative_to(case).as_posix()}/")
+        if not seal:
+            private_files.copy_version(folder / "records", copy)
+        private_files.do_without_indexes(copy)
         yield from _read(scratch, ALL_VECTORS if table == "pages" else ())
     shutil.rmtree(scratch, ignore_errors=True)
-
-
-def _segments(table: Path) -> list[Path]:
-    # The engine marks a segment that it has replaced with a suffix, and may be killed before it removes it.
-    return sorted(path for path in table.glob("segments/[!.]*") if path.is_dir() and not path.suffix)
-
-
-def _has_log_and_config(table: Path) -> bool:
-    return any(table.glob("wal/open-*")) and (table / "edge_config.json").exists()
-
-
-def _looks_whole(segment: Path) -> bool:
-    try:
-        json.loads((segment / "segment.json").read_bytes())
-        return bool((segment / _VERSION).read_bytes())
-    except (FileNotFoundError, ValueError):
-        return False
 
 
 def _patch(copy: Path, seal: Seal, prefix: str) -> None:
     for name, sealed in seal.items():
         inner = name.removeprefix(prefix)
-        if name.startswith(prefix) and not is_derived(inner):
+        if name.startswith(prefix) and not private_files.is_derived(inner):
             restore(copy / inner, sealed)
-
-
-def _do_without_indexes(path: Path) -> None:
-    """A compacted segment insists on its search indexes, which may be what is damaged."""
-    with suppress(FileNotFoundError, ValueError, KeyError):  # The segment then fails to load, and stays set aside.
-        state = json.loads(path.read_bytes())
-        for vector in state["config"].get("vector_data", {}).values():
-            vector["index"] = {"type": "plain", "options": {}}
-        for vector in state["config"].get("sparse_vector_data", {}).values():
-            vector["index"]["index_type"] = "MutableRam"
-        path.write_text(json.dumps(state))
 
 
 def _read(scratch: Path, vectors: tuple[str, ...]) -> Iterator[Point]:
@@ -144,7 +116,8 @@ def _read(scratch: Path, vectors: tuple[str, ...]) -> Iterator[Point]:
         try:
             ids = reader.call("ids", timeout=_SECONDS)
         except WorkerFailedError:
-            if not _drop_sparse_vectors(scratch):
+            # Sparse vectors are read while a segment loads, and `repair` can compute them again.
+            if not private_files.drop_vectors_but(scratch, VISUAL):
                 return
             reader.kill()
             ids = reader.call("ids", timeout=_SECONDS)
@@ -154,14 +127,6 @@ def _read(scratch: Path, vectors: tuple[str, ...]) -> Iterator[Point]:
         return
     finally:
         reader.kill()
-
-
-def _drop_sparse_vectors(scratch: Path) -> bool:
-    """They are read while a segment loads, and `repair` can compute them again."""
-    stores = [path for path in scratch.glob("segments/*/vector_storage-*") if not path.name.endswith(VISUAL)]
-    for path in stores:
-        shutil.rmtree(path)
-    return bool(stores)
 
 
 def _read_some(reader: WorkerProcess, ids: list[str], vectors: tuple[str, ...]) -> list[Point]:
@@ -188,4 +153,4 @@ class SegmentReader:
         return [str(record.id) for record in found]
 
     def read(self, ids: list[str], vectors: tuple[str, ...]) -> list[Point]:
-        return [Point.read(record) for record in self._shard.retrieve(list(ids), True, list(vectors) or False)]
+        return [read_point(record) for record in self._shard.retrieve(list(ids), True, list(vectors) or False)]

@@ -15,14 +15,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from colpali_rag.store.backends.base import Table
+from colpali_rag.store.backends.base import TableName
+from colpali_rag.store.backends.qdrant_edge import private_files
+from colpali_rag.util.atomic import atomic_write
 
-TABLES: tuple[Table, ...] = ("records", "pages")
+TABLES: tuple[TableName, ...] = ("records", "pages")
 SEAL = "seal.json.gz"
 
 _BLOCK = 1 << 16
 _ZEROS = bytes(_BLOCK)
-_SMALL_BYTES = 4096
 
 
 class Sealed(NamedTuple):
@@ -40,9 +41,8 @@ def write_seal(folder: Path) -> None:
         for path in (folder / table).rglob("[!.]*"):
             if path.is_file():
                 seal[path.relative_to(folder).as_posix()] = _describe(path)
-    draft = folder / f"{SEAL}.new"
-    draft.write_bytes(gzip.compress(json.dumps(seal).encode(), compresslevel=1))
-    draft.replace(folder / SEAL)
+    with atomic_write(folder / SEAL) as file:
+        file.write(gzip.compress(json.dumps(seal).encode(), compresslevel=1))
 
 
 def read_seal(folder: Path) -> Seal:
@@ -70,11 +70,6 @@ def restore(path: Path, sealed: Sealed) -> None:
         os.truncate(path, sealed.size)
 
 
-def is_derived(name: str) -> bool:
-    """Whether this is the name of a segment's folder that holds only an index of the rest."""
-    return name.startswith(("payload_index", "vector_index"))
-
-
 def copy_sparse(source: str, target: str) -> None:
     with open(target, "wb") as copy:
         for offset, block in _blocks(Path(source)):
@@ -85,10 +80,9 @@ def copy_sparse(source: str, target: str) -> None:
 
 def _describe(path: Path) -> Sealed:
     size = path.stat().st_size
-    if path.suffix == ".mmap" and path.parent.name.endswith("vectors"):
+    if private_files.holds_dense_vectors(path):
         return Sealed(size, None, None)
-    needed = size <= _SMALL_BYTES or "id_tracker" in path.name
-    if needed and not any(map(is_derived, path.parts[-4:-1])):
+    if private_files.is_needed_to_load(path):
         return Sealed(size, _checksum(path), base64.b64encode(path.read_bytes()).decode())
     return Sealed(size, _checksum(path), None)
 

@@ -1,7 +1,6 @@
-"""Qdrant Edge. It never releases the GIL, so this class runs in a child process."""
+"""Qdrant Edge over the folder of one collection. It never releases the GIL, so it runs in the engine's process."""
 
 import gc
-import json
 import shutil
 import uuid
 from collections.abc import Iterable, Sequence
@@ -12,12 +11,12 @@ from typing import Any
 import qdrant_edge as edge
 from filelock import FileLock
 
-from colpali_rag.store.backends.base import CODES, INDEXED, VISUAL, WORDS, Fields, Filter, Point, Table, is_range_field
-from colpali_rag.store.backends.qdrant_edge import quarantine
-from colpali_rag.store.backends.qdrant_edge.folder import write_json
+from colpali_rag.store.backends.base import CODES, INDEXED, VISUAL, WORDS, Fields, Point, TableName, is_range_field
+from colpali_rag.store.backends.conditions import AllOf, Among, AnyOf, Condition, HasId, InRange, NoneOf
+from colpali_rag.store.backends.qdrant_edge import private_files, quarantine
 from colpali_rag.store.backends.qdrant_edge.seal import SEAL, TABLES, write_seal
-from colpali_rag.store.models import Sparse
-from colpali_rag.util.vectors import Vectors
+from colpali_rag.store.backends.qdrant_results import read_point
+from colpali_rag.util.vectors import Sparse, Vectors
 
 # Searches wait while Edge rewrites a segment, so segments are kept small.
 SEGMENT_KB = 128 * 1024
@@ -28,6 +27,8 @@ _Update = edge.UpdateOperation
 
 
 class Shards:
+    """The two Edge shards of a collection, its pages and its records. Opening them checks their files first."""
+
     def __init__(self, folder: Path) -> None:
         gc.freeze()  # Reading vectors makes many lists, and each collection would visit every imported object.
         self._folder = folder
@@ -66,10 +67,10 @@ class Shards:
     def drop_index(self, field: str) -> None:
         self._shards["pages"].update(_Update.delete_field_index(field))
 
-    def upsert(self, table: Table, points: list[Point]) -> None:
+    def upsert(self, table: TableName, points: list[Point]) -> None:
         self._shards[table].update(_Update.upsert_points([_point(point) for point in points]))
 
-    def upsert_if(self, record: Point, condition: Filter) -> None:
+    def upsert_if(self, record: Point, condition: Condition) -> None:
         self._shards["records"].update(_Update.upsert_points([_point(record)], _filter(condition)))
 
     def amend(self, pages: list[Point]) -> None:
@@ -82,31 +83,31 @@ class Shards:
         for page in pages:
             shard.update(_Update.set_payload([page.id], page.payload))
 
-    def retrieve(self, table: Table, ids: list[str], fields: Fields, vectors: Sequence[str] = ()) -> list[Point]:
+    def retrieve(self, table: TableName, ids: list[str], fields: Fields, vectors: Sequence[str] = ()) -> list[Point]:
         if table not in self._shards:
             return []
         names = [name for name in vectors if name != VISUAL or self._has_visual()]
         found = self._shards[table].retrieve(list(ids), fields, names or False)
-        return [Point.read(record) for record in found]
+        return [read_point(record) for record in found]
 
     def scroll(
-        self, table: Table, where: Filter | None, fields: Fields, limit: int, offset: str | None
+        self, table: TableName, where: Condition | None, fields: Fields, limit: int, offset: str | None
     ) -> tuple[list[Point], str | None]:
         if table not in self._shards:
             return [], None
         found, following = self._shards[table].scroll(edge.ScrollRequest(offset, limit, _filter(where), fields, False))
-        return [Point.read(record) for record in found], None if following is None else str(following)
+        return [read_point(record) for record in found], None if following is None else str(following)
 
-    def count(self, table: Table, where: Filter | None) -> int:
+    def count(self, table: TableName, where: Condition | None) -> int:
         shard = self._shards.get(table)
         return shard.count(edge.CountRequest(True, _filter(where))) if shard else 0
 
-    def delete(self, table: Table, where: Filter) -> None:
+    def delete(self, table: TableName, where: Condition) -> None:
         if table in self._shards:
-            self._shards[table].update(_Update.delete_points_by_filter(_condition({"must": [where]})))
+            self._shards[table].update(_Update.delete_points_by_filter(_filter(where)))
 
     def nearest(
-        self, using: str, query: Vectors | Sparse, where: Filter | None, limit: int, fields: Fields
+        self, using: str, query: Vectors | Sparse, where: Condition | None, limit: int, fields: Fields
     ) -> list[Point]:
         if "pages" not in self._shards or (using == VISUAL and not self._has_visual()):
             return []
@@ -114,9 +115,9 @@ class Shards:
         request = edge.QueryRequest(
             limit, query=edge.Query.Nearest(vector, using), filter=_filter(where), with_payload=fields
         )
-        return [Point.read(found) for found in self._shards["pages"].query(request)]
+        return [read_point(found) for found in self._shards["pages"].query(request)]
 
-    def rebuild(self, table: Table) -> None:
+    def rebuild(self, table: TableName) -> None:
         self.close()
         self._load({table})
 
@@ -156,16 +157,16 @@ class Shards:
             self._create("records", None, {"unused": edge.EdgeSparseVectorParams()})
         for case in quarantine.pending_cases(folder):
             if "pages" not in self._shards:
-                draft = self._draft("pages")
-                if quarantine.copy_config(case, "pages", draft):
-                    self._install("pages", edge.EdgeShard.load(str(draft)), draft)
+                staging = self._staging_folder("pages")
+                if quarantine.copy_config(case, "pages", staging):
+                    self._install("pages", edge.EdgeShard.load(str(staging)), staging)
             for table in TABLES:
                 if table in self._shards:
                     self._take_in(table, quarantine.salvage(case, table, folder))
             self.flush()
             quarantine.close_case(case)
 
-    def _take_in(self, table: Table, salvaged: Iterable[Point]) -> None:
+    def _take_in(self, table: TableName, salvaged: Iterable[Point]) -> None:
         ranges: set[str] = set()
         for point in salvaged:
             ranges.update(filter(is_range_field, point.payload))
@@ -177,47 +178,45 @@ class Shards:
             self.index_numbers(field)
 
     def _has_visual(self) -> bool:
-        if not self._visual:
-            config = json.loads((self._folder / "pages" / "edge_config.json").read_bytes())
-            self._visual = VISUAL in (config.get("vectors") or {})
+        self._visual = self._visual or private_files.has_dense_vector(self._folder / "pages", VISUAL)
         return self._visual
 
     def _copy_pages(self, dense: Any, sparse: dict[str, edge.EdgeSparseVectorParams]) -> None:
         """Into a table that takes vectors. Edge can add a kind of vector in place, but not one that stays on disk."""
-        draft = self._draft("pages")
-        shard = edge.EdgeShard.create(str(draft), _config(dense, sparse))
+        staging = self._staging_folder("pages")
+        shard = edge.EdgeShard.create(str(staging), _config(dense, sparse))
         _index(shard, "pages")
         for field in filter(is_range_field, self.indexed_fields()):
             shard.update(_Update.create_field_index(field, edge.PayloadSchemaType.Float))
         offset = None
         while True:
             found, offset = self._shards["pages"].scroll(edge.ScrollRequest(offset, 256, None, True, True))
-            shard.update(_Update.upsert_points([_point(Point.read(record)) for record in found]))
+            shard.update(_Update.upsert_points([_point(read_point(record)) for record in found]))
             if offset is None:
                 break
         shard.flush()
         shard.close()
         self._shards.pop("pages").close()
-        draft.rename(self._folder / _NEXT_PAGES)
+        staging.rename(self._folder / _NEXT_PAGES)
         _finish_replacing(self._folder)
         self._shards["pages"] = _load_shard(self._folder / "pages")
 
-    def _create(self, table: Table, dense: Any, sparse: dict[str, edge.EdgeSparseVectorParams]) -> None:
-        draft = self._draft(table)
-        self._install(table, edge.EdgeShard.create(str(draft), _config(dense, sparse)), draft)
+    def _create(self, table: TableName, dense: Any, sparse: dict[str, edge.EdgeSparseVectorParams]) -> None:
+        staging = self._staging_folder(table)
+        self._install(table, edge.EdgeShard.create(str(staging), _config(dense, sparse)), staging)
 
-    def _draft(self, table: Table) -> Path:
+    def _staging_folder(self, table: TableName) -> Path:
         """A shard is built aside and renamed, so that a crash leaves a whole one or none."""
-        draft = self._folder / f"{table}.new"
-        shutil.rmtree(draft, ignore_errors=True)
-        draft.mkdir()
-        return draft
+        staging = self._folder / f"{table}.new"
+        shutil.rmtree(staging, ignore_errors=True)
+        staging.mkdir()
+        return staging
 
-    def _install(self, table: Table, shard: edge.EdgeShard, draft: Path) -> None:
+    def _install(self, table: TableName, shard: edge.EdgeShard, staging: Path) -> None:
         _index(shard, table)
         shard.flush()
         shard.close()
-        self._shards[table] = edge.EdgeShard.load(str(draft.rename(self._folder / table)))
+        self._shards[table] = edge.EdgeShard.load(str(staging.rename(self._folder / table)))
 
 
 def _finish_replacing(folder: Path) -> None:
@@ -249,15 +248,11 @@ def _config(dense: Any, sparse: dict[str, edge.EdgeSparseVectorParams]) -> edge.
 
 
 def _load_shard(path: Path) -> edge.EdgeShard:
-    saved = path / "edge_config.json"
-    config = json.loads(saved.read_bytes())
-    if config["optimizers"]["indexing_threshold"] is None:  # Format 1 left it at the default.
-        config["optimizers"]["indexing_threshold"] = _INDEX_AT_KB
-        write_json(saved, config)
+    private_files.fill_in_indexing_threshold(path, _INDEX_AT_KB)
     return edge.EdgeShard.load(str(path))
 
 
-def _index(shard: edge.EdgeShard, table: Table) -> None:
+def _index(shard: edge.EdgeShard, table: TableName) -> None:
     for name, kind in INDEXED[table].items():
         shard.update(_Update.create_field_index(name, getattr(edge.PayloadSchemaType, kind.title())))
 
@@ -273,16 +268,21 @@ def _vectors(point: Point) -> dict[str, Any]:
     return vectors
 
 
-def _filter(where: Filter | None) -> Any:
-    return _condition({"must": [where]}) if where else None
+def _filter(where: Condition | None) -> Any:
+    return edge.Filter(must=[_condition(where)]) if where else None
 
 
-def _condition(node: Filter) -> Any:
-    if "has_id" in node:
-        return edge.HasIdCondition({uuid.UUID(each) for each in node["has_id"]})
-    if "match" in node:
-        return edge.FieldCondition(node["key"], match=edge.MatchAny(node["match"]["any"]))
-    if "range" in node:
-        return edge.FieldCondition(node["key"], range=edge.RangeFloat(**node["range"]))
-    clauses: dict[str, Any] = {name: [_condition(part) for part in parts] for name, parts in node.items()}
-    return edge.Filter(**clauses)
+def _condition(node: Condition) -> Any:
+    match node:
+        case HasId(ids):
+            return edge.HasIdCondition({uuid.UUID(each) for each in ids})
+        case Among(field, values):
+            return edge.FieldCondition(field, match=edge.MatchAny(list(values)))
+        case InRange(field, gt, gte, lt, lte):
+            return edge.FieldCondition(field, range=edge.RangeFloat(gt=gt, gte=gte, lt=lt, lte=lte))
+        case AllOf(parts):
+            return edge.Filter(must=[_condition(part) for part in parts])
+        case AnyOf(parts):
+            return edge.Filter(should=[_condition(part) for part in parts])
+        case NoneOf(parts):
+            return edge.Filter(must_not=[_condition(part) for part in parts])

@@ -19,8 +19,7 @@ from qdrant_client.conversions.conversion import payload_to_grpc
 from qdrant_client.http.exceptions import ResponseHandlingException, UnexpectedResponse
 
 from colpali_rag.errors import InputError, StoreError
-from colpali_rag.store.backends.base import VISUAL, Point
-from colpali_rag.store.models import ServerOptions
+from colpali_rag.store.backends.base import VISUAL, Point, ServerOptions
 from colpali_rag.util.retries import RETRY_STATUSES, TransientError, retrying
 from colpali_rag.util.urls import is_http_url, without_credentials
 from colpali_rag.util.vectors import Vectors

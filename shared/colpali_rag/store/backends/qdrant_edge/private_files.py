@@ -1,0 +1,104 @@
+"""All that we know of the files inside a Qdrant Edge shard. They are no part of its API.
+
+Whoever moves the pin of `qdrant-edge-py` must check this module, and only this one, against the new layout.
+"""
+
+import json
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+from colpali_rag.util.atomic import atomic_write
+
+CONFIG = "edge_config.json"
+_SEGMENTS = "segments"
+_STATE = "segment.json"
+_VERSION = "version.info"
+_SMALL_BYTES = 4096
+
+
+def is_shard(folder: Path) -> bool:
+    return (folder / _SEGMENTS).exists()
+
+
+def has_dense_vector(shard: Path, name: str) -> bool:
+    return name in (json.loads((shard / CONFIG).read_bytes()).get("vectors") or {})
+
+
+def fill_in_indexing_threshold(shard: Path, kilobytes: int) -> None:
+    """Format 1 left it at Edge's default."""
+    config = json.loads((shard / CONFIG).read_bytes())
+    if config["optimizers"]["indexing_threshold"] is None:
+        config["optimizers"]["indexing_threshold"] = kilobytes
+        with atomic_write(shard / CONFIG) as file:
+            file.write(json.dumps(config).encode())
+
+
+def segments(shard: Path) -> list[Path]:
+    # Edge marks a segment that it has replaced with a suffix, and may be killed before it removes it.
+    return sorted(path for path in shard.glob(f"{_SEGMENTS}/[!.]*") if path.is_dir() and not path.suffix)
+
+
+def segment_bytes(shard: Path) -> int:
+    """What the segments take on disk, without the holes in their sparse files."""
+    files = (path.stat() for path in shard.glob(f"{_SEGMENTS}/**/*"))
+    return sum(getattr(file, "st_blocks", file.st_size // 512) * 512 for file in files)
+
+
+def part_of(name: str) -> str:
+    """What must be set aside with a damaged file: its segment, or else its shard. Both begin with the shard's name."""
+    shard, below, *rest = name.split("/")
+    return f"{shard}/{_SEGMENTS}/{rest[0]}" if below == _SEGMENTS else shard
+
+
+def has_log_and_config(shard: Path) -> bool:
+    return any(shard.glob("wal/open-*")) and (shard / CONFIG).exists()
+
+
+def looks_whole(segment: Path) -> bool:
+    """Edge deletes or refuses a segment that does not."""
+    try:
+        json.loads((segment / _STATE).read_bytes())
+        return bool((segment / _VERSION).read_bytes())
+    except (FileNotFoundError, ValueError):
+        return False
+
+
+def holds_dense_vectors(file: Path) -> bool:
+    return file.suffix == ".mmap" and file.parent.name.endswith("vectors")
+
+
+def is_derived(name: str) -> bool:
+    """Whether this is the name of a segment's folder that holds only an index of the rest."""
+    return name.startswith(("payload_index", "vector_index"))
+
+
+def is_needed_to_load(file: Path) -> bool:
+    """Whether this is one of the small files without which a segment cannot be read."""
+    is_small = file.stat().st_size <= _SMALL_BYTES or "id_tracker" in file.name
+    return is_small and not any(map(is_derived, file.parts[-4:-1]))
+
+
+def copy_version(shard: Path, segment: Path) -> None:
+    """Give a segment the version mark of a sound shard's, which all have the same."""
+    shutil.copyfile(next(shard.glob(f"{_SEGMENTS}/*/{_VERSION}")), segment / _VERSION)
+
+
+def do_without_indexes(segment: Path) -> None:
+    """A compacted segment insists on its search indexes, which may be what is damaged."""
+    # After any of these errors the segment fails to load, and stays set aside.
+    with suppress(FileNotFoundError, ValueError, KeyError):
+        state = json.loads((segment / _STATE).read_bytes())
+        for vector in state["config"].get("vector_data", {}).values():
+            vector["index"] = {"type": "plain", "options": {}}
+        for vector in state["config"].get("sparse_vector_data", {}).values():
+            vector["index"]["index_type"] = "MutableRam"
+        (segment / _STATE).write_text(json.dumps(state))
+
+
+def drop_vectors_but(shard: Path, kept: str) -> bool:
+    """Remove the storage of every other kind of vector. Returns whether there was any."""
+    stores = [path for path in shard.glob(f"{_SEGMENTS}/*/vector_storage-*") if not path.name.endswith(kept)]
+    for path in stores:
+        shutil.rmtree(path)
+    return bool(stores)
