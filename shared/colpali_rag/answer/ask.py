@@ -67,8 +67,8 @@ def ask(
         question: What to search for, and to ask.
         base_url: An OpenAI-compatible server, such as `http://localhost:8000/v1`.
         model: The language model's name on that server.
-        api_key: The server's key. None is read from the environment, so that a key meant for one server
-            never reaches another.
+        api_key: The server's key. It is never read from the environment, so that a key meant for one server
+            cannot reach another.
         k: How many pages to show the model.
         where: Only pages whose metadata passes this filter, as `PageIndex.search` takes it.
         mode: Rank by the pages' images (`"visual"`), their words (`"text"`) or both (`"hybrid"`).

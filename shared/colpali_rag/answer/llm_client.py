@@ -1,6 +1,7 @@
 """Put one request to the OpenAI-compatible server that the caller named, and to no other."""
 
 import ipaddress
+import json
 import re
 import socket
 import threading
@@ -8,6 +9,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
+
+import httpx
 
 from colpali_rag.answer.prompt import MAX_IMAGES
 from colpali_rag.answer.replies import Reply
@@ -17,11 +20,13 @@ from colpali_rag.util.urls import is_http_url, is_url, split_url, without_secret
 
 Body = dict[str, Any]
 
-_OWN_HEADERS = ("host", "content-length", "accept-encoding")
+_CONNECT_SECONDS = 10
 
 
 @dataclass(frozen=True)
 class LlmClient:
+    """A client of one chat server. It sends that server its own key, and nothing from the environment."""
+
     base_url: str = field(repr=False)
     api_key: str | None = field(repr=False)
     timeout: float
@@ -41,15 +46,13 @@ class LlmClient:
         return without_secrets(self.base_url).partition("?")[0]
 
     def complete(self, body: Body, on_token: Callable[[str], object] | None, cancel: threading.Event | None) -> Reply:
-        import httpx2  # With openai, these take a second to import.
-
-        body = dict(body)
+        body = {**body, "stream": True}
         policy = retrying(self.max_retries)
         if cancel:
             policy = policy.copy(sleep=cancel.wait)
         try:
             reply: Reply = policy(self._attempt, body, on_token, cancel)
-        except (TransientError, httpx2.InvalidURL) as error:
+        except (TransientError, httpx.InvalidURL) as error:
             raise AnswerError(
                 f"{self.name} gave no answer in {self.max_retries + 1} tries ({error}). Check that it is running at "
                 "that address; if it is only slow, raise the timeout."
@@ -58,72 +61,57 @@ class LlmClient:
         return reply
 
     def _attempt(self, body: Body, on_token: Callable[[str], object] | None, cancel: threading.Event | None) -> Reply:
-        import httpx2
-        import openai
-
         reply = Reply(self.name)
         try:
             with (
                 _cancellable(cancel) as extensions,
-                self._client(extensions) as client,
-                client.chat.completions.create(
-                    model=body["model"], messages=[], stream=True, extra_body=body
-                ) as stream,
+                self._client() as client,
+                client.stream("POST", self._endpoint(), content=json.dumps(body), extensions=extensions) as response,
             ):
-                response = stream.response
-                for piece in reply.read(response.headers.get("content-type", ""), response.iter_bytes()):
-                    if on_token:
-                        on_token(piece)
-        except openai.APIStatusError as error:
-            if error.status_code in (400, 422) and _adapt(body, error.response.text):
-                return self._attempt(body, on_token, cancel)
-            raise self._refusal(error.response) from None
-        except (openai.APIConnectionError, httpx2.RequestError) as error:
-            timed_out = isinstance(error, openai.APITimeoutError | httpx2.TimeoutException)
-            what = f"timed out after {self.timeout:g} s" if timed_out else str(error.__cause__ or error)
-            if reply.pieces:  # A second try would repeat what the caller has already shown.
+                if response.is_success:
+                    for piece in reply.read(response.headers.get("content-type", ""), response.iter_bytes()):
+                        if on_token:
+                            on_token(piece)
+                    return reply
+                response.read()
+        except httpx.RequestError as error:
+            what = f"timed out after {self.timeout:g} s" if isinstance(error, httpx.TimeoutException) else str(error)
+            # A second try would repeat what the caller has already shown.
+            if reply.pieces:
                 raise AnswerError(f"The answer from {self.name} broke off ({what}). Ask again.") from error
             raise TransientError(what) from error
-        return reply
 
-    def _client(self, extensions: dict[str, Any]) -> Any:
-        import httpx2
-        import openai
+        if response.status_code in (400, 422) and _adapt(body, response.text):
+            return self._attempt(body, on_token, cancel)
+        raise self._refusal(response)
 
+    def _endpoint(self) -> str:
+        """A user name and password in it become basic authentication, in place of the key."""
         parts = split_url(self.base_url)
         path = parts.path.rstrip("/").removesuffix("/chat/completions")
+        return parts._replace(path=f"{path}/chat/completions", fragment="").geturl()
 
-        def prepare(request: httpx2.Request) -> None:
-            # The library adds an organization, a project and any other headers that it finds in the environment.
-            headers = {name: request.headers[name] for name in _OWN_HEADERS if name in request.headers}
-            request.headers = httpx2.Headers(
-                {**headers, "Content-Type": "application/json", "User-Agent": "colpali-rag"}
-            )
-            if "@" in parts.netloc:
-                next(httpx2.BasicAuth(request.url.username, request.url.password).auth_flow(request))
-            elif self.api_key:
-                request.headers["Authorization"] = f"Bearer {self.api_key}"
-            if parts.query:
-                request.url = request.url.copy_with(query=parts.query.encode())
-            request.extensions = {**request.extensions, **extensions}
+    def _client(self) -> httpx.Client:
+        host = split_url(self.base_url).hostname or ""
+        headers = {"Content-Type": "application/json", "User-Agent": "colpali-rag"}
+        if self.api_key:
+            headers["Authorization"] = f"Bearer {self.api_key}"
+
+        # A company's own server is often signed by an authority that only the system knows.
+        trusted = httpx.create_ssl_context()
+        trusted.load_default_certs()
 
         # With a transport of its own, the client looks for no proxy.
-        transport = httpx2.HTTPTransport() if _is_this_machine(parts.hostname or "") else None
+        transport = httpx.HTTPTransport(verify=trusted) if _is_this_machine(host) else None
+        timeout = httpx.Timeout(self.timeout, connect=min(self.timeout, _CONNECT_SECONDS))
         try:
-            http = httpx2.Client(transport=transport, event_hooks={"request": [prepare]})
+            return httpx.Client(headers=headers, verify=trusted, transport=transport, timeout=timeout)
         except (ImportError, ValueError) as error:
             raise AnswerError(
-                f"The proxy in the environment cannot be used ({error}). Mend it, or add {parts.hostname} to NO_PROXY."
+                f"The proxy in the environment cannot be used ({error}). Mend it, or add {host} to NO_PROXY."
             ) from None
-        return openai.OpenAI(
-            base_url=parts._replace(path=path, query="", fragment="").geturl(),
-            api_key="unused",
-            max_retries=0,  # Its own pauses could not be cancelled.
-            timeout=httpx2.Timeout(self.timeout, connect=min(self.timeout, 10)),
-            http_client=http,
-        )
 
-    def _refusal(self, response: Any) -> Exception:
+    def _refusal(self, response: httpx.Response) -> Exception:
         status = response.status_code
         text = re.sub(r"[A-Za-z0-9+/=]{200,}", "...", response.text)[:500]  # Some servers echo the request.
         limit = re.search(r"At most (\d+) image", text)

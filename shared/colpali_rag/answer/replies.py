@@ -1,7 +1,7 @@
-"""Read a chat server's reply.
+"""Read a chat server's reply, streamed or whole.
 
-The openai library's own reader passes over llama.cpp's `error:` lines, fails on a blank `data:` line, and takes a
-stream that breaks off for one that has ended. So it hands the bytes to this one.
+It heeds llama.cpp's `error:` lines, passes over a blank `data:` line, and tells a stream that broke off from one
+that has ended.
 """
 
 import json
