@@ -1,11 +1,10 @@
-"""ONNX Runtime, int8, bfloat16 and torch.compile on a CPU, each against release 1's forward pass in the same run.
+"""ONNX Runtime, int8, bfloat16 and torch.compile on a CPU, each against our forward pass in the same run.
 
 Times are this process's CPU time on one thread, and the runtimes take turns on each input.
 """
 
 import argparse
 import copy
-import functools
 import signal
 import tempfile
 import time
@@ -27,13 +26,12 @@ from benchmarks.corpus import MODEL, Corpus
 from benchmarks.random_models import build
 from colpali_rag.encoders.checkpoint import find_checkpoint
 from colpali_rag.encoders.families import FAMILIES, Family
-from colpali_rag.encoders.local.queries import query_model
 from colpali_rag.encoders.local.speedups import speed_up
 from colpali_rag.encoders.local.weights import load_model
 from colpali_rag.util.vectors import Vectors, unit
 
 Forward = Callable[[torch.Tensor], torch.Tensor]
-_BASELINE = "release 1"
+_BASELINE = "ours"
 _CANDIDATES = 100
 
 
@@ -63,21 +61,15 @@ class Subject:
     inputs: list[torch.Tensor]
     pages: list[list[Vectors]] | None = None  # Those to rank for each input.
 
-    def twin(self) -> Any:
+    def sharing_weights(self) -> Any:
         """The same weights under modules of its own."""
         return copy.deepcopy(self.model, {id(weight): weight for weight in self.model.parameters()})
 
 
-def release_1(subject: Subject) -> Forward:
-    model = subject.twin()
+def ours(subject: Subject) -> Forward:
+    model = subject.sharing_weights()
     speed_up(model, subject.family)
     return Call(model)
-
-
-def ours(subject: Subject) -> Forward:
-    model = subject.twin()
-    speed_up(model, subject.family)
-    return functools.partial(ask, query_model(model, subject.family))
 
 
 def bfloat16(subject: Subject) -> Forward:
@@ -89,14 +81,14 @@ def bfloat16(subject: Subject) -> Forward:
 
 def int8(subject: Subject) -> Forward:
     scheme = {torch.nn.Linear: torch.ao.quantization.per_channel_dynamic_qconfig}
-    model = subject.twin()
+    model = subject.sharing_weights()
     torch.ao.quantization.quantize_dynamic(model.model, scheme, inplace=True)  # The head stays exact.
     return Call(model)
 
 
 def compiled(subject: Subject) -> Forward:
     """Layer by layer, so that one compilation serves them all."""
-    model = subject.twin()
+    model = subject.sharing_weights()
     for module in model.modules():
         if type(module).__name__.endswith(("EncoderLayer", "DecoderLayer")):
             module.compile(dynamic=True)
@@ -164,17 +156,14 @@ def start(subject: Subject, skip: list[str], patience: int) -> Iterator[tuple[st
     with tempfile.TemporaryDirectory() as work:
         graph = Path(work, "model.onnx")
         makers: dict[str, Callable[[], Forward]] = {
-            _BASELINE: lambda: release_1(subject),
+            _BASELINE: lambda: ours(subject),
             "stock": lambda: Call(subject.model),
-            "ours": lambda: ours(subject),
             "bfloat16": lambda: bfloat16(subject),
             "int8": lambda: int8(subject),
             "onnx": lambda: onnx_float32(subject, graph),
             "onnx-int8": lambda: onnx_int8(graph),
             "compile": lambda: compiled(subject),
         }
-        if subject.inputs[0].is_floating_point():
-            del makers["ours"]
         signal.signal(signal.SIGALRM, _give_up)
         for name, make in makers.items():
             if name in skip:

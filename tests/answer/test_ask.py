@@ -1,7 +1,7 @@
 import base64
 import time
 
-import httpx2
+import httpx
 import pytest
 from PIL import Image
 
@@ -98,7 +98,7 @@ def test_a_bad_prompt_option_is_refused_before_the_search(index, llm):
 
 @pytest.mark.parametrize("password", ["secret", "se@cret", "12#secret", "12?secret"])
 def test_errors_keep_the_password_out(library, llm, mocker, password):
-    mocker.patch("httpx2.Client.send", side_effect=httpx2.ConnectError("refused"))
+    mocker.patch("httpx.Client.send", side_effect=httpx.ConnectError("refused"))
     with pytest.raises((AnswerError, InputError)) as raised:
         ask(library, "4", base_url=llm.url.replace("://", f"://me:{password}@"), model="vlm", max_retries=0)
     assert "cret" not in str(raised.value)

@@ -68,12 +68,6 @@ def test_a_slow_body_is_not(connect, monkeypatch):
     assert connect().post("/documents", content=trickle(), headers={"Content-Type": FORM}).status_code == 202
 
 
-def test_unfinished_headers_are_dropped(connect, impatient):
-    with dial(connect()) as connection:
-        connection.sendall(b"POST /search HTTP/1.1\r\nHo")
-        assert until_closed(connection) == b""
-
-
 def test_leaving_during_an_upload(connect, tmp_path):
     client = connect(upload_folder=tmp_path / "uploads")
     with begin(client, "/documents", FORM, PART + b"%PDF", 9999):

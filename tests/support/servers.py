@@ -85,11 +85,10 @@ def serving(index, **settings):
     import uvicorn
 
     from colpali_rag.service import ServiceConfig, create_app
-    from colpali_rag.service.middleware.timeouts import WatchedConnection
 
     port = free_port()
     app = create_app(index, ServiceConfig(**settings))
-    server = uvicorn.Server(uvicorn.Config(app, "127.0.0.1", port, http=WatchedConnection, log_level="warning"))
+    server = uvicorn.Server(uvicorn.Config(app, "127.0.0.1", port, log_level="warning"))
     thread = threading.Thread(target=server.run)
     thread.start()
     try:

@@ -10,8 +10,7 @@ from typing import Annotated
 import typer
 
 from colpali_rag import ColPaliRagError
-from colpali_rag.cli import indexing, managing, models, searching, tools
-from colpali_rag.cli import integrity as upkeep
+from colpali_rag.cli import indexing, integrity, managing, models, searching, tools
 from colpali_rag.cli.output import printable
 from colpali_rag.errors import distribution_name
 
@@ -21,7 +20,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # They print local variables, passwords among them.
     rich_markup_mode=None,
 )
-for module in (indexing, managing, upkeep, searching, models, tools):
+for module in (indexing, managing, integrity, searching, models, tools):
     app.add_typer(module.app)
 
 

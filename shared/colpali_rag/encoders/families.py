@@ -25,7 +25,6 @@ class Family:
     head: str = "custom_text_proj"
     # Older and exported weight names, as (prefix, today's prefix). The first that names a real weight wins.
     renames: tuple[tuple[str, str], ...] = ()
-    text_model: str | None = None  # Where a plain decoder computes queries, for CUDA graphs.
     bidirectional: bool = False
     float16_safe: bool = True
 
@@ -39,9 +38,8 @@ _SMOL_PAGE = "User:<image>Describe the image.<end_of_utterance>\nAssistant:"
 _SMOL_SUFFIX = "<end_of_utterance>" * 10
 
 
-def _qwen(name: str, model_type: str, model: str, processor: str, plain: bool = True) -> Family:
-    text_model = "language_model" if plain else None
-    return Family(name, model_type, model, processor, _QWEN, "dynamic", renames=_QWEN_RENAMES, text_model=text_model)
+def _qwen(name: str, model_type: str, model: str, processor: str) -> Family:
+    return Family(name, model_type, model, processor, _QWEN, "dynamic", renames=_QWEN_RENAMES)
 
 
 FAMILIES = {
@@ -63,13 +61,12 @@ FAMILIES = {
                 ("vision_tower.vision_model.", "model.model.vision_tower."),
                 ("", "model.model."),
             ),
-            text_model="model.model.language_model",
             bidirectional=True,
         ),
         _qwen("ColQwen2", "qwen2_vl", "ColQwen2", "ColQwen2Processor"),
         _qwen("ColQwen2.5", "qwen2_5_vl", "ColQwen2_5", "ColQwen2_5_Processor"),
         _qwen("ColQwen3", "qwen3_vl", "ColQwen3", "ColQwen3Processor"),
-        _qwen("ColQwen3.5", "qwen3_5", "ColQwen3_5", "ColQwen3_5Processor", plain=False),
+        _qwen("ColQwen3.5", "qwen3_5", "ColQwen3_5", "ColQwen3_5Processor"),
         Family(
             "ColSmol",
             "idefics3",
@@ -78,7 +75,6 @@ FAMILIES = {
             Prompts(page=f"<|im_start|>{_SMOL_PAGE}", query_suffix=_SMOL_SUFFIX),
             "tiled",
             head="linear",
-            text_model="model.text_model",
         ),
         Family(
             "ColModernVBert",

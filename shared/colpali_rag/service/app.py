@@ -26,7 +26,7 @@ from colpali_rag.service.config import ServiceConfig
 from colpali_rag.service.middleware.auth import STATIC, Auth, is_loopback
 from colpali_rag.service.middleware.body_limit import JSON_MB, MB, ExplainBodyLimit
 from colpali_rag.service.middleware.metrics import add_metrics
-from colpali_rag.service.middleware.timeouts import ClientTimeouts, WatchedConnection
+from colpali_rag.service.middleware.timeouts import ClientTimeouts
 from colpali_rag.service.routes.index import index_routes
 from colpali_rag.service.routes.managing import managing_routes
 from colpali_rag.service.routes.model import model_routes
@@ -167,9 +167,7 @@ def serve(index: PageIndex, config: ServiceConfig, host: str = "127.0.0.1", port
         else:
             index.encoder.probe  # noqa: B018 (a model that cannot load should stop the start, not the first request)
         logger.info("Serving on http://%s:%d", f"[{host}]" if ":" in host else host, port)
-        uvicorn.run(
-            app, host=host, port=port, http=WatchedConnection, log_level="warning", timeout_graceful_shutdown=20
-        )
+        uvicorn.run(app, host=host, port=port, log_level="warning", timeout_graceful_shutdown=20)
 
 
 def _problem(status: int, detail: object) -> Response:

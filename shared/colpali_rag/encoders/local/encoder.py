@@ -19,13 +19,11 @@ from PIL import Image
 from colpali_rag.encoders.base import PROBE_QUERY, BaseEncoder, Prepared, QueryWord, checked, probe_page
 from colpali_rag.encoders.families import Family, Prompts
 from colpali_rag.encoders.local.devices import dtype_name, is_out_of_memory
-from colpali_rag.encoders.local.graphs import QueryGraphs
 from colpali_rag.encoders.local.inputs.pages import Inputs, PageInputs, shape_of
 from colpali_rag.encoders.local.inputs.processors import set_prompts
 from colpali_rag.encoders.local.inputs.queries import QueryInputs
 from colpali_rag.encoders.local.locks import device_lock
 from colpali_rag.encoders.local.query_batcher import QueryBatcher
-from colpali_rag.encoders.local.speedups import Speedup
 from colpali_rag.errors import ModelError
 from colpali_rag.types import ModelInfo
 from colpali_rag.util.strings import check_queries
@@ -46,7 +44,6 @@ class TorchEncoder(BaseEncoder):
     def __init__(
         self,
         model: Any,
-        query_model: Callable[..., torch.Tensor],
         processor: Any,
         family: Family,
         prompts: Prompts,
@@ -54,14 +51,10 @@ class TorchEncoder(BaseEncoder):
         batch_size: int | None,
     ) -> None:
         self._model = model
-        self._query_model = query_model
         prompting = set_prompts(processor, prompts, info.name)
         self._queries = QueryInputs(processor, family, prompting.added, model.device)
         experimental = model.device.type == "cuda" and os.environ.get("COLPALI_RAG_EXPERIMENTAL_GPU") == "1"
         self._pages = PageInputs(processor, family, info.resolution, model.device, pinned=experimental)
-        self._graphs = (
-            Speedup("CUDA graphs", QueryGraphs(model, family)) if experimental and family.text_model else None
-        )
         self._query_stream = torch.cuda.Stream(model.device, priority=-1) if experimental else None
         self._page_lane = ThreadPoolExecutor(1, "colpali-rag-pages")
         self._query_batcher = QueryBatcher()
@@ -120,15 +113,15 @@ class TorchEncoder(BaseEncoder):
         page = self._pages.stock(probe_page(), small=True)
         with self._on_device("The page that checks the model"):
             return {
-                "query": self._run(self._model, self._queries.batch([query]))[0],
-                "page": self._run(self._model, {key: value.to(self._model.device) for key, value in page.items()})[0],
+                "query": self._run(self._queries.batch([query]))[0],
+                "page": self._run({key: value.to(self._model.device) for key, value in page.items()})[0],
             }
 
     def _try_pages(self, pages: list[Any]) -> list[Vectors] | None:
         """None if memory ran out and the batch size has been halved."""
         try:
             with self._on_device("One page"):
-                return self._run(self._model, self._pages.batch(pages))
+                return self._run(self._pages.batch(pages))
         except _NoRoomError:
             if len(pages) == 1:
                 raise
@@ -144,10 +137,7 @@ class TorchEncoder(BaseEncoder):
     def _encode_tokens(self, queries: list[Inputs]) -> list[Vectors]:
         stream = torch.cuda.stream(self._query_stream) if self._query_stream else contextlib.nullcontext()
         with self._on_device("One query"), stream:  # The lane splits a batch that fails.
-            inputs = self._queries.batch(queries)
-            if graphs := self._graphs:
-                return self._run(lambda **kwargs: graphs.run(None, self._model, **kwargs), inputs)
-            return self._run(self._query_model, inputs)
+            return self._run(self._queries.batch(queries))
 
     @contextlib.contextmanager
     def _on_device(self, work: str) -> Iterator[None]:
@@ -164,9 +154,9 @@ class TorchEncoder(BaseEncoder):
                     "or use a lower resolution or a smaller model."
                 ) from None
 
-    def _run(self, forward: Callable[..., torch.Tensor], inputs: Inputs) -> list[Vectors]:
+    def _run(self, inputs: Inputs) -> list[Vectors]:
         with torch.inference_mode():
-            output = forward(**inputs, use_cache=False).float().cpu().numpy()
+            output = self._model(**inputs, use_cache=False).float().cpu().numpy()
         rows = [each[mask] for each, mask in zip(output, inputs["attention_mask"].bool().cpu().numpy(), strict=True)]
         if not all(np.isfinite(each).all() for each in rows):
             advice = "Its weights are damaged" if self.info.dtype == "float32" else "Load it with dtype='float32'"

@@ -159,8 +159,7 @@ def _build(found: Checkpoint, run: _Run) -> BaseEncoder:
 
 
 def _build_family(found: Checkpoint, family: Family, info: ModelInfo, run: _Run) -> BaseEncoder:
-    from colpali_rag.encoders.local import encoder as engine
-    from colpali_rag.encoders.local import queries, speedups, weights
+    from colpali_rag.encoders.local import encoder, speedups, weights
     from colpali_rag.encoders.local.inputs import processors
 
     key = (found.files(), run.device, run.dtype, run.bidirectional)
@@ -176,7 +175,4 @@ def _build_family(found: Checkpoint, family: Family, info: ModelInfo, run: _Run)
             found.name,
         )
     processor = processors.load_processor(found, family)
-    query_model = queries.query_model(model, family)
-    return engine.TorchEncoder(
-        model, query_model, processor, family, run.prompts or family.prompts, info, run.batch_size
-    )
+    return encoder.TorchEncoder(model, processor, family, run.prompts or family.prompts, info, run.batch_size)

@@ -15,7 +15,7 @@ from torch.nn import functional
 from transformers.modeling_outputs import BaseModelOutput
 
 from colpali_rag.encoders.families import Family
-from colpali_rag.encoders.local import sliding_window as bands
+from colpali_rag.encoders.local import sliding_window
 from colpali_rag.encoders.local.devices import is_out_of_memory
 
 logger = logging.getLogger(__name__)
@@ -72,7 +72,9 @@ def speed_up(model: Any, family: Family) -> list[Speedup]:
             plans.append((Speedup("one tile at a time", _tile_by_tile), towers))
         plans.append((Speedup("the blank tile cache", _BlankTiles()), towers))
     if family.model_type == "neomme":
-        plans.append((Speedup("banded attention", bands.banded_attention), bands.defer_masks(model.model)))
+        plans.append(
+            (Speedup("banded attention", sliding_window.banded_attention), sliding_window.defer_masks(model.model))
+        )
         if model.device.type == "cpu":
             mlps = [layer.mlp for layer in model.model.layers]
             plans.append((Speedup("a slice of tokens at a time", _slice_by_slice), mlps))
