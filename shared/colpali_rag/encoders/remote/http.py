@@ -1,75 +1,62 @@
 """An encoder that calls `colpali-rag serve`, so that application servers need no GPU."""
 
 import base64
-import io
 import os
-from collections.abc import Sequence
 from dataclasses import fields, replace
 from typing import Any
 
 import httpx
-import numpy as np
-from numpy.typing import NDArray
+from PIL import Image
 
-from colpali_rag.encoders.base import BaseEncoder, QueryWord, checked
+from colpali_rag.encoders.base import checked
+from colpali_rag.encoders.remote.calls import ProxyEncoder
 from colpali_rag.errors import InputError, ModelError
 from colpali_rag.types import ModelInfo
+from colpali_rag.util.images import to_png
 from colpali_rag.util.retries import RETRY_STATUSES, TransientError, retrying
-from colpali_rag.util.strings import check_queries
 from colpali_rag.util.vectors import Vectors, unpack
 
 _QUERY_BATCH = 32
 
 
-class RemoteEncoder(BaseEncoder):
+class RemoteEncoder(ProxyEncoder):
+    """The model of a running service, reached through its HTTP routes."""
+
     def __init__(self, url: str, api_key: str | None = None) -> None:
         if "@" in url:  # Anywhere, since a password with a slash in it parses as part of the path.
             raise InputError("The index would record the credentials in this URL. Set COLPALI_RAG_API_KEY instead.")
         key = api_key or os.environ.get("COLPALI_RAG_API_KEY")
         self._url = url
         self._client = httpx.Client(headers={"Authorization": f"Bearer {key}"} if key else {}, timeout=600)
-        described = self._call("GET", "model")
+        described = self._request("GET", "model")
         known = {each.name: described["info"].get(each.name) for each in fields(ModelInfo)}
         self.info = replace(ModelInfo(**known), name=url, kind="service", origin=known["origin"] or known["name"])
         self.page_edge = described["page_edge"]
         self.probe = described["probe"]
 
-    def encode_prepared(self, pages: Sequence[Any]) -> list[Vectors]:
-        images = []
-        for page in pages:
-            buffer = io.BytesIO()
-            page.save(buffer, "PNG", compress_level=1)  # Lossless, so that vectors equal a local model's.
-            images.append(base64.b64encode(buffer.getvalue()).decode())
-        return self._embed("images", images)
+    def _call(self, call: str, argument: Any) -> Any:
+        if call == "pages":
+            # PNG is lossless, so that the vectors equal a local model's.
+            return self._embed(
+                "images", [base64.b64encode(to_png(Image.fromarray(each))).decode() for each in argument]
+            )
+        if call == "queries":
+            batches = (argument[start : start + _QUERY_BATCH] for start in range(0, len(argument), _QUERY_BATCH))
+            return [vectors for batch in batches for vectors in self._embed("queries", batch)]
+        if call == "words":
+            return self._request("POST", "model/words", json={"query": argument})
 
-    def encode_queries(self, texts: Sequence[str]) -> list[Vectors]:
-        texts = check_queries(texts)
-        encoded = []
-        for start in range(0, len(texts), _QUERY_BATCH):
-            encoded += self._embed("queries", texts[start : start + _QUERY_BATCH])
-        return encoded
-
-    def locate(self, size: tuple[int, int]) -> tuple[NDArray[np.int64], int]:
-        layout = self._layout(size)
-        return np.array(layout["grid"]), layout["vectors"]
-
-    def extent(self, size: tuple[int, int]) -> tuple[float, float]:
-        width, height = self._layout(size).get("extent", (1.0, 1.0))  # Release 1 sends none.
-        return width, height
-
-    def words(self, query: str) -> list[QueryWord]:
-        return [(word, rows) for word, rows in self._call("POST", "model/words", json={"query": query})]
-
-    def _layout(self, size: tuple[int, int]) -> Any:
-        return self._call("GET", "model/layout", params={"width": size[0], "height": size[1]})
+        # One route answers both "locate" and "extent". Version 0.1 sends no extent.
+        layout = self._request("GET", "model/layout", params={"width": argument[0], "height": argument[1]})
+        return (layout["grid"], layout["vectors"]) if call == "locate" else layout.get("extent", (1.0, 1.0))
 
     def _embed(self, kind: str, inputs: list[str]) -> list[Vectors]:
-        reply = self._call("POST", "embeddings", json={kind: inputs})
+        reply = self._request("POST", "embeddings", json={kind: inputs})
         if reply["probe"] != self.probe["query"][-64:]:
             raise ModelError(f"The service at {self._url} restarted with another model. Open the index again.")
         return checked([unpack(each, "<f4") for each in reply["vectors"]], len(inputs), self._url)
 
-    def _call(self, method: str, path: str, **request: Any) -> Any:
+    def _request(self, method: str, path: str, **request: Any) -> Any:
         def send() -> httpx.Response:
             try:
                 response = self._client.request(method, f"{self._url}/{path}", **request)

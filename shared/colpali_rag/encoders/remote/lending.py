@@ -4,25 +4,19 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import closing, suppress
-from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-from PIL import Image
-
-from colpali_rag.encoders.base import BaseEncoder, QueryWord
+from colpali_rag.encoders.base import BaseEncoder
+from colpali_rag.encoders.remote.calls import CALLS, ProxyEncoder
 from colpali_rag.errors import ColPaliRagError, ModelError
 from colpali_rag.ipc.channel import Channel, GoneError, own_version, reply_of, result_of
 from colpali_rag.ipc.forks import no_fork, watch_forks
 from colpali_rag.ipc.rendezvous import LOOK_SECONDS, ConnectionRequest, accept_requests, share_lock, try_lock
 from colpali_rag.types import ModelInfo
-from colpali_rag.util.strings import check_queries
-from colpali_rag.util.vectors import Vectors
 
 logger = logging.getLogger(__name__)
 
@@ -30,25 +24,6 @@ _SOCKET_NAME = "model"
 _LOCK = "model.lock"
 _PATIENCE_SECONDS = 5.0  # A lender that answers no request for this long has been stopped.
 _CLOSING_SECONDS = 10
-
-
-def _describe(encoder: BaseEncoder) -> dict[str, Any]:
-    return {
-        "info": asdict(encoder.info),
-        "probe": encoder.probe,
-        "page_edge": encoder.page_edge,
-        "batch_size": encoder.batch_size,
-    }
-
-
-_CALLS: dict[str, Callable[..., Any]] = {
-    "describe": _describe,
-    "pages": lambda encoder, pages: encoder.encode_pages([Image.fromarray(page) for page in pages]),
-    "queries": lambda encoder, texts: encoder.encode_queries(texts),
-    "locate": lambda encoder, size: encoder.locate(size),
-    "extent": lambda encoder, size: encoder.extent(size),
-    "words": lambda encoder, query: encoder.words(query),
-}
 
 
 class Lender:
@@ -101,10 +76,10 @@ class Lender:
         del self._borrowers[channel]
 
     def _run(self, call: str, args: tuple[Any, ...]) -> Any:
-        return _CALLS[call](self._encoder(), *args)
+        return CALLS[call](self._encoder(), *args)
 
 
-class Borrowed(BaseEncoder):
+class Borrowed(ProxyEncoder):
     """Another process's encoder, under its own name. Once no one lends it, `instead` loads it here."""
 
     def __init__(
@@ -120,34 +95,17 @@ class Borrowed(BaseEncoder):
         self._own: BaseEncoder | None = None
         self._idle = [channel]  # One for each thread that calls, so that a query does not wait behind pages.
 
-    def encode_prepared(self, pages: Sequence[Any]) -> list[Vectors]:
-        return list(self._call("pages", [np.asarray(page) for page in pages]))
-
-    def encode_queries(self, texts: Sequence[str]) -> list[Vectors]:
-        return list(self._call("queries", check_queries(texts)))
-
-    def locate(self, size: tuple[int, int]) -> tuple[NDArray[np.int64], int]:
-        grid, count = self._call("locate", size)
-        return grid, count
-
-    def extent(self, size: tuple[int, int]) -> tuple[float, float]:
-        width, height = self._call("extent", size)
-        return width, height
-
-    def words(self, query: str) -> list[QueryWord]:
-        return list(self._call("words", query))
-
     def give_back(self) -> None:
         """From the next call on, the model runs here."""
         self._is_given_back = True
 
-    def _call(self, call: str, *args: Any) -> Any:
+    def _call(self, call: str, argument: Any) -> Any:
         for _ in range(len(self._idle) + 1):  # Each idle one may be stale, and another process may lend by now.
             channel = None if self._is_given_back else self._channel()
             if channel is None:
                 break
             try:
-                reply = _ask(self._folder, channel, call, args)
+                reply = _ask(self._folder, channel, call, (argument,))
             except GoneError:
                 continue
             self._idle.append(channel)
@@ -157,7 +115,7 @@ class Borrowed(BaseEncoder):
             logger.info("No process lends %s any longer, so it is loaded here.", self.info.name)
             self._own = self._instead(self)
             self.info = self._own.info
-        return _CALLS[call](self._own, *args)
+        return CALLS[call](self._own, argument)
 
     def _channel(self) -> Channel | None:
         with suppress(IndexError):
