@@ -20,10 +20,11 @@ from colpali_rag.adapters import (
     within,
 )
 from colpali_rag.errors import UnknownOptionError
-from colpali_rag.types import Mode, Where
+from colpali_rag.types import Mode, SearchOptions, Where
 from langchain_colpali.documents import to_document
 
-_PER_CALL = ("k", "filter", "mode", "max_per_document", "min_score", "neighbours", "scope", "lazy_images")
+_SEARCH = ("k", "mode", "max_per_document", "min_score", "neighbours")
+_PER_CALL = (*_SEARCH, "filter", "scope", "lazy_images")
 
 
 class ColPaliRetriever(BaseRetriever):
@@ -74,15 +75,13 @@ class ColPaliRetriever(BaseRetriever):
     @model_validator(mode="after")
     def _check_search(self) -> Self:
         self.scope = fixed_scope(self.scope)
-        check_search_options(
-            self.index,
-            within(self.scope, self.filter),
-            self.mode,
-            self.max_per_document,
-            self.min_score,
-            self.neighbours,
-        )
+        check_search_options(self.index, self._search_options({}))
         return self
+
+    def _search_options(self, call: Mapping[str, Any]) -> SearchOptions:
+        """The retriever's own, under those that a call gives."""
+        where = within(self.scope, call.get("scope"), call.get("filter", self.filter))
+        return SearchOptions(where=where, **{name: call.get(name, getattr(self, name)) for name in _SEARCH})
 
     @classmethod
     def from_files(
@@ -161,10 +160,8 @@ class ColPaliRetriever(BaseRetriever):
         if isinstance(query, Mapping) and "input" in query:  # What create_retrieval_chain sends after with_config.
             options = {**filters_of(query), **options}
             query = query["input"]
-        narrower = options.pop("scope", None)
-        chosen = {name: options.get(name, getattr(self, name)) for name in _PER_CALL if name != "scope"}
-        lazy = chosen.pop("lazy_images")
-        hits = self.index.search(query, where=within(self.scope, narrower, chosen.pop("filter")), **chosen)
+        lazy = options.get("lazy_images", self.lazy_images)
+        hits = self.index.search(query, **self._search_options(options).keywords())
         log_pending(hits)
         return [to_document(hit.page, hit.score, lazy=lazy) for hit in hits]
 

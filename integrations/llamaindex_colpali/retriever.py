@@ -1,6 +1,7 @@
 """The retriever, and the engines and tool made from it."""
 
 import asyncio
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self, Unpack
 
@@ -33,7 +34,7 @@ from colpali_rag.adapters import (
     within,
 )
 from colpali_rag.errors import require_positive
-from colpali_rag.types import Mode, Where
+from colpali_rag.types import Mode, SearchOptions, Where
 from llamaindex_colpali.chat import ColPaliChatEngine
 from llamaindex_colpali.filters import to_where
 from llamaindex_colpali.nodes import to_scored
@@ -87,14 +88,12 @@ class ColPaliRetriever(BaseRetriever):
         super().__init__(callback_manager=callback_manager or Settings.callback_manager)
         where = within(None if scope is None else fixed_scope(to_where(scope) or {}), to_where(filters))
         require_positive("similarity_top_k", similarity_top_k)
-        check_search_options(index, where, mode, max_per_document, min_score, neighbours)
+        self._options = SearchOptions(
+            where=where, mode=mode, max_per_document=max_per_document, min_score=min_score, neighbours=neighbours
+        )
+        check_search_options(index, self._options)
         self.index = index
         self.similarity_top_k = similarity_top_k
-        self._where = where
-        self._mode = mode
-        self._max_per_document = max_per_document
-        self._min_score = min_score
-        self._neighbours = neighbours
 
     @classmethod
     def from_files(
@@ -328,15 +327,7 @@ class ColPaliRetriever(BaseRetriever):
     def _retrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
         image = getattr(query_bundle, "image", None) or query_bundle.image_path
         query = open_image(image) if image else query_bundle.query_str
-        hits = self.index.search(
-            query,
-            self.similarity_top_k,
-            where=self._where,
-            mode=self._mode,
-            max_per_document=self._max_per_document,
-            min_score=self._min_score,
-            neighbours=self._neighbours,
-        )
+        hits = self.index.search(query, **replace(self._options, k=self.similarity_top_k).keywords())
         log_pending(hits)
         return [to_scored(hit) for hit in hits]
 

@@ -1,6 +1,6 @@
 """Check options when an adapter is made, though it uses them only at the first file or question."""
 
-from typing import TypedDict, get_args
+from typing import TypedDict
 
 from colpali_rag.answer.prompt import PromptOptions, check_prompt_values
 from colpali_rag.errors import InputError, require_positive
@@ -9,7 +9,7 @@ from colpali_rag.index.options import refuse_unknown
 from colpali_rag.reading.limits import Limits
 from colpali_rag.reading.reader import Password
 from colpali_rag.reading.sources import PathLike, locate
-from colpali_rag.types import Mode, Where
+from colpali_rag.types import SearchOptions
 
 
 class ReadOptions(TypedDict, total=False):
@@ -39,17 +39,7 @@ def check_prompt_options(options: PromptOptions) -> None:
     check_prompt_values(**options)
 
 
-def check_search_options(
-    index: PageIndex,
-    where: Where | None,
-    mode: Mode,
-    max_per_document: int | None,
-    min_score: float | None,
-    neighbours: int,
-) -> None:
-    if mode not in get_args(Mode):
-        raise InputError(f"mode must be visual, text or hybrid, not {mode!r}.")
-    if max_per_document is not None:
-        require_positive("max_per_document", max_per_document)
-    if where or min_score is not None or neighbours != 0:  # With no queries, this checks them and loads no model.
-        index.search_many([], where=where, mode=mode, min_score=min_score, neighbours=neighbours)
+def check_search_options(index: PageIndex, options: SearchOptions) -> None:
+    """Only the index can say whether a filter makes sense. With no queries, it loads no model."""
+    if options.where:
+        index.search_many([], **options.keywords())

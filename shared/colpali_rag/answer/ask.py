@@ -6,7 +6,6 @@ import threading
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from colpali_rag.answer.citations import check_citations
@@ -26,7 +25,7 @@ from colpali_rag.answer.requests import (
 from colpali_rag.answer.truncation import truncation_warnings
 from colpali_rag.errors import ColPaliRagError, InputError, NotFoundError
 from colpali_rag.index import PageIndex
-from colpali_rag.types import Answer, Citation, Hits, Mode, Page, Where
+from colpali_rag.types import Answer, Citation, Hits, Mode, Page, SearchOptions, Where
 
 logger = logging.getLogger(__name__)
 
@@ -115,8 +114,9 @@ def ask(
     check_prompt_values(max_images, max_image_size, instructions)
     fields = request_fields(max_tokens, schema, extra_body)
     earlier = earlier_messages(history)
-    search = partial(index.search, k=k, where=where, mode=mode, min_score=min_score, neighbours=neighbours)
-    hits = _search(search, question, earlier, k, neighbours)
+
+    options = SearchOptions(k=k, where=where, mode=mode, min_score=min_score, neighbours=neighbours)
+    hits = _search(index, question, earlier, options)
     if not hits and min_score is None:
         raise NotFoundError("No pages were found to answer from. Add documents, or loosen the filter.")
     parts = build_prompt(
@@ -141,17 +141,20 @@ def ask(
     return Answer(reply.text, hits, citations, reply.finish_reason, reply.usage, parsed, warnings)
 
 
-def _search(search: Callable[..., Hits], question: str, earlier: list[Message], k: int, neighbours: int) -> Hits:
+def _search(index: PageIndex, question: str, earlier: list[Message], options: SearchOptions) -> Hits:
     """A follow-up may lean on the question before it, or change the subject. The two readings take turns."""
-    alone = search(question)
+    alone = index.search(question, **options.keywords())
     before = [message["content"] for message in earlier if message["role"] == "user"]
     if not before:
         return alone
-    together = search(f"{before[-1][:_EARLIER_CHARS]} {question}")
+    together = index.search(f"{before[-1][:_EARLIER_CHARS]} {question}", **options.keywords())
     readings = (together, alone) if len(question.split()) <= _SHORT_QUESTION else (alone, together)
     in_turn = list({hit.page: hit for turn in itertools.zip_longest(*readings) for hit in turn if hit}.values())
-    hits = Hits(in_turn[:k])
-    hits += [hit for hit in in_turn[k:] if any(_is_near(hit.page, kept.page, neighbours) for kept in in_turn[:k])]
+    best = in_turn[: options.k]
+    hits = Hits(best)
+    hits += [
+        hit for hit in in_turn[options.k :] if any(_is_near(hit.page, kept.page, options.neighbours) for kept in best)
+    ]
     hits.pending = alone.pending
     return hits
 

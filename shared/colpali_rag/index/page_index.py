@@ -39,7 +39,19 @@ from colpali_rag.search.explain import explain
 from colpali_rag.search.searcher import Searcher
 from colpali_rag.store.connect import Location, ServerOptions, connect
 from colpali_rag.store.store import Store
-from colpali_rag.types import Document, Explanation, Hits, Mode, OnProgress, Page, Query, Report, UserMetadata, Where
+from colpali_rag.types import (
+    Document,
+    Explanation,
+    Hits,
+    Mode,
+    OnProgress,
+    Page,
+    Query,
+    Report,
+    SearchOptions,
+    UserMetadata,
+    Where,
+)
 
 
 class PageIndex:
@@ -502,7 +514,16 @@ class PageIndex:
                 # annual.pdf#page=3
             ```
         """
-        return self._searcher.search([query], k, where, mode, exact, max_per_document, min_score, neighbours)[0]
+        options = SearchOptions(
+            k=k,
+            where=where,
+            mode=mode,
+            exact=exact,
+            max_per_document=max_per_document,
+            min_score=min_score,
+            neighbours=neighbours,
+        )
+        return self._searcher.search([query], options)[0]
 
     async def asearch(
         self,
@@ -570,7 +591,16 @@ class PageIndex:
         Returns:
             The hits of each query, in the order of the queries.
         """
-        return self._searcher.search(queries, k, where, mode, exact, max_per_document, min_score, neighbours)
+        options = SearchOptions(
+            k=k,
+            where=where,
+            mode=mode,
+            exact=exact,
+            max_per_document=max_per_document,
+            min_score=min_score,
+            neighbours=neighbours,
+        )
+        return self._searcher.search(queries, options)
 
     def rerank(self, query: Query, page_ids: Iterable[str], k: int | None = None) -> Hits:
         """Give exact visual scores to pages that were found some other way, from their stored vectors.

@@ -17,7 +17,7 @@ from colpali_rag.store.models import RetrievedPage
 from colpali_rag.store.selection import ALL_PAGES, Selection
 from colpali_rag.store.store import Store
 from colpali_rag.text.cleanup import lacks_text
-from colpali_rag.types import Mode
+from colpali_rag.types import SearchOptions
 from colpali_rag.util.vectors import Vectors
 
 _HYBRID_DEPTH = 30
@@ -27,18 +27,15 @@ _ROOMY_DEPTH = 2**16  # An engine sets memory aside for a limit, so a larger one
 
 @dataclass(frozen=True)
 class Request:
-    """A query may lack `vectors` while no page has any, and lacks `text` if it is an image or an array."""
+    """One query, ready to be ranked. It lacks `vectors` while no page has any, and `text` if it is an image or array."""
 
-    mode: Mode
-    vectors: Vectors | None
-    text: str | None
-    has_pending: bool
-    k: int
+    options: SearchOptions
     selection: Selection
-    candidates: int | None  # None scores every page.
-    max_per_document: int | None
-    min_score: float | None
-    neighbours: int
+    # How many pages the first stage offers at first.
+    candidates: int
+    has_pending: bool
+    vectors: Vectors | None = None
+    text: str | None = None
 
 
 class Ranker:
@@ -80,7 +77,7 @@ class Ranker:
 
     def _rank(self, request: Request, books: list[Codebook]) -> list[RetrievedPage]:
         words = partial(self._by_words, str(request.text))
-        if request.mode == "text":
+        if request.options.mode == "text":
             return _capped(words, request.selection, request)
         if not request.has_pending:
             return self._rank_embedded(request, books)
@@ -88,25 +85,29 @@ class Ranker:
             return self._rank_embedded(replace(request, selection=request.selection.embedded()), books)
         by_text = _capped(words, request.selection, request) + _capped(words, request.selection.pending(), request)
         embedded = self._rank_embedded(replace(request, selection=request.selection.embedded()), books)
-        return within_cap(merge(embedded, by_text), request.max_per_document or request.k)[: request.k]
+        return within_cap(merge(embedded, by_text), request.options.max_per_document or request.options.k)[
+            : request.options.k
+        ]
 
     def _rank_embedded(self, request: Request, books: list[Codebook]) -> list[RetrievedPage]:
         if request.vectors is None:
             return []
-        visual = partial(self._visual, request.vectors, request.candidates, books)
-        if request.mode == "hybrid":
+        candidates = None if request.options.exact else request.candidates
+        visual = partial(self._visual, request.vectors, candidates, books)
+        if request.options.mode == "hybrid":
             return self._hybrid(request.vectors, str(request.text), request, visual)
         ranked = _capped(visual, request.selection, request)
-        return [found for found in ranked if request.min_score is None or found.score >= request.min_score]
+        least = request.options.min_score
+        return [found for found in ranked if least is None or found.score >= least]
 
     def _neighbours(self, ranked: list[RetrievedPage], request: Request) -> list[RetrievedPage]:
         """After the hits and with the last one's score, so that a limit on images never costs a hit."""
-        if not request.neighbours:
+        if not request.options.neighbours:
             return []
         near = {
             each.key: each
             for found in ranked
-            for each in self._pages.around(found, request.neighbours, request.selection)
+            for each in self._pages.around(found, request.options.neighbours, request.selection)
         }
         hits = {found.key for found in ranked}
         return [replace(each, score=ranked[-1].score) for key, each in near.items() if key not in hits]
@@ -133,8 +134,8 @@ class Ranker:
 
     def _hybrid(self, vectors: Vectors, text: str, request: Request, visual: Rank) -> list[RetrievedPage]:
         selection = request.selection
-        k = request.k
-        cap = request.max_per_document or k
+        k = request.options.k
+        cap = request.options.max_per_document or k
         depth = max(_HYBRID_DEPTH, k)
         words = partial(self._by_words, text)
         seen = visual(selection, depth, False)
@@ -170,9 +171,9 @@ class Ranker:
 
 
 def _capped(rank: Rank, selection: Selection, request: Request) -> list[RetrievedPage]:
-    top = rank(selection, request.k, False)
-    cap = request.max_per_document
-    return capped_ranking(rank, selection, top, request.k, cap) if cap else top
+    top = rank(selection, request.options.k, False)
+    cap = request.options.max_per_document
+    return capped_ranking(rank, selection, top, request.options.k, cap) if cap else top
 
 
 def _best_first(ranked: list[RetrievedPage]) -> list[RetrievedPage]:

@@ -1,26 +1,26 @@
 """Check and encode what the user asked, and turn rankings into hits."""
 
 import math
-import numbers
 from collections.abc import Callable, Iterable, Sized
+from dataclasses import replace
 
 from PIL import Image
 
 from colpali_rag.encoders.base import BaseEncoder
-from colpali_rag.errors import InputError, require_positive
+from colpali_rag.errors import InputError
 from colpali_rag.quantization.first_stage import candidates_for
 from colpali_rag.quantization.pooling import COMPRESSIONS
 from colpali_rag.quantization.training import Codebooks
 from colpali_rag.search.ranking import Ranker, Request
 from colpali_rag.store.models import RetrievedPage, Settings
 from colpali_rag.store.store import Store
-from colpali_rag.types import Hit, Hits, Mode, Query, Where
+from colpali_rag.types import Hit, Hits, Query
+from colpali_rag.types.search import SearchOptions, check_count
 from colpali_rag.util.images import check_image
-from colpali_rag.util.strings import check_queries, shown
+from colpali_rag.util.strings import check_queries
 from colpali_rag.util.vectors import Vectors, as_vectors, narrow
 
 _MOST_HITS = 2**20
-_MOST_NEIGHBOURS = 100
 _MAX_QUERY_ASPECT = 200  # Qwen's processor refuses more.
 _MAX_QUERY_VECTORS = 16_384
 _MAX_QUERY_NUMBERS = 2**24
@@ -36,55 +36,33 @@ class Searcher:
         self._settings = settings
         self._encoder = encoder
 
-    def search(
-        self,
-        queries: Iterable[Query],
-        k: int,
-        where: Where | None,
-        mode: Mode,
-        exact: bool,
-        max_per_document: int | None,
-        min_score: float | None,
-        neighbours: int,
-    ) -> list[Hits]:
-        _check_count("k", k)
-        if max_per_document is not None:
-            _check_count("max_per_document", max_per_document)
-        if mode not in ("visual", "text", "hybrid"):
-            raise InputError(f"mode must be visual, text or hybrid, not {mode!r}.")
-        _check_extras(mode, min_score, neighbours)
+    def search(self, queries: Iterable[Query], options: SearchOptions) -> list[Hits]:
         if isinstance(queries, str):
             raise InputError("search_many takes a list of queries. For one, use search.")
         queries = [_checked(query) for query in queries]
         texts = check_queries([query for query in queries if isinstance(query, str)])
-        if mode != "visual" and len(texts) < len(queries):
-            raise InputError(f"mode={mode!r} needs a text query. Images and arrays use mode='visual'.")
-        selection = self._pages.select(where)
+        if options.mode != "visual" and len(texts) < len(queries):
+            raise InputError(f"mode={options.mode!r} needs a text query. Images and arrays use mode='visual'.")
+
+        selection = self._pages.select(options.where)
         pages = self._pages.rough_count()
         if not pages:
             return [Hits() for _ in queries]
+
         pending = self._queue.count(selection)
         settings = self._settings()
-        candidates = None if exact else candidates_for(COMPRESSIONS[settings.compression].candidates, pages)
+        candidates = candidates_for(COMPRESSIONS[settings.compression].candidates, pages)
+        common = Request(
+            replace(options, k=min(options.k, _MOST_HITS)), selection, candidates, has_pending=bool(pending)
+        )
         # Until a page has vectors, there is no need to wait for the model.
-        encoded = [None] * len(queries) if mode == "text" or not settings.dim else self._encode(queries)
+        encoded = [None] * len(queries) if options.mode == "text" or not settings.dim else self._encode(queries)
+
         of_texts = iter(texts)
         results = []
         for query, vectors in zip(queries, encoded, strict=True):
             text = next(of_texts) if isinstance(query, str) else None
-            request = Request(
-                mode,
-                vectors,
-                text,
-                bool(pending),
-                min(k, _MOST_HITS),
-                selection,
-                candidates,
-                max_per_document,
-                min_score,
-                neighbours,
-            )
-            ranked = self._ranker.search(request)
+            ranked = self._ranker.search(replace(common, vectors=vectors, text=text))
             wanted = [found.key for found in ranked if found.is_pending]
             if wanted:
                 self._queue.want(keys=wanted)
@@ -95,7 +73,7 @@ class Searcher:
         self, query: Query, page_ids: Iterable[str], k: int | None, embed: Callable[[list[RetrievedPage]], None]
     ) -> Hits:
         if k is not None:
-            _check_count("k", k)
+            check_count("k", k)
         if isinstance(page_ids, str):
             raise InputError("page_ids is a list of page ids.")
         page_ids = list(page_ids)
@@ -120,22 +98,6 @@ class Searcher:
             self._settings().check_dim(vectors.shape[1], "The query has")
             encoded.append(vectors)
         return encoded
-
-
-def _check_count(name: str, value: int) -> None:
-    if isinstance(value, int) and value < 1:  # It may be too long to print.
-        raise InputError(f"{name} must be a whole number of 1 or more, not {shown(value)}.")
-    require_positive(name, value)
-
-
-def _check_extras(mode: Mode, min_score: float | None, neighbours: int) -> None:
-    if min_score is not None:
-        if isinstance(min_score, bool) or not isinstance(min_score, numbers.Real) or math.isnan(min_score):
-            raise InputError(f"min_score must be a number, such as 0.5, not {shown(min_score)}.")
-        if mode != "visual":
-            raise InputError(f"min_score needs mode='visual', since {mode} scores have no scale.")
-    if isinstance(neighbours, bool) or not isinstance(neighbours, int) or not 0 <= neighbours <= _MOST_NEIGHBOURS:
-        raise InputError(f"neighbours must be a whole number from 0 to {_MOST_NEIGHBOURS}, not {shown(neighbours)}.")
 
 
 def _checked(query: Query) -> Query:

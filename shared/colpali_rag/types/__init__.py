@@ -5,7 +5,7 @@ from colpali_rag.types.explanation import Explanation, Grid
 from colpali_rag.types.geometry import Box, Word
 from colpali_rag.types.page import Drawing, Page, layout_of
 from colpali_rag.types.reports import Document, Entry, ModelInfo, OnProgress, Progress, Report, UserMetadata
-from colpali_rag.types.search import Hit, Hits, Mode, Query, Where
+from colpali_rag.types.search import Hit, Hits, Mode, Query, SearchOptions, Where
 
 __all__ = [
     "Answer",
@@ -25,6 +25,7 @@ __all__ = [
     "Progress",
     "Query",
     "Report",
+    "SearchOptions",
     "Usage",
     "UserMetadata",
     "Where",

@@ -45,16 +45,7 @@ def index_routes(index: PageIndex, config: ServiceConfig, background: Background
             query = decode_image(body.image)
         else:
             raise InputError("Give either `query` or `image`.")
-        hits = index.search(
-            query,
-            body.k,
-            where=body.where,
-            mode=body.mode,
-            exact=body.exact,
-            max_per_document=body.max_per_document,
-            min_score=body.min_score,
-            neighbours=body.neighbours,
-        )
+        hits = index.search(query, **body.model_dump(exclude={"query", "image"}))
         return SearchResponse(hits=[FoundPage.of(hit) for hit in hits], pending=hits.pending)
 
     @router.post("/ask", response_class=Response, responses={200: {"content": {"text/event-stream": {}}}})
