@@ -37,7 +37,7 @@ def test_a_loan_from_start_to_end(index, encoder, tmp_path, mocker):
         with pytest.raises(ModelError, match="Pass that as model="):
             borrower.search("1")
         own = ColourEncoder()
-        mocker.patch("colpali_rag.index.model.IndexModel._load", return_value=ForeignEncoder(own))
+        mocker.patch("colpali_rag.index.model_loader.ModelLoader._load", return_value=ForeignEncoder(own))
         borrower.add(pdf(3), name="b.pdf")
         assert own.embedded == [3] and borrower.search("2")[0].page.id == "a.pdf#page=2"
 

@@ -63,7 +63,7 @@ def test_it_backs_off_after_a_failure(index, connect, encoder, mocker):
 
 
 def test_a_model_that_cannot_load_stops_the_start_unless_it_watches(tmp_path, mocker):
-    mocker.patch("colpali_rag.index.model.load", side_effect=ModelError("no weights"))
+    mocker.patch("colpali_rag.index.model_loader.load", side_effect=ModelError("no weights"))
     docs = tmp_path / "docs"
     docs.mkdir()
 

@@ -7,7 +7,7 @@ from types import EllipsisType
 from typing import TypedDict
 
 from colpali_rag.errors import UnknownOptionError
-from colpali_rag.index.model import Model
+from colpali_rag.index.identity import Model
 from colpali_rag.reading.limits import Limits
 from colpali_rag.reading.reader import Password
 from colpali_rag.reading.sources import PathLike

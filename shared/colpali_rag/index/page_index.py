@@ -1,4 +1,4 @@
-"""`PageIndex`: the facade over reading, encoding, storing and searching. It describes and delegates."""
+"""`PageIndex`: the facade over reading, encoding, storing and searching."""
 
 import asyncio
 import os
@@ -16,18 +16,21 @@ from PIL import Image
 from colpali_rag.encoders.base import BaseEncoder
 from colpali_rag.encoders.options import LoadOptions
 from colpali_rag.errors import InputError, ReadError, StoreError
-from colpali_rag.index.model import Choices, IndexModel, Model
+from colpali_rag.index.identity import Model, named_model
 from colpali_rag.index.options import AddOptions, PlaceOptions, place_of, refuse_unknown
 from colpali_rag.index.reindex import plan_reindex
+from colpali_rag.index.settings import Choices, IndexSettings
 from colpali_rag.index.summary import list_documents, summary
+from colpali_rag.ingest.context import IndexContext
 from colpali_rag.ingest.indexer import Indexer, cancellation
 from colpali_rag.ingest.page_renderer import PageRenderer
 from colpali_rag.ingest.pending.worker import EmbeddingWorker, describe
 from colpali_rag.ingest.progress import progress_callback
 from colpali_rag.ingest.sync.plan import FileOptions
 from colpali_rag.ingest.sync.watch import Watcher, watchable
-from colpali_rag.maintenance.edit import delete_where
+from colpali_rag.maintenance.edit import delete, delete_where, update_metadata
 from colpali_rag.maintenance.export import export
+from colpali_rag.maintenance.import_archive import import_archive
 from colpali_rag.maintenance.repair import Repair
 from colpali_rag.maintenance.verify import verify
 from colpali_rag.quantization.training import Codebooks
@@ -134,7 +137,8 @@ class PageIndex:
         self._release = weakref.finalize(self, cleanup.close)
         try:
             store.upgrade()
-            self._model = IndexModel(store, model, choices, running)
+            self._named = named_model(model)
+            self._settings = IndexSettings(store, self._named, choices, running)
         except BaseException:
             self._release()
             raise
@@ -149,9 +153,11 @@ class PageIndex:
         )
         self._access = PlaceOptions(api_key=api_key, grpc_port=grpc_port)
         self._limits = limits or Limits()
+        self._loader = self._settings.loader
         self._codebooks = Codebooks(store)
-        self._page_renderer = store.pages.renderer = PageRenderer(store.originals, self._limits)
-        self._background = EmbeddingWorker(store, self._model, self._codebooks, self._page_renderer)
+        renderer = store.pages.renderer = PageRenderer(store.originals, self._limits)
+        self._context = IndexContext(store, self._settings, self._loader, self._codebooks, renderer)
+        self._background = EmbeddingWorker(self._context)
         cleanup.callback(self._codebooks.close)
         cleanup.callback(self._background.close)
 
@@ -411,7 +417,7 @@ class PageIndex:
             InputError: The name fits several documents.
             NotFoundError: It fits none.
         """
-        return self._indexer.delete(os.fspath(source))
+        return delete(self._store, os.fspath(source))
 
     def delete_where(self, where: Where) -> Report:
         """Remove the documents whose pages all pass a filter. Each goes whole, or stays whole.
@@ -452,7 +458,7 @@ class PageIndex:
                 # {'year': 2025, 'team': 'ops'}
             ```
         """
-        return self._indexer.update_metadata(os.fspath(source), metadata, merge)
+        return update_metadata(self._indexer, os.fspath(source), metadata, merge)
 
     def drop(self) -> None:
         """Remove this collection with all that it holds, and close this handle. Its other handles then fail.
@@ -722,14 +728,15 @@ class PageIndex:
         Returns:
             Its `format`, `model`, `dim`, `resolution`, `compression`, `image_size` and `originals`, and its numbers
             of `documents`, `pages` and `pending` pages. `embedding_error` says why those are not being embedded, if
-            that has failed. `unfinished` lists the sources whose writing was interrupted, or is under way.
+            that has failed. `agreement` is the share of the exact top 5 that the default search returned when it was
+            last measured. `unfinished` lists the sources whose writing was interrupted, or is under way.
         """
-        return summary(self._store, self._model)
+        return summary(self._store, self._settings)
 
     @property
     def encoder(self) -> BaseEncoder:
         """The index's model, loaded and checked at first use."""
-        return self._model.encoder()
+        return self._loader.encoder()
 
     @property
     def collection(self) -> str:
@@ -745,7 +752,7 @@ class PageIndex:
     # ImagePolicy data
 
     def verify(self, *, progress: bool | OnProgress | None = None) -> Report:
-        """Read everything that is stored against its checksums. Nothing is changed.
+        """Read everything that is stored against its checksums, and mend nothing.
 
         Args:
             progress: As for `add`.
@@ -777,9 +784,7 @@ class PageIndex:
         Returns:
             Each mended document in `added`, and each one that is still damaged in `failed`, with the way out.
         """
-        report = Repair(self._store, self._model, self._page_renderer, self._file_options(None, password, None)).run(
-            progress
-        )
+        report = Repair(self._indexer.index, self._file_options(None, password, None)).run(progress)
         self._indexer.optimize()
         return report
 
@@ -796,7 +801,7 @@ class PageIndex:
             InputError: The file exists. A backup is never overwritten.
             StoreError: It cannot be written.
         """
-        return export(self._store, self._model.recorded(), Path(path).expanduser())
+        return export(self._store, self._settings.recorded(), Path(path).expanduser())
 
     def import_archive(self, path: PathLike, *, progress: bool | OnProgress | None = None) -> Report:
         """Add what `export` wrote. Nothing is embedded again.
@@ -813,7 +818,7 @@ class PageIndex:
             ModelError: It was built with another model.
             ReadError: The file is not an export.
         """
-        return self._indexer.import_archive(Path(path).expanduser(), progress)
+        return import_archive(self._indexer, Path(path).expanduser(), progress)
 
     def reindex(
         self,
@@ -865,11 +870,11 @@ class PageIndex:
         if here and options.get("collection", "pages") == collection:
             raise InputError("That is this index. Give another location, or another collection.")
         choices = Choices(options.get("image_size", ...), resolution, compression, dim, options.get("originals"))
-        settings, reuse = plan_reindex(self._model.settings(), model, choices)
+        settings, reuse = plan_reindex(self._settings.current(), model, choices)
         options |= PlaceOptions(image_size=settings.image_size, originals=settings.originals)
         with PageIndex(
             location,
-            model=self._model.given if model is None else model,
+            model=(self._named.encoder or self._named.name) if model is None else model,
             resolution=settings.resolution,
             compression=settings.compression,
             dim=settings.truncate_dim,
@@ -898,7 +903,7 @@ class PageIndex:
             ```
         """
         _ = self._store  # Refuses a closed index.
-        return self._model.lending()
+        return self._loader.lending()
 
     def close(self) -> None:
         """Flush the index and let go of its folder or connection. Pending pages stay in the queue."""
@@ -921,11 +926,12 @@ class PageIndex:
 
     @property
     def _indexer(self) -> Indexer:
-        return Indexer(self._store, self._model, self._codebooks, self._page_renderer, self._background)
+        _ = self._store  # Refuses a closed index.
+        return Indexer(self._context, self._background)
 
     @property
     def _searcher(self) -> Searcher:
-        return Searcher(self._store, self._codebooks, self._model.settings, self._model.encoder)
+        return Searcher(self._store, self._codebooks, self._settings.current, self._loader.encoder)
 
     def _file_options(self, metadata: UserMetadata, password: Password, root: PathLike | None) -> FileOptions:
         return FileOptions(metadata, password, None if root is None else locate(root), self._limits)

@@ -1,14 +1,12 @@
 """The settings of an index that is built from another, and whether the old vectors will do for it."""
 
-import os
 from dataclasses import replace
 from typing import NamedTuple
 
-from colpali_rag.encoders.base import BaseEncoder, Encoder, ForeignEncoder
-from colpali_rag.encoders.checkpoint import canonical_name
-from colpali_rag.errors import InputError
+from colpali_rag.encoders.base import BaseEncoder
 from colpali_rag.index.drift import is_recorded_model
-from colpali_rag.index.model import Choices, Model
+from colpali_rag.index.identity import Model, named_model
+from colpali_rag.index.settings import Choices
 from colpali_rag.ingest.inputs.stored import Reuse
 from colpali_rag.quantization.pooling import COMPRESSIONS
 from colpali_rag.store.models import Settings
@@ -40,16 +38,12 @@ def plan_reindex(old: Settings, model: Model, choices: Choices) -> Plan:
 
 
 def _is_same(model: Model, old: Settings) -> bool:
-    if model is None:
-        return True
-    if isinstance(model, str | os.PathLike):
-        return old.model is not None and canonical_name(model) == old.model.name
-    if not isinstance(model, Encoder):
-        raise InputError("model is a hub name, a folder, a URL, or has encode_pages and encode_queries.")
-    encoder = model if isinstance(model, BaseEncoder) else ForeignEncoder(model)
+    named = named_model(model)
+    same_name = old.model is not None and old.model.name == named.name
+    if named.encoder is None:
+        return model is None or same_name
     # A user's encoder is probed by a query alone, which says nothing of its pages.
-    same_name = old.model is not None and old.model.name == encoder.info.name
-    return (same_name or isinstance(model, BaseEncoder)) and is_recorded_model(encoder, old)
+    return (same_name or isinstance(model, BaseEncoder)) and is_recorded_model(named.encoder, old)
 
 
 def _reuse(old: Settings, new: Settings) -> Reuse | None:

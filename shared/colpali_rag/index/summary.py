@@ -3,19 +3,19 @@
 from typing import Any
 
 from colpali_rag.errors import InputError, require_positive
-from colpali_rag.index.model import IndexModel
+from colpali_rag.index.settings import IndexSettings
 from colpali_rag.store.format import FORMAT_VERSION
 from colpali_rag.store.store import Store
 from colpali_rag.types import Document, Where
 
 
-def summary(store: Store, model: IndexModel) -> dict[str, Any]:
-    settings = model.settings()
+def summary(store: Store, kept: IndexSettings) -> dict[str, Any]:
+    settings = kept.current()
     pending = store.queue.count()
     documents, pages = store.documents.totals()
     return {
         "format": FORMAT_VERSION,
-        "model": model.name(),
+        "model": kept.model_name(),
         "dim": settings.dim or settings.truncate_dim,
         "resolution": settings.resolution,
         "compression": settings.compression,

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from colpali_rag.encoders.base import BaseEncoder
 from colpali_rag.errors import NotFoundError, ReadError, StoreError
+from colpali_rag.ingest.context import IndexContext
 from colpali_rag.ingest.inputs.base import DocumentInput
-from colpali_rag.ingest.page_renderer import PageRenderer
 from colpali_rag.reading.render import Recipe, Rendered, Renderer
 from colpali_rag.store.models import OriginalRef, Settings, StoredPage
 from colpali_rag.store.originals import Originals, parts_of
@@ -18,17 +18,16 @@ _SLOW_PICTURE_BYTES = 4 << 20  # A picture is decoded whole for any view of it, 
 class ImagePolicy:
     """Make it once the input has been inspected. `model_edge` is the size at which the model is thought to see."""
 
-    def __init__(
-        self, given: DocumentInput, content: str, settings: Settings, page_renderer: PageRenderer, model_edge: int
-    ) -> None:
+    def __init__(self, index: IndexContext, given: DocumentInput, content: str, settings: Settings) -> None:
         self._given = given
         self._content = content
-        self._page_renderer = page_renderer
+        self._page_renderer = index.page_renderer
         self._image_size = settings.image_size
         self._keeps = settings.originals
-        self._draft_edge = max(settings.image_size or 0, model_edge)
+        self._draft_edge = max(settings.image_size or 0, index.model.page_edge())
         self._drawn: OriginalRef | None = None
         self._stored_size = settings.image_size
+
         original = given.original
         if original and settings.originals and settings.image_size:
             self._drawn = OriginalRef(content, original.kind, settings.image_size)

@@ -17,17 +17,15 @@ from dataclasses import dataclass, field, replace
 
 from colpali_rag.encoders.base import BaseEncoder
 from colpali_rag.errors import InputError, ReadError
+from colpali_rag.ingest.context import IndexContext
 from colpali_rag.ingest.image_policy import ImagePolicy
 from colpali_rag.ingest.inputs.base import DocumentInput
-from colpali_rag.ingest.page_renderer import PageRenderer
 from colpali_rag.ingest.progress import Tracker, note
 from colpali_rag.ingest.replacement import Replacement, Replacer
-from colpali_rag.ingest.writer import ModelAndSettings, Writer, render_workers
-from colpali_rag.quantization.training import Codebooks
+from colpali_rag.ingest.writer import Writer, render_workers
 from colpali_rag.reading.render import Rendered, Renderer
 from colpali_rag.store.models import DocumentRecord, PageKey, StoredPage
 from colpali_rag.store.selection import ALL_PAGES
-from colpali_rag.store.store import Store
 from colpali_rag.types import Entry, Report
 from colpali_rag.util.metadata import Metadata
 from colpali_rag.util.names import given_name
@@ -69,27 +67,23 @@ class Pipeline:
 
     def __init__(
         self,
-        store: Store,
-        model: ModelAndSettings,
-        codebooks: Codebooks,
-        page_renderer: PageRenderer,
+        index: IndexContext,
+        *,
         report: Report,
         tracker: Tracker,
         stop: threading.Event,
         replacer: Replacer,
         text_first: bool,
     ) -> None:
-        self._store = store
-        self._documents = store.documents
-        self._model = model
-        self._codebooks = codebooks
+        self._store = index.store
+        self._documents = index.store.documents
+        self._index = index
         self._report = report
         self._tracker = tracker
         self._stop = stop
         self._replacer = replacer
-        self._page_renderer = page_renderer
         self._text_first = text_first
-        self._writing = Writer(store, model, codebooks, stop)
+        self._writing = Writer(index, stop)
         self._workers = render_workers()
         self._renderer = Renderer()
         self._readers = ThreadPoolExecutor(self._workers, "colpali-rag-render")
@@ -106,7 +100,7 @@ class Pipeline:
 
     def run(self, inputs: Iterable[DocumentInput]) -> None:
         try:
-            self._codebooks.refresh()
+            self._index.codebooks.refresh()
             for each in inputs:
                 self._check_stop()
                 self._plan(each)
@@ -131,7 +125,7 @@ class Pipeline:
     # Planning, on the calling thread
 
     def _plan(self, given: DocumentInput) -> None:
-        if self._replacer.mode != "import":
+        if self._replacer.mode != "copy":
             given.source = given_name(given.source)
         writers = self._documents.writers
         if not writers.acquire(given.source, wait=False):
@@ -193,9 +187,7 @@ class Pipeline:
         copies = self._copies(document.input, stored)
         if self._embeds(document) and not copies.keys() >= set(numbers):
             self._load_model()
-        document.image_policy = ImagePolicy(
-            document.input, str(record.content), self._writing.settings, self._page_renderer, self._model.page_edge()
-        )
+        document.image_policy = ImagePolicy(self._index, document.input, str(record.content), self._writing.settings)
         document.record = replace(record, pages=len(numbers))
         document.total = len(numbers)
         if document.replacement.reason and self._replacer.only_adds(document.input, document.replacement, numbers):
@@ -229,7 +221,7 @@ class Pipeline:
 
     def _check_room(self, document: _Document, record: DocumentRecord) -> None:
         own = [record.metadata, *document.input.page_metadata.values()]
-        if self._replacer.mode == "import" or not any(own):  # An export from before the limit must import whole.
+        if self._replacer.mode == "copy" or not any(own):  # An export from before the limit must import whole.
             return
         under_way: list[Metadata] = []  # The index learns of their keys only when their pages are written.
         for other in list(self._open):
@@ -242,7 +234,7 @@ class Pipeline:
 
     def _load_model(self) -> BaseEncoder:
         if self._encoder is None:
-            self._encoder = self._model.page_encoder()
+            self._encoder = self._index.model.page_encoder()
         return self._encoder
 
     def _submit(self) -> None:

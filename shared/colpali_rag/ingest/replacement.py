@@ -17,7 +17,8 @@ from colpali_rag.types import Entry, Report
 from colpali_rag.util.names import lookup_name, spelling
 from colpali_rag.util.urls import is_url, without_fragment, without_secrets
 
-Mode = Literal["add", "sync", "import"]
+# A "copy" takes in documents that an index has held before, under the very names that they had there.
+Mode = Literal["add", "sync", "copy"]
 
 _COPIES_LOOKED_AT = 16
 
@@ -87,7 +88,7 @@ class Replacer:
 
     def left_behind(self, given: DocumentInput, replacement: Replacement, copies: list[PageKey]) -> list[str]:
         """A warning, if a new file is indexed already at a place that it has left."""
-        if self.mode == "import" or given.root is None or replacement.previous.content or not copies:
+        if self.mode == "copy" or given.root is None or replacement.previous.content or not copies:
             return []
         keys = list({page.version: page.key for page in copies}.values())[:_COPIES_LOOKED_AT]
         sources = {found.page.source for found in self._store.pages.get(keys)}
@@ -118,7 +119,7 @@ class Replacer:
 
     def _aliases(self, given: DocumentInput, old: DocumentRecord, content: str) -> list[DocumentRecord]:
         source = given.source
-        if self.mode == "import" or (source.isascii() and not is_url(source) and not is_url(given.root or "")):
+        if self.mode == "copy" or (source.isascii() and not is_url(source) and not is_url(given.root or "")):
             return []
         name = lookup_name(source)
         if name not in self._namesakes:

@@ -1,13 +1,16 @@
 """Change or remove documents by what is stored of them alone."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from colpali_rag.errors import InputError, NotFoundError, ReadError
+from colpali_rag.ingest.indexer import Indexer
 from colpali_rag.ingest.inputs.base import DocumentInput, digest
-from colpali_rag.ingest.inputs.stored import StoredInput
+from colpali_rag.ingest.inputs.stored import Reuse, StoredInput
 from colpali_rag.ingest.progress import note
+from colpali_rag.ingest.replacement import Replacer
 from colpali_rag.store.store import Store
-from colpali_rag.types import Entry, Report, Where
+from colpali_rag.types import Document, Entry, Report, Where
 from colpali_rag.util.metadata import Metadata, check_metadata
 
 
@@ -47,6 +50,40 @@ class Relabelled(StoredInput):
             for key, value in metadata.items()
             if self.merge and key not in self.changes and (key not in shared or digest(shared[key]) != digest(value))
         }
+
+
+def update_metadata(indexer: Indexer, name: str, metadata: Mapping[str, object], merge: bool) -> Document:
+    if not isinstance(metadata, Mapping):
+        raise InputError(f"metadata must be a dictionary, not a {type(metadata).__name__}.")
+    store = indexer.index.store
+    record = store.documents.resolve(name)
+    given = Relabelled(
+        record.source,
+        store=store,
+        record=record,
+        reuse=Reuse(None, 1),
+        image_size=indexer.index.settings.current().image_size,
+        changes=check_metadata(metadata),
+        merge=merge,
+    )
+
+    report = Report()
+    indexer.write([given], report, replacer=Replacer(store, "copy"))
+    if report.failed:
+        raise InputError(f"{record.source}: {report.failed[0].reason}")
+    indexer.finish(report)
+    return store.documents.resolve(record.source).to_document()
+
+
+def delete(store: Store, name: str) -> Document:
+    record = store.documents.resolve(name, unfinished=True)
+    # The name has meant this unfinished document, and must not fall to another.
+    if not record.content:
+        store.documents.removed.add(record.source)
+    store.documents.remove(record.source)
+    store.flush()
+    store.compact()
+    return record.to_document()
 
 
 def delete_where(store: Store, where: Where) -> Report:

@@ -7,7 +7,7 @@ import tempfile
 import uuid
 import zipfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -16,15 +16,30 @@ from typing import IO, Any, NoReturn
 import numpy as np
 
 from colpali_rag.errors import ReadError, StoreError
+from colpali_rag.ingest.indexer import Indexer
 from colpali_rag.ingest.inputs.base import DocumentInput
 from colpali_rag.ingest.inputs.vectors import VectorsInput
+from colpali_rag.ingest.replacement import Replacer
 from colpali_rag.quantization.pooling import COMPRESSIONS
 from colpali_rag.reading.render import Recipe, Renderer
 from colpali_rag.store.format import check_format
 from colpali_rag.store.models import OriginalRef, Settings, StoredPage
 from colpali_rag.store.originals import FILE, KINDS, Original, is_hash, parts_of
+from colpali_rag.types import OnProgress, Report
 from colpali_rag.util.metadata import check_metadata
 from colpali_rag.util.vectors import NO_VECTORS, Vectors, as_vectors
+
+
+def import_archive(indexer: Indexer, path: Path, progress: bool | OnProgress | None) -> Report:
+    report = Report()
+    store = indexer.index.store
+    with closing(Archive(path)) as archive:
+        if archive.settings:
+            indexer.index.settings.restore(archive.settings)
+        totals = archive.documents, archive.documents
+        indexer.write(archive.inputs(), report, progress, replacer=Replacer(store, "copy"), totals=totals)
+        store.documents.removed.add_hashes(archive.removed)
+    return indexer.finish(report)
 
 
 @dataclass(kw_only=True)

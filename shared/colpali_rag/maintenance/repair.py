@@ -9,22 +9,20 @@ from dataclasses import replace
 from functools import partial
 
 from colpali_rag.errors import InputError, ModelError, ReadError
+from colpali_rag.ingest.context import IndexContext
 from colpali_rag.ingest.image_policy import ImagePolicy
 from colpali_rag.ingest.inputs.base import DocumentInput
 from colpali_rag.ingest.inputs.file import FileInput
-from colpali_rag.ingest.page_renderer import PageRenderer
 from colpali_rag.ingest.progress import note
 from colpali_rag.ingest.sync.plan import FileOptions, file_inputs
-from colpali_rag.ingest.writer import ModelAndSettings
 from colpali_rag.maintenance.verify import WHOLE_INDEX, Health, each_document, examine, list_pages, was_replaced
-from colpali_rag.quantization.pooling import COMPRESSIONS, pool
+from colpali_rag.quantization.pooling import pool
 from colpali_rag.reading.render import Recipe, Rendered, Renderer
 from colpali_rag.reading.sources import File, discover
 from colpali_rag.store.integrity.inspection import Fault
 from colpali_rag.store.models import DocumentRecord, StoredPage
 from colpali_rag.store.originals import FILE, is_hash
 from colpali_rag.store.selection import ALL_PAGES
-from colpali_rag.store.store import Store
 from colpali_rag.types import Entry, OnProgress, Report
 from colpali_rag.util.images import from_bytes
 from colpali_rag.util.vectors import NO_VECTORS, Vectors
@@ -35,12 +33,9 @@ _WAY_OUT = "Put its file back and repair again, or delete the document and add i
 class Repair:
     """One run. Use it once."""
 
-    def __init__(
-        self, store: Store, model: ModelAndSettings, page_renderer: PageRenderer, options: FileOptions
-    ) -> None:
-        self._page_renderer = page_renderer
-        self._store = store
-        self._model = model
+    def __init__(self, index: IndexContext, options: FileOptions) -> None:
+        self._store = index.store
+        self._index = index
         self._options = options
         self._report = Report()
 
@@ -133,9 +128,7 @@ class Repair:
             if given.open(cleanup) != record.content:
                 raise ReadError("Its file has changed since it was indexed.")
             numbers, _ = given.inspect(renderer)
-            image_policy = ImagePolicy(
-                given, str(record.content), self._model.settings(), self._page_renderer, self._model.page_edge()
-            )
+            image_policy = ImagePolicy(self._index, given, str(record.content), self._index.settings.current())
             for number in numbers:
                 if number in damaged or number not in health.numbers:
                     page = self._read_again(record, number, given, image_policy, renderer)
@@ -165,13 +158,13 @@ class Repair:
         self, record: DocumentRecord, number: int, given: DocumentInput, image_policy: ImagePolicy, renderer: Renderer
     ) -> StoredPage | None:
         left = self._store.audit.what_is_left(record, number)
-        settings = self._model.settings()
+        settings = self._index.settings.current()
         if left.page and Fault.VECTORS not in left.faults:  # Only the image is needed, and so no model.
             edge = max(*left.page.size or (0,), settings.image_size or 0)
             rendered = given.read(number, renderer, Recipe(edge, settings.image_size))
             return replace(left.page, jpeg=rendered.jpeg) if isinstance(rendered, Rendered) else None
         # Where no page has been embedded yet, this one can wait with the rest.
-        encoder = self._model.page_encoder() if settings.dim else None
+        encoder = self._index.model.page_encoder() if settings.dim else None
         rendered = given.read(number, renderer, image_policy.for_model(encoder) if encoder else image_policy.for_text())
         if not isinstance(rendered, Rendered):
             return None
@@ -186,7 +179,7 @@ class Repair:
             page = self._store.audit.what_is_left(record, number).page if number else None
             if page and page.jpeg and Fault.VECTORS in faults:
                 image = from_bytes(page.jpeg)
-                vectors = self._pooled(self._model.page_encoder().encode_pages([image])[0])
+                vectors = self._pooled(self._index.model.page_encoder().encode_pages([image])[0])
                 self._write(record, replace(page, vectors=vectors, size=image.size))
                 embedded.append(number)
         if embedded:
@@ -194,10 +187,10 @@ class Repair:
             note(self._report.warnings, record.source, reason)
 
     def _pooled(self, vectors: Vectors) -> Vectors:
-        return pool(vectors, COMPRESSIONS[self._model.settings().compression].pooling)
+        return pool(vectors, self._index.compression().pooling)
 
     def _write(self, record: DocumentRecord, page: StoredPage) -> None:
-        self._model.record(None if page.is_pending else page.vectors.shape[1], self._model.settings())
+        self._index.settings.record(None if page.is_pending else page.vectors.shape[1], self._index.settings.current())
         self._store.pages.write([(record, page)])
 
 

@@ -7,13 +7,11 @@ from dataclasses import dataclass, field, replace
 
 from colpali_rag.encoders.base import BaseEncoder
 from colpali_rag.errors import NotFoundError, ReadError, StoreError
-from colpali_rag.ingest.page_renderer import PageRenderer
-from colpali_rag.ingest.writer import ModelAndSettings, Writer, render_workers
-from colpali_rag.quantization.training import Codebooks
+from colpali_rag.ingest.context import IndexContext
+from colpali_rag.ingest.writer import Writer, render_workers
 from colpali_rag.reading.render import Recipe, Rendered, Renderer, finish
 from colpali_rag.store.models import PageKey, StoredPage
 from colpali_rag.store.selection import ALL_PAGES, Selection
-from colpali_rag.store.store import Store
 from colpali_rag.util.images import from_bytes
 
 _MOST_FAILED_PAGES = 3  # After these, the rest of their document is left, as each may cost a timeout.
@@ -53,20 +51,15 @@ class PendingEmbedder:
 
     def __init__(
         self,
-        store: Store,
-        model: ModelAndSettings,
-        codebooks: Codebooks,
-        page_renderer: PageRenderer,
+        index: IndexContext,
         stop: threading.Event,
         failures: Failures,
     ) -> None:
-        self._store = store
-        self._model = model
-        self._codebooks = codebooks
-        self._page_renderer = page_renderer
+        self._store = index.store
+        self._index = index
         self._stop = stop
         self._failures = failures
-        self._writing = Writer(store, model, codebooks, stop)
+        self._writing = Writer(index, stop)
         self._renderer = Renderer()
         self._under_way: dict[tuple[str, int], _Task] = {}  # By content and number.
         self._current: str | None = None
@@ -74,10 +67,10 @@ class PendingEmbedder:
         self.written = 0
 
     def run(self) -> None:
-        encoder = self._model.page_encoder()
+        encoder = self._index.model.page_encoder()
         self.has_model = True
         recipe = Recipe(max(self._writing.settings.image_size or 0, encoder.page_edge), None, encoder.prepare)
-        self._codebooks.refresh()
+        self._index.codebooks.refresh()
         writes: deque[tuple[list[_Task], Future[None]]] = deque()
         try:
             with (
@@ -138,7 +131,9 @@ class PendingEmbedder:
         page = self._store.pages.load(key.key)
         try:
             if page and page.drawn:
-                task.rendered = self._page_renderer.draw(self._renderer, page.drawn, key.number, key.source, recipe)
+                task.rendered = self._index.page_renderer.draw(
+                    self._renderer, page.drawn, key.number, key.source, recipe
+                )
             elif page and page.draft:
                 task.rendered = finish(from_bytes(page.draft), "", "", [], recipe)
             else:

@@ -6,15 +6,11 @@ import time
 from contextlib import suppress
 
 from colpali_rag.errors import ColPaliRagError, ModelError, ReadError, StoreError
-from colpali_rag.ingest.page_renderer import PageRenderer
+from colpali_rag.ingest.context import IndexContext
 from colpali_rag.ingest.pending.embedder import Failures, PendingEmbedder
-from colpali_rag.ingest.writer import ModelAndSettings
 from colpali_rag.ipc.forks import watch_forks
-from colpali_rag.quantization.pooling import COMPRESSIONS
-from colpali_rag.quantization.training import Codebooks
 from colpali_rag.store.models import RetrievedPage
 from colpali_rag.store.selection import ALL_PAGES, Selection
-from colpali_rag.store.store import Store
 from colpali_rag.types import OnProgress, Progress
 
 logger = logging.getLogger(__name__)
@@ -36,13 +32,9 @@ class _Run:
 
 
 class EmbeddingWorker:
-    def __init__(
-        self, store: Store, model: ModelAndSettings, codebooks: Codebooks, page_renderer: PageRenderer
-    ) -> None:
-        self._store = store
-        self._model = model
-        self._codebooks = codebooks
-        self._page_renderer = page_renderer
+    def __init__(self, index: IndexContext) -> None:
+        self._store = index.store
+        self._index = index
         self._lock = threading.Lock()
         self._stop = threading.Event()
         self._awaited = threading.Event()
@@ -156,16 +148,14 @@ class EmbeddingWorker:
 
     def _embed(self, run: _Run) -> None:
         store = self._store
-        run.embedder = PendingEmbedder(
-            store, self._model, self._codebooks, self._page_renderer, self._stop, run.failures
-        )
+        run.embedder = PendingEmbedder(self._index, self._stop, run.failures)
         run.embedder.run()
         if self._stop.is_set():
             return
         if run.failures.reasons:
             self._tell(describe(run.failures.reasons))
         if run.embedder.written:
-            self._codebooks.maintain(COMPRESSIONS[self._model.settings().compression], wait=False, stop=self._stop)
+            self._index.codebooks.maintain(self._index.compression(), wait=False, stop=self._stop)
             store.compact()
             store.flush(force=True)
 
