@@ -7,7 +7,7 @@ PYTEST := $(BIN)/python -m pytest --numprocesses 4 --dist loadfile --no-loadscop
 # Set-up skips compiling thousands of unused modules, so Python must be free to cache the ones that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-quick lint docs gpu-check
+.PHONY: demo test test-quick release-check lint docs gpu-check
 
 demo: .venv/demo-ready
 	$(BIN)/python examples/demo.py
@@ -17,6 +17,10 @@ test: .venv/dev-ready
 
 test-quick: .venv/dev-ready
 	$(PYTEST) -m "not slow" $(ARGS)
+
+# Every case that `make test` only samples. A test that needs a Qdrant server fails where it would skip.
+release-check: .venv/dev-ready
+	RELEASE_CHECK=1 $(PYTEST) $(ARGS)
 
 gpu-check: .venv/dev-ready
 	$(BIN)/python -m benchmarks.gpu_check

@@ -16,7 +16,7 @@ from PIL import Image
 
 from benchmarks.fixtures import ThumbnailEncoder
 from colpali_rag import PageIndex
-from colpali_rag.store.backends.qdrant_edge.backend import EmbeddedBackend
+from colpali_rag.store.backends.qdrant_edge.session import Session
 from colpali_rag.util.vectors import Vectors
 
 FOLDER = 20
@@ -79,14 +79,14 @@ def caps(work: Path) -> None:
             pages = [query + (0.2 + rank / 1000) * noise for rank in ranks]
             index.add_vectors(str(document), pages, texts=["word " + "filler " * (5 + rank) for rank in ranks])
         print(f"Engine queries, on {RUNS} documents of {RUN} pages, without a cap and with max_per_document=1:")
-        with mock.patch.object(EmbeddedBackend, "nearest", autospec=True, side_effect=EmbeddedBackend.nearest) as spy:
+        with mock.patch.object(Session, "call", autospec=True, side_effect=Session.call) as spy:
             for mode in ("visual", "text", "hybrid"):
                 for k in (4, RUNS):
                     counts = []
                     for cap in (None, 1):
                         spy.reset_mock()
                         index.search("word", k, mode=mode, max_per_document=cap)
-                        counts.append(spy.call_count)
+                        counts.append(sum(call.args[1].__name__ == "nearest" for call in spy.call_args_list))
                     print(f"  {mode}, k={k}: {counts[0]} and {counts[1]}")
 
 

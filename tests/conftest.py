@@ -1,6 +1,7 @@
 import hashlib
 import os
 import pickle
+import shutil
 import uuid
 from collections import defaultdict
 from statistics import mean
@@ -88,9 +89,30 @@ def encoder():
     return ColourEncoder()
 
 
+@pytest.fixture(scope="session")
+def shared_folder(tmp_path_factory):
+    """A folder whose engine runs for as long as this worker does, since starting one costs more than most tests."""
+    folder = tmp_path_factory.mktemp("shared")
+    with PageIndex(folder, collection="keeper"):
+        yield folder
+
+
 @pytest.fixture
-def index(tmp_path, encoder):
-    with PageIndex(tmp_path / "index", model=encoder, image_size=64) as index:
+def in_folder(shared_folder):
+    """Arguments for `PageIndex` that name a new collection, which is removed afterwards."""
+    name = f"test-{uuid.uuid4().hex}"
+    yield {"location": shared_folder, "collection": name}
+    shutil.rmtree(shared_folder / name, ignore_errors=True)
+
+
+@pytest.fixture
+def index(request, tmp_path, encoder):
+    """An empty index. In a test marked `own_folder`, it is at `tmp_path / "index"`, with an engine of its own."""
+    if request.node.get_closest_marker("own_folder"):
+        place = {"location": tmp_path / "index"}
+    else:
+        place = request.getfixturevalue("in_folder")
+    with PageIndex(**place, model=encoder, image_size=64) as index:
         yield index
 
 

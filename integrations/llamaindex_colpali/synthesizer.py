@@ -200,8 +200,7 @@ class ColPaliSynthesizer(BaseSynthesizer):
             The answer's text, or with `streaming` a generator of its pieces.
         """
         _refuse(*kwargs)
-        contexts = text_chunks if pages is None else pages
-        messages = self._messages(query_str, contexts)
+        messages = self._messages(query_str, text_chunks if pages is None else pages)
         if self._streaming:
             return (chunk.delta or "" for chunk in self._llm.stream_chat(messages))
         return self._read(self._llm.chat(messages, **self._format).message)
@@ -226,8 +225,7 @@ class ColPaliSynthesizer(BaseSynthesizer):
             The answer's text, or with `streaming` an asynchronous generator of its pieces.
         """
         _refuse(*kwargs)
-        contexts = text_chunks if pages is None else pages
-        messages = await asyncio.to_thread(self._messages, query_str, contexts)
+        messages = await asyncio.to_thread(self._messages, query_str, text_chunks if pages is None else pages)
         if not self._streaming:
             return self._read((await self._llm.achat(messages, **self._format)).message)
 

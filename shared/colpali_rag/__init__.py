@@ -52,8 +52,20 @@ if TYPE_CHECKING:
     from colpali_rag.index.collections import list_collections
     from colpali_rag.reading.limits import Limits
     from colpali_rag.reading.reader import read_pages
-    from colpali_rag.types import Answer, Citation, Document, Explanation, Hit, Hits, Page, Progress, Report, Usage
-    from colpali_rag.types.geometry import Box, Word
+    from colpali_rag.types import (
+        Answer,
+        Box,
+        Citation,
+        Document,
+        Explanation,
+        Hit,
+        Hits,
+        Page,
+        Progress,
+        Report,
+        Usage,
+        Word,
+    )
 
     __version__: str
 else:

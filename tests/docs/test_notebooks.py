@@ -1,4 +1,3 @@
-import copy
 import re
 import runpy
 
@@ -7,11 +6,12 @@ import pytest
 from nbclient import NotebookClient
 
 from tests.docs.examples import matches
-from tests.support import MODEL, ROOT, SAMPLE
+from tests.support import MODEL, RELEASE_CHECK, ROOT, SAMPLE
 from tests.support.llm import ANSWER
 
 pytestmark = pytest.mark.slow
 
+PATHS = sorted(ROOT.glob("examples/notebooks/*.ipynb"))
 NO_SERVER = "Set COLPALI_RAG_BASE_URL and COLPALI_RAG_LLM to get an answer."
 # What the server replies, and the page that it must be shown last.
 NOTEBOOKS = {
@@ -52,23 +52,32 @@ def folder(tmp_path_factory):
     return examples / "notebooks"
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("examples/notebooks/*.ipynb")), ids=lambda path: path.stem)
-def test_a_notebook_runs_without_a_server_and_again_with_one(path, folder, llm, sample):
+def execute(path, folder, first_cell=""):
+    """Returns what each code cell shows, and all of the cells as text."""
     notebook = nbformat.read(path, 4)
-    script, number = NOTEBOOKS[path.stem]
-    is_new = not (folder / "notebook-index").exists()
-    naming = nbformat.v4.new_code_cell(f"%env COLPALI_RAG_BASE_URL={llm.url}\n%env COLPALI_RAG_LLM=vlm")
-    again = [nbformat.from_dict({**copy.deepcopy(cell), "id": f"{cell.id}-again"}) for cell in notebook.cells]
-    first = notebook.cells
-    llm.script = list(script)
-    notebook.cells = [*first, naming, *again]
+    notebook.cells.insert(0, nbformat.v4.new_code_cell(first_cell))
     NotebookClient(notebook, timeout=600, resources={"metadata": {"path": folder}}).execute()
-    assert "data:image/jpeg" in str(first)
-    assert outputs(first)[0] == ("1 added\n" if is_new else "1 unchanged\n")
-    assert f"{NO_SERVER}\n" in outputs(first)
-    for shown, printed in zip(["1 unchanged", *OUTPUTS[path.stem]], outputs(again), strict=True):
-        assert matches(shown, printed), printed[:500]
+    return outputs(notebook.cells[1:]), str(notebook.cells)
+
+
+@pytest.mark.parametrize("path", PATHS, ids=lambda path: path.stem)
+def test_a_notebook_runs_with_a_server(path, folder, llm, sample):
+    script, number = NOTEBOOKS[path.stem]
+    llm.script = list(script)
+    added = "1 unchanged" if (folder / "notebook-index").exists() else "1 added"
+    printed, cells = execute(path, folder, f"%env COLPALI_RAG_BASE_URL={llm.url}\n%env COLPALI_RAG_LLM=vlm")
+    assert "data:image/jpeg" in cells
+    for shown, text in zip([added, *OUTPUTS[path.stem]], printed, strict=True):
+        assert matches(shown, text), text[:500]
     llm.assert_saw([sample.get(f"{SAMPLE}#page={number}")])
+
+
+@pytest.mark.skipif(not RELEASE_CHECK, reason="a second run of each notebook is left to `make release-check`")
+@pytest.mark.parametrize("path", PATHS, ids=lambda path: path.stem)
+def test_a_notebook_runs_without_a_server(path, folder):
+    added = "1 unchanged\n" if (folder / "notebook-index").exists() else "1 added\n"
+    printed, cells = execute(path, folder)
+    assert "data:image/jpeg" in cells and printed[0] == added and f"{NO_SERVER}\n" in printed
 
 
 def test_the_demo_finds_the_right_pages(embed_once, tmp_path, capsys):

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from colpali_rag import InputError, PageIndex, load_encoder
+from colpali_rag.store.backends.base import Backend, BackendLimits
 from colpali_rag.util.vectors import unit
 from tests.support import INPUTS
 from tests.support.colours import DIM, pdf, vectors
@@ -42,7 +43,7 @@ def test_dim_applies_to_own_encoders_given_vectors_and_queries(tmp_path, encoder
 
 
 def test_a_page_that_is_too_large_names_a_dim_that_fits(tmp_path, encoder, monkeypatch):
-    monkeypatch.setattr("colpali_rag.ingest.writer.MAX_FLOATS", len(vectors(1)) * 4)
+    monkeypatch.setattr(Backend, "limits", BackendLimits(max_page_floats=len(vectors(1)) * 4))
     with PageIndex(tmp_path, model=encoder) as index:
         assert "dim=4" in index.add(pdf(1), name="a.pdf").failed[0].reason
     with PageIndex(tmp_path, model=encoder, dim=4) as index:

@@ -11,6 +11,7 @@ from colpali_rag.encoders.base import ForeignEncoder
 from tests.support.colours import ColourEncoder, pdf, vectors
 
 
+@pytest.mark.own_folder
 @pytest.mark.slow
 def test_another_process_borrows_and_imports_no_torch(index, tmp_path):
     index.add(pdf(1, 2), name="a.pdf")
@@ -25,6 +26,7 @@ with PageIndex(sys.argv[1]) as index:
     assert said == "a.pdf#page=2 False\n"
 
 
+@pytest.mark.own_folder
 def test_a_loan_from_start_to_end(index, encoder, tmp_path, mocker):
     with PageIndex(tmp_path / "index", image_size=64) as borrower:
         with index.lend_model():
@@ -42,6 +44,7 @@ def test_a_loan_from_start_to_end(index, encoder, tmp_path, mocker):
         assert own.embedded == [3] and borrower.search("2")[0].page.id == "a.pdf#page=2"
 
 
+@pytest.mark.own_folder
 def test_a_lent_model_that_is_not_the_indexs_is_not_used(index, tmp_path, mocker):
     index.add(pdf(1), name="a.pdf")
     other = ColourEncoder()

@@ -39,6 +39,7 @@ def close_during_searches(index):
         each.result()
 
 
+@pytest.mark.own_folder
 @pytest.mark.slow
 @pytest.mark.parametrize("attempt", range(2))
 def test_closing_a_folder_during_searches_leaves_no_engine(index, tmp_path, attempt):

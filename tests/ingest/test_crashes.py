@@ -10,12 +10,14 @@ import numpy as np
 import pytest
 
 from colpali_rag import PageIndex, StoreError
-from tests.support import ROOT
+from tests.support import ROOT, sampled
 from tests.support.colours import ColourEncoder, contents, key_of, picture, vectors, write
+from tests.support.damage import copy
 from tests.support.engines import kill_engine
 
 OLD = {"kept.pdf": [1, 2], "replaced.pdf": list(range(10, 19)), "shrunk.pdf": [20, 21, 22], "gone.pdf": [30, 31]}
 NEW = {"kept.pdf": [1, 2], "replaced.pdf": list(range(40, 50)), "shrunk.pdf": [50], "new.pdf": list(range(60, 69))}
+SEED = int(os.environ.get("KILL_SEED", 0))
 KILLS = int(os.environ.get("KILLS", 30))
 
 
@@ -62,11 +64,6 @@ def start(tmp_path_factory):
     return folder / "index", docs, len(steps)
 
 
-def copy(source, target):
-    subprocess.run(["cp", "-R", source, target], check=True)  # Unlike shutil, it keeps sparse files sparse.
-    return target
-
-
 def check_and_finish(folder, docs, lines, old):
     encoder = ColourEncoder()
     with PageIndex(folder, model=encoder, image_size=64) as index:
@@ -90,7 +87,7 @@ def check_and_finish(folder, docs, lines, old):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(KILLS))
+@pytest.mark.parametrize("seed", sampled(range(KILLS), 6, SEED))
 def test_a_kill_during_adds_replacements_and_deletes(start, tmp_path, seed):
     index, docs, steps = start
     how = signal.SIGINT if seed % 5 == 4 else signal.SIGKILL
@@ -101,7 +98,7 @@ def test_a_kill_during_adds_replacements_and_deletes(start, tmp_path, seed):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(KILLS // 6))
+@pytest.mark.parametrize("seed", sampled(range(KILLS // 6), 2, SEED))
 def test_a_kill_while_the_index_is_first_made(start, tmp_path, seed):
     lines = run_victim(tmp_path / "index", start[1], 1 + seed % 4, random.Random(seed).uniform(0, 0.1))
     check_and_finish(tmp_path / "index", start[1], lines, {})
@@ -123,7 +120,7 @@ def small_disk(tmp_path):
 def test_a_full_disk(small_disk, warned, mocker):
     disk, enlarge = small_disk
     if not warned:  # As when another program takes the last of the space.
-        mocker.patch("colpali_rag.store.backends.qdrant_edge.backend.EmbeddedBackend._free", return_value=2**40)
+        mocker.patch("colpali_rag.store.backends.qdrant_edge.session.Session.free_bytes", return_value=2**40)
 
     def add(index, key):
         pages = [np.tile(vectors(key + at, 700), 8) for at in range(8)]

@@ -12,6 +12,7 @@ from colpali_rag.reading.render import Renderer
 from colpali_rag.store.catalog.documents import Documents
 from colpali_rag.store.pages import Pages
 from tests.support.colours import contents, pdf, vectors, write
+from tests.support.limits import lower_limits
 
 
 @pytest.fixture
@@ -21,6 +22,7 @@ def docs(tmp_path):
     return tmp_path / "docs"
 
 
+@pytest.mark.own_folder
 @pytest.mark.slow
 def test_an_unchanged_file_costs_no_rendering_and_no_model(index, docs, tmp_path, mocker):
     index.add(docs)
@@ -146,9 +148,9 @@ async def test_cancelling_aadd_stops_it_and_keeps_finished_pages(index, tmp_path
 
 
 @pytest.fixture
-def oversized(encoder, monkeypatch):
+def oversized(index, monkeypatch):
     """The page with the key 99 gets more vectors than a page may have."""
-    monkeypatch.setattr("colpali_rag.ingest.writer.MAX_FLOATS", 200)
+    lower_limits(index, monkeypatch, max_page_floats=200)
     monkeypatch.setattr("tests.support.colours.vectors", lambda key: vectors(key, 400 if key == 99 else 6))
 
 
@@ -181,7 +183,7 @@ def test_metadata_past_the_limit_of_keys_fails_its_file_alone(index, encoder, tm
         index.delete(name)
     index.optimize()
     assert len(index._store.pages.ranges._known) <= 1
-    monkeypatch.setattr("colpali_rag.store.ranges.MAX_RANGE_KEYS", 2)
+    lower_limits(index, monkeypatch, max_range_keys=2)
     encoder.embedded.clear()
     report = index.add([(name, pdf(key)) for key, name in enumerate("abc")], metadata=lambda source: {source: 1})
     assert "the limit is 2" in report.failed[-1].reason and 0 in encoder.embedded and 2 not in encoder.embedded
@@ -250,7 +252,7 @@ async def test_cancelling_aadd_stops_a_retraining(index, mocker, step):
     task.cancel()
     await asyncio.wait([task])
     cancelled.set()
-    with index._store.upkeep_lock:
+    with index._store.training_lease.locked(wait=True):
         assert coding.call_count == (step == "set_codes")
     assert all(index.search(str(key), 1)[0].score > 0.99 for key in (0, 100, 254, 300))
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from colpali_rag import InputError, NotFoundError, PageIndex, StoreError, read_pages
+from colpali_rag.store.backends.conditions import HasId
 from tests.support import INPUTS
 from tests.support.colours import contents, pdf, picture, vectors, write
 from tests.support.damage import flip
@@ -43,6 +44,7 @@ def test_a_larger_size_is_sharp_only_from_an_original(index):
             index.pages("clean.pdf")[0].image(size)
 
 
+@pytest.mark.own_folder
 def test_where_there_is_no_original(index, tmp_path, encoder):
     index.add(INPUTS / "user_password.pdf", password="lantern")
     index.add_vectors("given", [vectors(1)], images=[picture(1)])
@@ -66,6 +68,7 @@ def test_pages_that_join_a_file_leave_it_whole(index):
     assert contents(index) == {"a.pdf": [1, 2, 3]} and not index.verify().failed
 
 
+@pytest.mark.own_folder
 @pytest.mark.parametrize("harm", [lambda path: flip(path, 700), lambda path: path.unlink()], ids=["altered", "lost"])
 def test_a_damaged_original_is_named_left_out_and_mended(index, tmp_path, encoder, harm):
     index.add(write(tmp_path / "a.pdf", 1, 2))
@@ -85,7 +88,7 @@ def test_a_damaged_original_is_named_left_out_and_mended(index, tmp_path, encode
 def test_lost_pages_are_read_again_from_the_original(index):
     index.add(pdf(1, 2), name="a.pdf")
     store = index._store
-    store._backend.delete("pages", {"has_id": [store.documents.find_page("a.pdf#page=2").key]})
+    store._backend.pages.delete(HasId([store.documents.find_page("a.pdf#page=2").key]))
     assert str(index.repair()) == "1 added" and contents(index) == {"a.pdf": [1, 2]}
 
 

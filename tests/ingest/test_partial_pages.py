@@ -113,6 +113,7 @@ def test_a_file_that_release_1_stored(tmp_path):
         assert index.get("a.pdf#page=2").metadata == METADATA
 
 
+@pytest.mark.own_folder
 def test_a_damaged_page_that_would_be_kept_fails_the_document_alone(index, tmp_path):
     pages = read(1, 2, 3)
     index.add_pages(pages[:2])

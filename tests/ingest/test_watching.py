@@ -8,8 +8,7 @@ import pytest
 
 from colpali_rag import InputError, NotFoundError, PageIndex
 from colpali_rag.ingest.indexer import Indexer
-from colpali_rag.ingest.sync import debounce as settling
-from colpali_rag.ingest.sync import watch as watching
+from colpali_rag.ingest.sync import debounce, watch
 from tests.support.colours import contents, pdf, write
 from tests.support.servers import wait_until
 
@@ -23,9 +22,9 @@ def docs(tmp_path):
 
 @pytest.fixture
 def follow(monkeypatch, docs):
-    monkeypatch.setattr(settling, "QUIET_SECONDS", QUIET)
-    monkeypatch.setattr(watching, "TICK_SECONDS", 0.05)
-    monkeypatch.setattr(watching, "POLL_SECONDS", 600)  # So that only events can explain what is noticed.
+    monkeypatch.setattr(debounce, "QUIET_SECONDS", QUIET)
+    monkeypatch.setattr(watch, "TICK_SECONDS", 0.05)
+    monkeypatch.setattr(watch, "POLL_SECONDS", 600)  # So that only events can explain what is noticed.
     stop = threading.Event()
     with ExitStack() as stack:
 
@@ -87,7 +86,7 @@ def test_a_paused_copy_and_a_busy_file_wait_alone(index, docs, follow):
 def test_saving_by_rename_keeps_the_document_and_its_metadata(index, docs, follow, monkeypatch):
     write(docs / "b.pdf", 2)
     index.sync(docs, root=docs, metadata={"year": 2025})
-    monkeypatch.setattr(settling, "QUIET_SECONDS", 1)
+    monkeypatch.setattr(debounce, "QUIET_SECONDS", 1)
     reports = follow(index)
     wait_until(lambda: entries(reports, "unchanged") or time.sleep(1) or reports)
     write(docs / "a.pdf.tmp", 3)
@@ -121,7 +120,7 @@ def test_a_drive_that_goes_away_removes_nothing_and_is_followed_again(
 
 @pytest.mark.slow
 def test_an_index_inside_the_folder_makes_no_loop(encoder, docs, follow, mocker, monkeypatch):
-    monkeypatch.setattr(watching, "POLL_SECONDS", 0.1)
+    monkeypatch.setattr(watch, "POLL_SECONDS", 0.1)
     sync = mocker.spy(Indexer, "sync")
     with PageIndex(docs / "index", model=encoder) as index:
         reports = follow(index)
@@ -135,9 +134,9 @@ def test_an_index_inside_the_folder_makes_no_loop(encoder, docs, follow, mocker,
 
 @pytest.mark.slow
 def test_a_failure_is_tried_again_but_told_once(index, docs, follow, caplog, monkeypatch):
-    monkeypatch.setattr(watching, "RETRY_SECONDS", 0.05)
-    monkeypatch.setattr(watching, "POLL_SECONDS", 0.1)
-    monkeypatch.setattr(settling, "PATIENCE_SECONDS", QUIET)
+    monkeypatch.setattr(watch, "RETRY_SECONDS", 0.05)
+    monkeypatch.setattr(watch, "POLL_SECONDS", 0.1)
+    monkeypatch.setattr(debounce, "PATIENCE_SECONDS", QUIET)
     (docs / "bad.pdf").write_bytes(b"%PDF-1.4 and no more")
     (docs / "link.pdf").symlink_to("nowhere")
     reports = follow(index)
@@ -158,13 +157,14 @@ def test_a_drive_that_sends_no_events_is_noticed(index, docs, follow, monkeypatc
             yield set()
 
     mocker.patch("watchfiles.watch", silence)
-    monkeypatch.setattr(watching, "POLL_SECONDS", 0.2)
+    monkeypatch.setattr(watch, "POLL_SECONDS", 0.2)
     follow(index)
     shows(index, "a.pdf")
     write(docs / "b.pdf", 2)
     shows(index, "a.pdf", "b.pdf")
 
 
+@pytest.mark.own_folder
 def test_what_cannot_be_watched_is_refused_at_the_call(index, docs, tmp_path):
     for folder in (docs / "absent", docs / "a.pdf", tmp_path / "index"):
         with pytest.raises(NotFoundError, match="Cannot watch"):

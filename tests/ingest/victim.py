@@ -8,7 +8,8 @@ import time
 from colpali_rag import PageIndex
 from colpali_rag.ingest import pipeline
 from colpali_rag.store.backends.qdrant_edge.backend import EmbeddedBackend
-from colpali_rag.store.backends.qdrant_edge.blobs import FolderFiles
+from colpali_rag.store.backends.qdrant_edge.blobs import FolderBlobs
+from colpali_rag.store.backends.qdrant_edge.tables import EdgeCatalog, EdgePages
 from tests.support.colours import ColourEncoder, key_of
 
 
@@ -22,8 +23,8 @@ def announce(kind, name):
     def announced(backend, *args):
         say("step", name)
         result = call(backend, *args)
-        if name == "upsert" and args[0] == "pages":
-            embedded = [point for point in args[1] if point.vectors is not None]
+        if (kind, name) == (EdgePages, "upsert"):
+            embedded = [point for point in args[0] if point.vectors is not None]
             say("stored", *(point.payload["text"].removeprefix("sheet w") for point in embedded))
         return result
 
@@ -43,10 +44,15 @@ def commit(self, document, call=pipeline.Pipeline._commit):
 
 if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job inherits it ignored.
-    for name in ("create_pages", "upsert", "put_images", "delete", "delete_images", "flush", "optimize"):
-        announce(EmbeddedBackend, name)
-    for name in ("put", "delete"):
-        announce(FolderFiles, name)
+    writes = {
+        EdgePages: ("create", "upsert", "delete"),
+        EdgeCatalog: ("upsert", "delete"),
+        FolderBlobs: ("put_images", "delete_images", "put", "delete"),
+        EmbeddedBackend: ("flush", "optimize"),
+    }
+    for kind, names in writes.items():
+        for name in names:
+            announce(kind, name)
     pipeline.Pipeline._commit = commit
     with PageIndex(sys.argv[1], model=Loud(), image_size=64) as index:
         index.sync(sys.argv[2], root=sys.argv[2], wait="behind" not in sys.argv[3:]).raise_for_failures()

@@ -169,6 +169,7 @@ def test_the_same_content_is_converted_once(index, tmp_path, converter):
     assert "a.docx" not in call
 
 
+@pytest.mark.own_folder
 def test_repair_converts_again_when_the_kept_pdf_is_lost(index, tmp_path, converter):
     converter(answering(write(tmp_path / "made.pdf", 1)))
     (tmp_path / "a.docx").write_bytes(docx("a"))

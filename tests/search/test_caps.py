@@ -76,21 +76,21 @@ def runs(request, tmp_path_factory):
 @pytest.mark.parametrize("k, cap", [(2, 1), (14, 1), (30, 2), (100, 3)])
 def test_every_mode_caps_the_exact_ranking(runs, mocker, mode, most, k, cap):
     ranking = runs.search("7 word", RUNS * RUN, mode=mode, exact=True)
-    nearest = mocker.spy(runs._store._backend, "nearest")
+    rankings = spy_on_rankings(runs, mocker)
     hits = runs.search("7 word", k, mode=mode, max_per_document=cap)
     expected = cap_by_hand(ranking, k, cap, lambda hit: hit.page.source)
     assert [hit.page.id for hit in hits] == [hit.page.id for hit in expected]
-    assert nearest.call_count <= most
+    assert rankings() <= most
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("mode", ["visual", "text", "hybrid"])
 def test_a_cap_that_is_not_reached_costs_nothing(runs, mocker, mode):
-    nearest = mocker.spy(runs._store._backend, "nearest")
+    rankings = spy_on_rankings(runs, mocker)
     plain = runs.search("7 word", 4, mode=mode)
-    calls = nearest.call_count
+    calls = rankings()
     assert [hit.score for hit in runs.search("7 word", 4, mode=mode, max_per_document=4)] == [h.score for h in plain]
-    assert nearest.call_count == 2 * calls
+    assert rankings() == 2 * calls
 
 
 @pytest.mark.slow
@@ -100,8 +100,14 @@ def test_the_first_stage_is_asked_a_bounded_number_of_times(index, mocker):
         index.add_vectors(f"doc-{document}", [vectors(7)[:3] + (0.2 + rank / 300) * vectors(8)[:3] for rank in ranks])
     index.optimize()
     ranking = index.search("7", 320, exact=True)
-    nearest = mocker.spy(index._store._backend, "nearest")
+    rankings = spy_on_rankings(index, mocker)
     hits = index.search("7", 30, max_per_document=1)
     expected = cap_by_hand(ranking, 30, 1, lambda hit: hit.page.source)
     assert [hit.page.id for hit in hits] == [hit.page.id for hit in expected]
-    assert nearest.call_count <= 14
+    assert rankings() <= 14
+
+
+def spy_on_rankings(index, mocker):
+    """Returns a function that counts the rankings which the back end has made since."""
+    spies = [mocker.spy(index._store._backend.pages, name) for name in ("best_by_maxsim", "best_by_sparse")]
+    return lambda: sum(spy.call_count for spy in spies)

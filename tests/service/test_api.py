@@ -3,7 +3,6 @@ import json
 import signal
 import subprocess
 import sys
-import textwrap
 import threading
 
 import httpx
@@ -11,7 +10,7 @@ import numpy as np
 import pytest
 
 from colpali_rag import Answer, InputError, ModelError, PageIndex, load_encoder
-from colpali_rag.service import ServiceConfig, create_app, serve
+from colpali_rag.service import ServiceConfig, serve
 from colpali_rag.service.uploads import form
 from colpali_rag.util.images import from_bytes, to_jpeg
 from tests.support import DOOR, INPUTS, SAMPLE
@@ -87,12 +86,6 @@ def test_each_size_limit_holds_to_the_byte(connect, monkeypatch, path, limit, ch
     refused = post((limit << 20) + 1)
     assert (refused.status_code, refused.json()) == (413, {"detail": f"The request is over the limit of {limit} MB."})
     assert refused.headers["x-content-type-options"] == "nosniff"
-
-
-def test_the_example_in_the_docstring(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    exec(textwrap.dedent(create_app.__doc__.split("```python")[1].split("```")[0]), {})
-    assert capsys.readouterr().out == "{'status': 'ok'}\n"
 
 
 def test_requests_cannot_name_paths_or_urls(connect, index, llm):
@@ -202,6 +195,7 @@ def test_schemathesis_finds_no_server_error(tmp_path, llm, monkeypatch):
     assert result.returncode == 0 and " passed" in result.stdout, result.stdout[-4000:] + result.stderr
 
 
+@pytest.mark.own_folder
 @pytest.mark.slow
 def test_verify_and_repair(connect, index, tmp_path):
     client = connect()

@@ -3,6 +3,7 @@ import pytest
 from tests.support.colours import write
 
 
+@pytest.mark.own_folder
 @pytest.mark.slow
 def test_an_index_is_managed_over_http(connect, index, tmp_path):
     index.add([write(tmp_path / "a.pdf", 1, 2), write(tmp_path / "b.pdf", 3)], root=tmp_path)

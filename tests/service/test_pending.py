@@ -8,9 +8,8 @@ from PIL import Image
 
 from colpali_rag import ModelError, NotFoundError, PageIndex
 from colpali_rag.ingest.pending.worker import EmbeddingWorker
-from colpali_rag.ingest.sync import debounce as settling
-from colpali_rag.service import ServiceConfig, create_app, serve
-from colpali_rag.service import background as upkeep
+from colpali_rag.ingest.sync import debounce
+from colpali_rag.service import ServiceConfig, background, create_app, serve
 from tests.support.colours import HeldEncoder, pdf, write
 from tests.support.servers import upload, wait_until
 
@@ -19,8 +18,8 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture(autouse=True)
 def hurried(monkeypatch):
-    monkeypatch.setattr(upkeep, "POLL_SECONDS", 0.05)
-    monkeypatch.setattr(settling, "QUIET_SECONDS", 0.1)
+    monkeypatch.setattr(background, "POLL_SECONDS", 0.05)
+    monkeypatch.setattr(debounce, "QUIET_SECONDS", 0.1)
 
 
 def client_of(app):
@@ -43,6 +42,7 @@ def test_an_upload_that_does_not_wait_is_searchable_and_counted_as_pending(tmp_p
         assert 'done\ndata: {"citations"' in client.post("/ask", json={"question": "w2"}).text
 
 
+@pytest.mark.own_folder
 def test_it_takes_up_what_another_handle_left(index, connect, tmp_path, encoder):
     connect()
     with PageIndex(tmp_path / "index", model=HeldEncoder(), image_size=64) as other:

@@ -1,14 +1,21 @@
+import uuid
+
 import pytest
 from qdrant_client import QdrantClient
 
 from colpali_rag import PageIndex
+from colpali_rag.store.backends import registry
+from tests.support import memory_backend
 
 
-@pytest.fixture(params=["embedded", "local mode", "grpc", "rest"])
-def opener(request, tmp_path, encoder):
+@pytest.fixture(params=["embedded", "dictionaries", "local mode", "grpc", "rest"])
+def opener(request, encoder, monkeypatch):
     """Opens the same index each time that it is called."""
     if request.param == "embedded":
-        place = {"location": tmp_path / "index"}
+        place = request.getfixturevalue("in_folder")
+    elif request.param == "dictionaries":
+        monkeypatch.setattr(registry, "BACKENDS", [*registry.BACKENDS, memory_backend.REGISTRATION])
+        place = {"location": f"memory://{uuid.uuid4().hex}"}
     elif request.param == "local mode":
         place = {"location": QdrantClient(":memory:")}
     else:

@@ -12,6 +12,7 @@ from colpali_rag.store.backends.base import Point
 from colpali_rag.store.payloads import document_key
 from colpali_rag.util.vectors import Sparse
 from tests.support.colours import ColourEncoder, contents, key_of, pdf, picture, vectors, write
+from tests.support.limits import lower_limits
 
 METADATA = {
     "a": {"year": 2023, "tags": ["x", "y"], "owner": {"name": "Åsa"}, "day": "2024-01-31", 'odd key."[]': 1},
@@ -124,7 +125,7 @@ def test_pages_larger_than_one_request(opener):
     index, pages = opener(), [np.tile(vectors(key, 2000), 8) for key in range(8)]
     index.add_vectors("large", pages)
     assert ids(index.search(pages[5][:3], 1)) == ["large#page=6"]
-    with pytest.raises(InputError, match="Qdrant takes"):
+    with pytest.raises(InputError, match="the store takes"):
         index.add_vectors("huge", [np.ones((8200, 128))])
 
 
@@ -193,12 +194,12 @@ def test_damage_is_named_and_mended(opener, tmp_path, encoder):
     before = index.documents(), contents(index)
     backend, documents = index._store._backend, index._store.documents
     first = {name: documents.find_page(f"{name}#page=1") for name in ("image", "text", "vectors", "words")}
-    backend.put_images([(first["image"].version, 1, b"not a JPEG")])
-    backend.upsert("records", [Point(document_key("record"), {"kind": "document", "value": "{}", "checksum": 0})])
-    backend.amend([Point(first["text"].key, {"text": "altered"})])
-    backend.amend([Point(first["words"].key, {"label": "1"}, sparse={"words": Sparse([1], [1.0])})])
-    (point,) = backend.retrieve("pages", [first["vectors"].key], True, ["visual", "words"])
-    backend.upsert("pages", [replace(point, vectors=vectors(99))])
+    backend.blobs.put_images([(first["image"].version, 1, b"not a JPEG")])
+    backend.catalog.upsert([Point(document_key("record"), {"kind": "document", "value": "{}", "checksum": 0})])
+    backend.pages.amend([Point(first["text"].key, {"text": "altered"})])
+    backend.pages.amend([Point(first["words"].key, {"label": "1"}, sparse={"words": Sparse([1], [1.0])})])
+    (point,) = backend.pages.retrieve([first["vectors"].key], True, ["visual", "words"])
+    backend.pages.upsert([replace(point, vectors=vectors(99))])
 
     assert sorted(entry.source for entry in index.verify().failed) == ["image", "record", "text", "vectors", "words"]
     encoder.embedded.clear()
@@ -209,10 +210,10 @@ def test_damage_is_named_and_mended(opener, tmp_path, encoder):
 
 @pytest.mark.slow
 def test_keys_that_hold_numbers_are_limited_and_freed(opener, monkeypatch):
-    if opener.kind == "local mode":
-        pytest.skip("local mode keeps no indexes")
-    monkeypatch.setattr("colpali_rag.store.ranges.MAX_RANGE_KEYS", 3)  # page_number is one.
     index = opener()
+    if not index._store._backend.field_indexes:
+        pytest.skip("it keeps no indexes")
+    lower_limits(index, monkeypatch, max_range_keys=3)  # page_number is one.
     index.add_vectors("a", [vectors(1)], metadata={"a": 1, "b": "2025-01-01"})
     with pytest.raises(InputError, match="the limit is 3"):
         index.add_vectors("c", [vectors(2)], metadata={"c": 1})
@@ -220,4 +221,10 @@ def test_keys_that_hold_numbers_are_limited_and_freed(opener, monkeypatch):
     index.delete("a")
     index.add_vectors("c", [vectors(2)], metadata={"c": 1})
     assert ids(index.search("2", where={"c": {"$gt": 0}})) == ["c#page=1"]
-    assert sum(name.startswith(("number_", "time_")) for name in index._store._backend.indexed_fields()) == 2
+    assert sum(name.startswith(("number_", "time_")) for name in index._store._backend.pages.indexed_fields()) == 2
+
+
+def test_a_text_search_goes_as_deep_as_it_is_asked(opener):
+    index = opener()
+    index.add_vectors("a", map(vectors, range(20)), texts=["word " + "filler " * (3 + at) for at in range(20)])
+    assert [hit.page.number for hit in index.search("word", 18, mode="text")] == list(range(1, 19))

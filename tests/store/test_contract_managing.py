@@ -110,4 +110,4 @@ def test_a_killed_drop_is_finished_by_the_next_opening(server, request, encoder,
         PageIndex(**place, create=False)
     assert not list(tmp_path.glob("index/*/"))
     with PageIndex(**place, model=encoder) as index:
-        assert index.count() == 0 and not index._store._backend.files.owners()
+        assert index.count() == 0 and not index._store._backend.blobs.owners()

@@ -15,7 +15,7 @@ def ranking(index, query, **options):
 
 
 def kept(index):
-    return index._store._backend.files.owners()
+    return index._store._backend.blobs.owners()
 
 
 def test_a_file_is_kept_once_and_until_its_last_document_goes(opener):
@@ -78,8 +78,8 @@ def test_one_page_of_a_large_file_is_drawn_from_a_part_of_it(opener, mocker):
     data = noisy_pdf(24, side=700)
     index = opener()
     index.add(data, name="large.pdf")
-    retrieve = mocker.spy(index._store._backend, "retrieve")
+    retrieve = mocker.spy(index._store._backend.blobs._table, "retrieve")
     assert index.get("large.pdf#page=24").image(700).size == (700, 700)
-    blocks = sum(len(call.args[1]) for call in retrieve.call_args_list if call.args[0] == "images")
+    blocks = sum(len(call.args[0]) for call in retrieve.call_args_list)
     assert 0 < blocks * 2**15 < len(data) / 4
     assert index.original("large.pdf") == data

@@ -1,16 +1,15 @@
 """What a release stored must open, whole, in every later one."""
 
 import json
-import statistics
 from contextlib import closing
 
 import pytest
 from qdrant_client import QdrantClient
 
 from colpali_rag import PageIndex
-from colpali_rag.search import visual
 from tests.store.golden import BULK, COMPRESSIONS, DECOMPOSED, MEMO, METADATA, SIGNED, restore, unpack
 from tests.support.colours import ColourEncoder, key_of, pdf, vectors
+from tests.support.effort import spy_on_rescoring
 from tests.support.office import docx
 
 GOLDEN = ["golden-1-full", "golden-2-full"]
@@ -50,10 +49,10 @@ def check_documents(index, golden, compression):
 def check_first_stage(index, mocker):
     """A search with poor estimates scores more pages, or all, which would hide broken codes."""
     mocker.patch("colpali_rag.search.searcher.candidates_for", return_value=20)
-    searches = mocker.spy(visual, "best_pages")
+    pages_scored = spy_on_rescoring(mocker)
     for number, key in list(enumerate(BULK, 1))[::10]:
         assert index.search(str(key), 1)[0].page.id == f"bulk#page={number}"
-    assert statistics.median(best.effort for best in searches.spy_return_list) < len(BULK) / 3
+    assert pages_scored() < len(BULK) / 3
 
 
 def check_it_takes_more(index):

@@ -19,17 +19,17 @@ from tests.support.colours import ColourEncoder
 KILLED = """
 import itertools, json, os, sys
 from colpali_rag import PageIndex
-from colpali_rag.store.backends.qdrant_edge.backend import EmbeddedBackend
-from colpali_rag.store.backends.qdrant_server.backend import ServerBackend
+from colpali_rag.store.backends.qdrant_edge.tables import EdgeCatalog, EdgePages
+from colpali_rag.store.backends.qdrant_server.tables import ServerPages, ServerTable
 
 options, method, fatal, archive = json.loads(sys.argv[1])
 calls = itertools.count(1)
-for backend in (EmbeddedBackend, ServerBackend):
-    def dying(*arguments, call=getattr(backend, method)):
+for table in [each for each in (EdgeCatalog, EdgePages, ServerPages, ServerTable) if method in vars(each)]:
+    def dying(*arguments, call=getattr(table, method)):
         if next(calls) == fatal:
             os.kill(os.getpid(), 9)
         return call(*arguments)
-    setattr(backend, method, dying)
+    setattr(table, method, dying)
 index = PageIndex(**options)
 if archive:
     index.import_archive(archive)

@@ -11,6 +11,8 @@ from contextlib import contextmanager, suppress
 import httpx
 import pytest
 
+from tests.support import RELEASE_CHECK
+
 
 def free_port():
     with socket.socket() as probe:
@@ -45,7 +47,7 @@ class Qdrant:
 
     def __init__(self, folder, cluster=False, join=None):
         if not (binary := shutil.which("qdrant")):
-            pytest.skip("needs a Qdrant server: put `qdrant` on PATH")
+            (pytest.fail if RELEASE_CHECK else pytest.skip)("needs a Qdrant server: put `qdrant` on PATH")
         folder.mkdir(exist_ok=True)
         port, self.grpc_port, peer_port = free_port(), free_port(), free_port()
         self.url, self.peer_url = f"http://127.0.0.1:{port}", f"http://127.0.0.1:{peer_port}"

@@ -24,7 +24,16 @@ from colpali_rag.cli.options import (
     with_index,
     with_writing,
 )
-from colpali_rag.cli.output import exit_on_failure, finish, print_json, print_report, print_table, printable
+from colpali_rag.cli.output import (
+    exit_on_failure,
+    finish,
+    list_failed,
+    print_json,
+    print_report,
+    print_result,
+    print_table,
+    printable,
+)
 from colpali_rag.cli.waiting import embed_pending, resumable, say_pending
 from colpali_rag.util.names import file_name_of
 
@@ -120,10 +129,7 @@ def wait_for_pages(
     with options.open() as index:
         is_done = embed_pending(index, timeout)
         pending = index.pending()
-    if as_json:
-        print_json({"pending": pending})
-    elif is_done:
-        print("Every page is embedded.")
+    print_result(as_json, {"pending": pending}, "Every page is embedded." if is_done else "")
     if not is_done:
         say_pending(pending, "The time ran out. Run `colpali-rag wait` again to go on.")
         raise typer.Exit(1)
@@ -181,10 +187,7 @@ def original(
             stream.write(data)
     except FileExistsError:
         raise InputError(f"{target} exists. Name another file, or give --force to overwrite it.") from None
-    if as_json:
-        print_json({"file": str(target), "bytes": len(data)})
-    else:
-        print(printable(f"Wrote {target}"))
+    print_result(as_json, {"file": str(target), "bytes": len(data)}, f"Wrote {target}")
 
 
 @app.command()
@@ -232,10 +235,7 @@ def delete(
         condition = json_object(where, "--where") or {}
         with options.open() as index:
             report = index.delete_where(condition)
-        if as_json:
-            print_json(asdict(report))
-        else:
-            print(report)
+        print_result(as_json, asdict(report), report)
         return
     removed = []
     failed = []
@@ -265,13 +265,12 @@ def export(
     with options.open() as index:
         report = index.export(file)
     pages = sum(entry.pages for entry in report.added)
-    if as_json:
-        print_json({"file": str(file), "pages": pages, **asdict(report)})
-    else:
-        print(printable(f"Wrote {pages} pages to {file}"))
-        if report.failed:  # The reasons have been logged.
-            damaged = ", ".join(entry.source for entry in report.failed)
-            print(printable(f"Not counted, and left out in part or whole: {damaged}"))
+    print_result(
+        as_json,
+        {"file": str(file), "pages": pages, **asdict(report)},
+        f"Wrote {pages} pages to {file}",
+        list_failed("Not counted, and left out in part or whole", report),
+    )
     exit_on_failure(report)
 
 

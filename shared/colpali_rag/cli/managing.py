@@ -7,7 +7,7 @@ import typer
 
 from colpali_rag import list_collections
 from colpali_rag.cli.options import IndexOptions, Json, Where, json_object, with_index
-from colpali_rag.cli.output import print_json, print_table, printable
+from colpali_rag.cli.output import print_json, print_result, print_table
 
 app = typer.Typer()
 
@@ -56,10 +56,7 @@ def update_metadata(
     changes = json_object(metadata, "METADATA") or {}
     with options.open() as index:
         document = index.update_metadata(source, changes, merge=not replace)
-    if as_json:
-        print_json(asdict(document))
-    else:
-        print(printable(f"{document.source}: {document.metadata}"))
+    print_result(as_json, asdict(document), f"{document.source}: {document.metadata}")
 
 
 @app.command()
@@ -67,10 +64,7 @@ def update_metadata(
 def collections(options: IndexOptions, as_json: Json = False) -> None:
     """List the indexes in a folder or on a server."""
     names = list_collections(options.index, api_key=options.qdrant_api_key, grpc_port=options.grpc_port)
-    if as_json:
-        print_json(names)
-    else:
-        print(printable("\n".join(names) or f"There is no index at {options.index}."))
+    print_result(as_json, names, "\n".join(names) or f"There is no index at {options.index}.")
 
 
 @app.command()
@@ -87,7 +81,4 @@ def drop(
                 f"Remove {options.collection!r} and its {index.count():,} pages for good?", abort=True, err=True
             )
         index.drop()
-    if as_json:
-        print_json({"dropped": options.collection})
-    else:
-        print(f"Dropped {options.collection}")
+    print_result(as_json, {"dropped": options.collection}, f"Dropped {options.collection}")

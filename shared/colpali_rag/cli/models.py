@@ -7,7 +7,7 @@ import typer
 
 from colpali_rag import download_model
 from colpali_rag.cli.options import Device, Dtype, Json, Resolution, Trust
-from colpali_rag.cli.output import print_json, print_table, printable
+from colpali_rag.cli.output import print_json, print_result, print_table
 from colpali_rag.evaluation.diagnosis import diagnose
 
 app = typer.Typer()
@@ -23,10 +23,7 @@ def download(
 ) -> None:
     """Write a model to one folder that loads with no network and no cache."""
     target = download_model(model, folder, revision=revision, trust_remote_code=trust_remote_code)
-    if as_json:
-        print_json({"folder": str(target)})
-    else:
-        print(printable(f"Done. Use it with --model {target}"))
+    print_result(as_json, {"folder": str(target)}, f"Done. Use it with --model {target}")
 
 
 @app.command()

@@ -3,7 +3,6 @@
 import enum
 import functools
 import inspect
-import json
 import logging
 import os
 from collections.abc import Callable
@@ -13,7 +12,8 @@ from typing import Annotated, Any, Literal, TypedDict, Unpack
 
 import typer
 
-from colpali_rag import Limits, PageIndex
+from colpali_rag import InputError, Limits, PageIndex
+from colpali_rag.util import strings
 from colpali_rag.util.urls import is_url, split_url
 
 logger = logging.getLogger(__name__)
@@ -208,19 +208,10 @@ def warn_unused(context: typer.Context, *names: str, without: str) -> None:
 
 
 def json_object(text: str | None, flag: str) -> dict[str, Any] | None:
-    if text is None:
-        return None
     try:
-        value = json.loads(text)
-    except json.JSONDecodeError:
-        value = None
-    except (RecursionError, ValueError):
-        raise typer.BadParameter(
-            "It is nested too deep, or holds too long a number. Simplify it.", param_hint=flag
-        ) from None
-    if not isinstance(value, dict):
-        raise typer.BadParameter("Give a JSON object, such as '{\"year\": 2025}'.", param_hint=flag)
-    return value
+        return None if text is None else strings.json_object(text, "It")
+    except InputError as error:
+        raise typer.BadParameter(str(error), param_hint=flag) from None
 
 
 def llm_key(given: str | None, base_url: str | None) -> str | None:

@@ -23,6 +23,14 @@ def print_json(value: Any) -> None:
     print(json.dumps(value, indent=2))
 
 
+def print_result(as_json: bool, value: Any, *lines: object) -> None:
+    """Print the value as JSON, or else the lines for people, of which an empty one is left out."""
+    if as_json:
+        print_json(value)
+    elif any(lines):
+        print(printable("\n".join(str(line) for line in lines if line)))
+
+
 def print_table(columns: list[str], rows: Iterable[Iterable[object]]) -> None:
     table = Table(box=box.SIMPLE_HEAD, show_header=any(columns), show_edge=False)
     for column in columns:
@@ -42,13 +50,16 @@ def finish(report: Report, as_json: bool) -> None:
 
 def print_report(report: Report, as_json: bool) -> None:
     """Failures and warnings have been logged as they happened."""
-    if as_json:
-        print_json(asdict(report))
-    else:
-        replaced = sum((entry.reason or "").startswith("Replaced") for entry in report.added)
-        pages = f"{sum(entry.pages for entry in report.added)} new pages"
-        print(f"{report} ({pages}; {replaced} replaced an earlier document)" if replaced else f"{report} ({pages})")
-    sys.stdout.flush()  # Hours of embedding may follow.
+    replaced = sum((entry.reason or "").startswith("Replaced") for entry in report.added)
+    pages = f"{sum(entry.pages for entry in report.added)} new pages"
+    details = f"{pages}; {replaced} replaced an earlier document" if replaced else pages
+    print_result(as_json, asdict(report), f"{report} ({details})")
+    # Hours of embedding may follow.
+    sys.stdout.flush()
+
+
+def list_failed(heading: str, report: Report) -> str:
+    return f"{heading}: {', '.join(entry.source for entry in report.failed)}" if report.failed else ""
 
 
 def exit_on_failure(report: Report) -> None:

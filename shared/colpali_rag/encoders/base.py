@@ -225,7 +225,7 @@ class ForeignEncoder(BaseEncoder):
 
     def __init__(self, inner: Encoder) -> None:
         self._inner = inner
-        self.info = ModelInfo(name_of(inner), kind="object")
+        self.info = ModelInfo(str(getattr(inner, "name", None) or type(inner).__qualname__), kind="object")
 
     def encode_prepared(self, pages: Sequence[Any]) -> list[Vectors]:
         return checked(self._inner.encode_pages(list(pages)), len(pages), self.info.name)
@@ -235,10 +235,6 @@ class ForeignEncoder(BaseEncoder):
 
     def _probe(self) -> dict[str, Vectors]:
         return {"query": self.encode_queries([PROBE_QUERY])[0]}  # A page may cost its owner money.
-
-
-def name_of(encoder: Encoder) -> str:
-    return str(getattr(encoder, "name", None) or type(encoder).__qualname__)
 
 
 def checked(results: Sequence[Any], expected: int, name: str) -> list[Vectors]:

@@ -45,10 +45,12 @@ def is_recorded_model(encoder: BaseEncoder, settings: Settings) -> bool:
 
 
 def check_archive(ours: Settings, theirs: Settings) -> None:
-    embedded = ours.dim and theirs.dim  # Until then, the model is open.
+    # Until both have vectors, the model may still differ.
+    embedded = ours.dim and theirs.dim
     for key in ("dim", "compression", "resolution", "image_size") if embedded else ("compression", "image_size"):
         if getattr(ours, key) != getattr(theirs, key):
             raise InputError(f"The archive has {key}={getattr(theirs, key)}, but the index {getattr(ours, key)}.")
+
     our_name = ours.model.name if ours.model else None
     their_name = theirs.model.name if theirs.model else None
     if ours.probe and theirs.probe and theirs.model:
@@ -70,6 +72,7 @@ def _drift(settings: Settings, model: ModelInfo, probe: dict[str, str]) -> str |
         compared.discard("query")
     if old.prompts and model.prompts and old.prompts != model.prompts:
         return f"its prompts were {old.prompts} and are now {model.prompts}"
+
     least = _least_cosine(old, model)
     for name in sorted(compared):
         then = unit(unpack(settings.probe[name]))

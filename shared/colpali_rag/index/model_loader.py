@@ -95,6 +95,7 @@ class ModelLoader:
             return None
         if settings.model and not settings.probe and settings.model.name != lent.info.name:
             return None
+
         try:
             verify_model(lent, settings)
         except (ModelError, InputError):
@@ -123,12 +124,14 @@ class ModelLoader:
             return narrowed(as_recorded(self._named.encoder, old), settings.truncate_dim)
         if (settings.dim or old) and not self._named.name:
             require_loadable(settings)
+
         options = replace(
             self._options,
             resolution=settings.resolution or self._options.resolution,
             dim=settings.truncate_dim,
             revision=old.revision if old else None,
             base_revision=old.base_revision if old else None,
-            first_default=bool(settings.dim),  # The vectors may come from `load_encoder()`.
+            # The vectors may come from `load_encoder()`.
+            first_default=bool(settings.dim),
         )
         return load(self._named.name or (old.name if old else None), options, old)

@@ -142,6 +142,7 @@ class PageIndex:
         except BaseException:
             self._release()
             raise
+
         self._open_store = store
         self._place = (place_of(location), collection)
         self._inherited = PlaceOptions(
@@ -682,7 +683,7 @@ class PageIndex:
             source: Its source. An unambiguous file name will do.
 
         Returns:
-            The file as it was added. It may hold more than its pages show.
+            The file as it was added, with whatever its pages do not show.
 
         Raises:
             NotFoundError: There is no such document, or the index does not keep its file.
@@ -869,6 +870,7 @@ class PageIndex:
         options = self._inherited | (self._access if here else {}) | options
         if here and options.get("collection", "pages") == collection:
             raise InputError("That is this index. Give another location, or another collection.")
+
         choices = Choices(options.get("image_size", ...), resolution, compression, dim, options.get("originals"))
         settings, reuse = plan_reindex(self._settings.current(), model, choices)
         options |= PlaceOptions(image_size=settings.image_size, originals=settings.originals)
@@ -902,7 +904,8 @@ class PageIndex:
                 # 1 added
             ```
         """
-        _ = self._store  # Refuses a closed index.
+        # This refuses a closed index.
+        _ = self._store
         return self._loader.lending()
 
     def close(self) -> None:
@@ -916,7 +919,8 @@ class PageIndex:
         self.close()
 
     def __deepcopy__(self, _: object) -> Self:
-        return self  # Frameworks copy the objects that hold an index, which is a handle and not a value.
+        # Frameworks copy the objects that hold an index, which is a handle and not a value.
+        return self
 
     @property
     def _store(self) -> Store:
@@ -926,7 +930,8 @@ class PageIndex:
 
     @property
     def _indexer(self) -> Indexer:
-        _ = self._store  # Refuses a closed index.
+        # This refuses a closed index.
+        _ = self._store
         return Indexer(self._context, self._background)
 
     @property

@@ -14,6 +14,8 @@ from colpali_rag.util.vectors import narrow, pack, unpack
 
 
 class Plan(NamedTuple):
+    """The settings of the new index, and how the old vectors can be reused in it, if they can."""
+
     settings: Settings
     reuse: Reuse | None
 
@@ -24,14 +26,17 @@ def plan_reindex(old: Settings, model: Model, choices: Choices) -> Plan:
         choices = replace(
             choices, resolution=choices.resolution or model.info.resolution, dim=choices.dim or model.info.dim
         )
+
     if not _is_same(model, old):
         return Plan(
             choices.over(replace(old, model=None, probe=None, dim=None, resolution=None, truncate_dim=None)), None
         )
+
     new = choices.over(replace(old, probe=None, dim=None))
     reuse = _reuse(old, new)
     if reuse is None or old.dim is None:
         return Plan(new, None)
+
     probe = {name: pack(narrow(unpack(packed), new.truncate_dim)) for name, packed in (old.probe or {}).items()}
     info = replace(old.model, dim=new.truncate_dim) if old.model else None
     return Plan(replace(new, dim=new.truncate_dim or old.dim, probe=probe or None, model=info), reuse)

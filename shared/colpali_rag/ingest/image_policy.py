@@ -12,11 +12,12 @@ from colpali_rag.store.originals import Originals, parts_of
 from colpali_rag.util.images import to_png
 from colpali_rag.util.vectors import Vectors
 
-_SLOW_PICTURE_BYTES = 4 << 20  # A picture is decoded whole for any view of it, so a larger one gets images too.
+# A picture is decoded whole for any view of it, so a larger one gets images too.
+_SLOW_PICTURE_BYTES = 4 << 20
 
 
 class ImagePolicy:
-    """Make it once the input has been inspected. `model_edge` is the size at which the model is thought to see."""
+    """The decision of what to store so that one document's pages can be shown. Make it once the input is inspected."""
 
     def __init__(self, index: IndexContext, given: DocumentInput, content: str, settings: Settings) -> None:
         self._given = given

@@ -35,6 +35,8 @@ cancellation: ContextVar[threading.Event | None] = ContextVar("cancellation", de
 
 
 class Indexer:
+    """The entry point of each way of adding to an index. It runs the pipeline, and the upkeep after it."""
+
     def __init__(
         self,
         index: IndexContext,
@@ -73,6 +75,7 @@ class Indexer:
         for record in moves.from_other_roots():
             documents.set_root(record.source, options.root)
             records[record.source] = replace(record, root=options.root)
+
         gone = departed(location, options.root, found, list(records.values()), allow_empty)
         # Each source that is to go, with the source that its file would have in this folder.
         leaving = {record.source: record.source for record in gone}
@@ -87,7 +90,9 @@ class Indexer:
             if removed and removed.version:
                 reason = None if here == source else f"Its folder has moved to {location}."
                 report.removed.append(Entry(source, reason, removed.pages))
-        if not hold:  # A watch may begin on an empty folder.
+
+        # A watch may begin on an empty folder.
+        if not hold:
             warn_if_idle(report)
         return self._embed(self.finish(report), progress, wait)
 
@@ -173,16 +178,19 @@ class Indexer:
         if not wait:
             self._background.start()
             return report
+
         records = self._store.documents.get_many(entry.source for entry in report.added + report.unchanged)
         versions = [record.version for record in records.values() if record.version]
         ours = ALL_PAGES.of_versions(versions)
         if not versions or not queue.count(ours):
             return report
+
         queue.want(versions=versions)
         with progress_callback(progress) as callback:
             reasons = self._background.wait(ours, None, callback, cancellation.get()) or {}
         for source in sorted(reasons.keys() & records.keys()):
             note(report.failed, source, f"It can be found only by its text. {reasons[source]}")
+
         report.added = [entry for entry in report.added if entry.source not in reasons]
         report.unchanged = [entry for entry in report.unchanged if entry.source not in reasons]
         return report

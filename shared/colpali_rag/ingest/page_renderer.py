@@ -13,14 +13,17 @@ from colpali_rag.reading.render import IDLE_WORKERS, OpenFile, Recipe, Rendered,
 from colpali_rag.store.models import OriginalRef
 from colpali_rag.store.originals import Originals, parts_of
 from colpali_rag.types import Drawing
-from colpali_rag.util.cache import BytesCache
+from colpali_rag.util.cache import LruCache
 from colpali_rag.util.images import to_jpeg
 
-_cache = BytesCache(32 << 20)
-_workers = threading.Semaphore(IDLE_WORKERS)  # Any more would be started and killed for each page.
+_cache = LruCache[bytes](32 << 20, len)
+# Any more would be started and killed for each page.
+_workers = threading.Semaphore(IDLE_WORKERS)
 
 
 class PageRenderer:
+    """A renderer of stored pages from their originals, with a cache of the usual JPEGs."""
+
     def __init__(self, originals: Originals, limits: Limits) -> None:
         self._originals = originals
         # Limits that were lowered for new files must not hide the pages that are stored.
@@ -55,7 +58,8 @@ class PageRenderer:
         if data is None:
             data = self._look(drawn, number, subject, Renderer.draw, Recipe(drawn.edge, prepare=to_jpeg)).picture
             _cache.put((drawn, number), data)
-        else:  # What has been deleted must not be shown.
+        else:
+            # What has been deleted must not be shown.
             self._originals.require(drawn.content, parts_of(drawn.kind)[-1], subject)
         return data
 

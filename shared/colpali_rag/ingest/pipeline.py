@@ -38,16 +38,20 @@ _BATCH_OF_TEXT = 32
 
 @dataclass(eq=False)
 class _Document:
+    """A document that the run has locked and not yet committed, with its progress."""
+
     input: DocumentInput
     cleanup: ExitStack
     record: DocumentRecord
     replacement: Replacement
-    image_policy: ImagePolicy = field(init=False)  # Once it is scheduled.
+    # This is set when the document is scheduled.
+    image_policy: ImagePolicy = field(init=False)
     total: int = 0
     done: int = 0
     left_out: int = 0
     error: str | None = None
-    warnings: dict[str, None] = field(default_factory=dict)  # An ordered set.
+    # The dictionary serves as an ordered set.
+    warnings: dict[str, None] = field(default_factory=dict)
 
 
 @dataclass
@@ -56,14 +60,15 @@ class _Task:
 
     document: _Document
     number: int
-    copy_of: str | None  # The key of a stored page with the same content.
+    # This is the key of a stored page with the same content.
+    copy_of: str | None
     rendered: Rendered | None = None
     page: StoredPage | None = None
     why_left_out: str | None = None
 
 
 class Pipeline:
-    """One run. Use it once."""
+    """The bounded pipeline of one run, from inputs to committed documents. Use it once."""
 
     def __init__(
         self,
@@ -92,7 +97,8 @@ class Pipeline:
         self._writer = ThreadPoolExecutor(1, "colpali-rag-write")
         self._encoder: BaseEncoder | None = None
         self._batch: list[Future[_Task]] = []
-        self._ending: list[_Document] = []  # Committed once `_batch` is written.
+        # These are committed once `_batch` is written.
+        self._ending: list[_Document] = []
         self._writes: deque[Future[None]] = deque()
         self._open: set[_Document] = set()
         self._to_clean: list[str] = []
@@ -106,7 +112,8 @@ class Pipeline:
                 self._plan(each)
             self._drain()
         except BaseException:
-            self._stop.set()  # Pages already encoded are still written.
+            # Pages already encoded are still written.
+            self._stop.set()
             self._renderer.abort()
             raise
         finally:
@@ -115,6 +122,7 @@ class Pipeline:
             self._renderer.close()
             for document in list(self._open):
                 self._close(document)
+
         # Old versions go last: a file met later in the run may be a copy of one.
         self._store.flush(force=bool(self._to_clean))
         for source in self._to_clean:
@@ -129,8 +137,10 @@ class Pipeline:
             given.source = given_name(given.source)
         writers = self._documents.writers
         if not writers.acquire(given.source, wait=False):
-            self._drain()  # Wait with no other source held, so that two runs cannot deadlock.
+            # Wait with no other source held, so that two runs cannot deadlock.
+            self._drain()
             writers.acquire(given.source)
+
         blank = DocumentRecord(given.source)
         document = _Document(given, ExitStack(), blank, Replacement(blank, given.root))
         document.cleanup.callback(writers.release, given.source)
@@ -160,6 +170,7 @@ class Pipeline:
             content = str(old.content)
         else:
             content = given.open(document.cleanup)
+
         document.replacement = self._replacer.plan(given, old, content)
         if given.metadata is None:
             metadata = document.replacement.previous.metadata
@@ -167,11 +178,13 @@ class Pipeline:
         current = replace(old, stamp=given.stamp, root=document.replacement.root, file=given.file_digest)
         if not whole or version != old.version:
             return replace(current, version=version, content=content, metadata=metadata, hidden=[])
+
         current = replace(current, state="cleaning" if old.hidden else "settled")
         if current != old:
             self._documents.put(current)
         if old.hidden:
             self._to_clean.append(given.source)
+
         self._replacer.committed(given.source, document.replacement)
         self._report.unchanged.append(Entry(given.source, pages=old.pages))
         return None
@@ -181,17 +194,21 @@ class Pipeline:
         self._check_room(document, record)
         numbers, warnings = document.input.inspect(self._renderer)
         if any(other.record.content == record.content for other in list(self._open)):
-            self._drain()  # A copy of a file still under way, whose pages can then be reused.
+            # This is a copy of a file that is still under way. Once that is written, its pages can be reused.
+            self._drain()
+
         stored = list(self._store.pages.keys(ALL_PAGES.with_content(str(record.content))))
         written = {page.number for page in stored if page.version == record.version}
         copies = self._copies(document.input, stored)
         if self._embeds(document) and not copies.keys() >= set(numbers):
             self._load_model()
+
         document.image_policy = ImagePolicy(self._index, document.input, str(record.content), self._writing.settings)
         document.record = replace(record, pages=len(numbers))
         document.total = len(numbers)
         if document.replacement.reason and self._replacer.only_adds(document.input, document.replacement, numbers):
             document.replacement.reason = None
+
         moved = self._replacer.left_behind(document.input, document.replacement, stored)
         document.warnings = dict.fromkeys([*warnings, *document.replacement.warnings, *moved])
         self._documents.begin(record)
@@ -201,6 +218,7 @@ class Pipeline:
                 self._batch.append(self._readers.submit(self._read, _Task(document, number, copies.get(number))))
                 if len(self._batch) >= batch_size:
                     self._submit()
+
         self._ending.append(document)
         if not self._batch or len(self._open) > _MAX_OPEN_DOCUMENTS:
             self._submit()
@@ -221,12 +239,16 @@ class Pipeline:
 
     def _check_room(self, document: _Document, record: DocumentRecord) -> None:
         own = [record.metadata, *document.input.page_metadata.values()]
-        if self._replacer.mode == "copy" or not any(own):  # An export from before the limit must import whole.
+        if self._replacer.mode == "copy" or not any(own):
+            # An export from before the limit must import whole.
             return
-        under_way: list[Metadata] = []  # The index learns of their keys only when their pages are written.
+
+        # The index learns of their keys only when their pages are written.
+        under_way: list[Metadata] = []
         for other in list(self._open):
             if other.total:
                 under_way += [other.record.metadata, *other.input.page_metadata.values()]
+
         try:
             self._store.pages.ranges.check_room(own + under_way)
         except InputError as error:
@@ -293,6 +315,7 @@ class Pipeline:
             elif task.why_left_out:
                 task.document.warnings[task.why_left_out] = None
                 task.document.left_out += 1
+
         if waiting and not self._stop.is_set():
             pictures = [rendered.picture for _, rendered in waiting]
             results = [NO_VECTORS] * len(waiting) if self._text_first else self._load_model().encode_prepared(pictures)
@@ -318,7 +341,8 @@ class Pipeline:
         return pages
 
     def _write(self, compressed: Future[list[tuple[_Document, StoredPage]]], ending: list[_Document]) -> None:
-        if self._broken:  # A document with a lost batch must not be committed.
+        if self._broken:
+            # A document with a lost batch must not be committed.
             return
         self._broken = True
         pages = compressed.result()
@@ -326,6 +350,7 @@ class Pipeline:
             stored = [page for _, page in pages]
             self._writing.before(stored)
             self._writing.after(self._store.pages.write([(document.record, page) for document, page in pages]), stored)
+
         for document, _ in pages:
             document.done += 1
             self._tracker.advance(document.input.source, document.input.weight / document.total, pages=1)
@@ -343,6 +368,7 @@ class Pipeline:
                 document.image_policy.keep(self._store.originals)
             except ReadError as error:
                 document.error = str(error)
+
         if document.error or not pages:
             note(self._report.failed, source, document.error or "The PDF is damaged: none of its pages can be read.")
             self._documents.abandon(source)
@@ -353,6 +379,7 @@ class Pipeline:
             self._report.added.append(Entry(source, document.replacement.reason, pages))
             for warning in document.warnings:
                 note(self._report.warnings, source, warning)
+
         self._close(document)
         unwritten = 1 - document.done / max(document.total, 1)
         self._tracker.advance(source, unwritten * document.input.weight, files=1)

@@ -34,7 +34,7 @@ def warn_if_idle(report: Report) -> None:
 
 
 class Tracker:
-    """Adds up the work that several threads finish. `weight` is that of all the files together."""
+    """A progress counter for work that several threads finish. `weight` is that of all the files together."""
 
     def __init__(self, callback: OnProgress | None, files: int, weight: int) -> None:
         self._callback = callback

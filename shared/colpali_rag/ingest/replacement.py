@@ -29,20 +29,22 @@ class Replacement:
 
     previous: DocumentRecord
     root: str | None
-    aliases: list[DocumentRecord] = field(default_factory=list)  # Other spellings of the source, which it replaces.
+    # An alias is another spelling of the source, and is replaced too.
+    aliases: list[DocumentRecord] = field(default_factory=list)
     reason: str | None = None
     warnings: list[str] = field(default_factory=list)
 
 
 class Replacer:
-    """One run's. `leaving` are the sources that the run is about to remove."""
+    """The rules by which one run's documents replace stored ones. `leaving` are the sources that it will remove."""
 
     def __init__(self, store: Store, mode: Mode, leaving: Collection[str] = ()) -> None:
         self.mode = mode
         self._store = store
         self._documents = store.documents
         self._leaving = leaving
-        self._namesakes: dict[str, dict[str, list[DocumentRecord]]] = {}  # By file name, then by spelling.
+        # The records are kept by file name, and then by spelling.
+        self._namesakes: dict[str, dict[str, list[DocumentRecord]]] = {}
         self._in_this_run: set[str] = set()
         self._committed: list[tuple[str, Replacement]] = []
 
@@ -56,6 +58,7 @@ class Replacer:
             return replacement
         if previous is not old and isinstance(given, PagesInput) and not (given.metadata or given.page_metadata):
             given.metadata = None
+
         foreign = previous.root and given.root and previous.root != given.root
         if previous.content == content:
             if foreign:
@@ -63,6 +66,7 @@ class Replacer:
             if previous is not old:
                 replacement.reason = "Replaced the same document under another spelling of its name."
             return replacement
+
         replacement.reason = f"Replaced an earlier version of {previous.pages} page{'s' * (previous.pages != 1)}."
         other = f"a different document of that name, from root={without_secrets(str(previous.root))}"
         if foreign and self.mode == "sync":
@@ -126,6 +130,7 @@ class Replacer:
             self._namesakes[name] = {}
             for record in self._documents.namesakes(source):
                 self._namesakes[name].setdefault(_spelling_of(record), []).append(record)
+
         new = DocumentRecord(source, root=given.root)
         aliases = []
         for record in self._namesakes[name].get(_spelling_of(new), []):

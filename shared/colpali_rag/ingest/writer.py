@@ -18,7 +18,7 @@ def render_workers() -> int:
 
 
 class Writer:
-    """One run's."""
+    """The last steps of one run's pages: pooling and codes before each write, and compaction and training between."""
 
     def __init__(self, index: IndexContext, stop: threading.Event) -> None:
         self._store = index.store
@@ -40,6 +40,7 @@ class Writer:
                 f"Page {page.number} has {vectors.size:,} numbers; the store takes {most:,}. Build the index "
                 f"with dim={most // len(vectors)} or less, a lower resolution, or compression."
             )
+
         books = self._index.codebooks.live
         if not books:
             return replace(page, vectors=vectors)

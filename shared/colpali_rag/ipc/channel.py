@@ -96,7 +96,8 @@ class Channel:
             try:
                 return call(*args)
             except TimeoutError:
-                if self._socket.gettimeout() is None:  # A caller's alarm raised it.
+                if self._socket.gettimeout() is None:
+                    # A caller's alarm raised it.
                     raise
                 self._on_silence()
             except OSError:
@@ -107,7 +108,8 @@ def reply_of(call: Callable[[], object]) -> tuple[str | None, object]:
     """The result, or the name and words of the error."""
     try:
         return None, call()
-    except BaseException as error:  # A Rust panic is not an Exception.
+    except BaseException as error:
+        # A Rust panic is not an Exception.
         return type(error).__name__, str(error)
 
 
@@ -125,7 +127,8 @@ def result_of(reply: tuple[str | None, Any], other: type[Exception]) -> Any:
 @functools.cache
 def own_version() -> str:
     """Two processes work together only if they have the same."""
-    from importlib import metadata  # Slow to import, and the engine has no need of it.
+    # It is slow to import, and the engine has no need of it.
+    from importlib import metadata
 
     try:
         return metadata.version(errors.distribution_name())
@@ -134,7 +137,8 @@ def own_version() -> str:
 
 
 def _array(data: bytearray, dtype: str, shape: tuple[int, ...]) -> Any:
-    return np.frombuffer(data, dtype).reshape(shape)  # Unlike numpy's own pickles, this cannot make objects.
+    # Unlike numpy's own pickles, this cannot make objects.
+    return np.frombuffer(data, dtype).reshape(shape)
 
 
 class _Writer(pickle.Pickler):
@@ -149,7 +153,8 @@ class _Writer(pickle.Pickler):
             return _array, (bytearray(value.tobytes()), value.dtype.str, value.shape)
         if isinstance(value, np.generic):
             value = value.item()
-        for kind, plain in _PLAIN.items():  # A caller's subclass, such as an enum, goes as its value.
+        # A caller's subclass, such as an enum, goes as its value.
+        for kind, plain in _PLAIN.items():
             if isinstance(value, kind):
                 return kind, (plain(value),)
         return NotImplemented

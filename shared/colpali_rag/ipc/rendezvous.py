@@ -87,7 +87,8 @@ def _connect(path: Path) -> socket.socket | None:
     connected = socket.socket(socket.AF_UNIX)
     connected.settimeout(1)
     with suppress(OSError), _address(path) as address:
-        if stat.S_ISSOCK(path.lstat().st_mode):  # A link could lead out of the folder.
+        if stat.S_ISSOCK(path.lstat().st_mode):
+            # A link could lead out of the folder.
             connected.connect(address)
             return connected
     connected.close()
@@ -109,6 +110,7 @@ def _address(path: Path) -> Iterator[str]:
     if len(os.fsencode(path)) <= _LONGEST_ADDRESS:
         yield str(path)
         return
-    with tempfile.TemporaryDirectory(dir="/tmp") as short:  # TMPDIR may be long itself.
+    # TMPDIR may be long itself.
+    with tempfile.TemporaryDirectory(dir="/tmp") as short:
         os.symlink(path.parent, f"{short}/to")
         yield f"{short}/to/{path.name}"

@@ -23,7 +23,8 @@ from colpali_rag.errors import ColPaliRagError
 ParentCallback = Callable[..., Any]
 
 _PR_SET_PDEATHSIG = 1
-_ASKING = None  # In a reply, in place of whether the call succeeded.
+# This stands in a reply in place of whether the call succeeded.
+_ASKING = None
 
 
 class WorkerFailedError(Exception):
@@ -125,7 +126,8 @@ def _spawn() -> subprocess.Popen[bytes]:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 env=environment,
-                start_new_session=True,  # Ctrl-C is the parent's to handle.
+                # Ctrl-C is the parent's to handle.
+                start_new_session=True,
             )
         except OSError as error:
             started.set_exception(WorkerFailedError(f"its process could not start: {error}"))
@@ -158,7 +160,8 @@ def serve() -> None:
                 reply = True, getattr(instance, name)(*args)
         except ColPaliRagError as error:
             reply = False, error
-        except BaseException as error:  # A Rust panic is not an Exception.
+        except BaseException as error:
+            # A Rust panic is not an Exception.
             reply = False, WorkerFailedError(f"{type(error).__name__}: {error}")
         pickle.dump(reply, replies, pickle.HIGHEST_PROTOCOL)
         replies.flush()
@@ -174,7 +177,8 @@ def ask_parent(*args: Any) -> Any:
 @functools.cache
 def _replies() -> IO[bytes]:
     replies = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # A library's stray print must not land among the replies.
+    # A library's stray print must not land among the replies.
+    os.dup2(2, 1)
     return replies
 
 

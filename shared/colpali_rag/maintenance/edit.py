@@ -23,7 +23,8 @@ class Relabelled(StoredInput):
     trouble = "It is damaged, so nothing was changed. Run `colpali-rag repair`."
 
     def prepare(self, store: Store) -> None:
-        record = store.documents.get(self.source)  # Afresh, now that no other writer can change it.
+        # Read it afresh, now that no other writer can change it.
+        record = store.documents.get(self.source)
         if record is None or record.version is None:
             raise NotFoundError(f"{self.source} has just been removed from the index.")
         self.record = record
@@ -104,6 +105,7 @@ def delete_where(store: Store, where: Where) -> Report:
             elif matching:
                 reason = f"Only {matching} of its {record.pages} pages pass the filter. Delete it by its source."
                 note(report.skipped, record.source, reason)
+
     if report.removed:
         store.flush(force=True)
         store.compact()

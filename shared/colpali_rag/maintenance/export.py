@@ -39,6 +39,8 @@ def export(store: Store, settings: Settings | None, path: Path) -> Report:
 
 
 class _Writer:
+    """The writer of one export's entries."""
+
     def __init__(self, store: Store, archive: zipfile.ZipFile) -> None:
         self._store = store
         self._archive = archive
@@ -51,6 +53,7 @@ class _Writer:
             for record in records:
                 if not self._document(record) and was_replaced(self._store, record):
                     raise StoreError(f"Another writer changed {record.source} during the export. Export again.")
+
         for record in self._store.audit.strays().lost:
             self._document(record)
             note(self._report.warnings, record.source, "Its record is lost, so it was exported from its pages alone.")
@@ -58,7 +61,8 @@ class _Writer:
             "format": FORMAT_VERSION,
             "settings": settings.to_json() if settings else None,
             "documents": len(self._sources),
-            "sources": self._sources,  # To name a document whose own description is damaged.
+            # These name a document whose own description is damaged.
+            "sources": self._sources,
             "removed": self._store.documents.removed.hashes(),
         }
         self._archive.writestr("manifest.json", json.dumps(manifest), zipfile.ZIP_DEFLATED)
@@ -79,11 +83,13 @@ class _Writer:
             if page and Fault.VECTORS not in found.faults:
                 pages.append(self._page(folder, record, page))
                 drawn = drawn or page.drawn
+
         if health.is_sound:
             self._report.added.append(Entry(record.source, pages=record.pages))
         else:
             rest = f"The {len(pages)} pages that can be read were exported." if pages else "It was not exported."
             note(self._report.failed, record.source, f"{health} {rest} Run `colpali-rag repair`, and export again.")
+
         if pages:
             described = {
                 "source": record.source,
@@ -109,6 +115,7 @@ class _Writer:
             self._archive.writestr(f"{folder}/{page.number}.draft", page.draft)
         if page.jpeg:
             self._archive.writestr(f"{folder}/{page.number}.jpg", page.jpeg)
+
         return {
             "number": page.number,
             "label": page.label,

@@ -44,7 +44,10 @@ def import_archive(indexer: Indexer, path: Path, progress: bool | OnProgress | N
 
 @dataclass(kw_only=True)
 class _Archived(VectorsInput):
-    damage: str | None = None  # What it had when it was exported.
+    """A document of an export."""
+
+    # This is the damage that it had when it was exported.
+    damage: str | None = None
 
     def inspect(self, renderer: Renderer) -> tuple[list[int], list[str]]:
         warnings = [f"It was exported incomplete. {self.damage} Add its file again."] if self.damage else []
@@ -53,6 +56,8 @@ class _Archived(VectorsInput):
 
 @dataclass(kw_only=True)
 class _Unreadable(DocumentInput):
+    """A document of an export whose description is damaged. It fails in its turn."""
+
     error: str
 
     def open(self, cleanup: ExitStack) -> NoReturn:
@@ -66,6 +71,8 @@ class _Unreadable(DocumentInput):
 
 
 class Archive:
+    """An open export, whose documents are read one at a time."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
         if path.is_dir():
@@ -73,6 +80,7 @@ class Archive:
                 f"{path} is a folder. Name the ZIP file that `export` wrote; an index's folder is opened as it is, "
                 "with PageIndex or --index."
             )
+
         with ExitStack() as cleanup, self._reading("It"):
             self._zip = cleanup.enter_context(zipfile.ZipFile(path))
             manifest = json.loads(self._zip.read("manifest.json"))
@@ -144,7 +152,8 @@ class Archive:
 
     def _vectors(self, name: str) -> Vectors:
         vectors = np.load(io.BytesIO(self._zip.read(name)), allow_pickle=False)
-        as_vectors(vectors, "It")  # Checked, but stored as they were, so that scores stay equal.
+        # They are checked, but stored as they were, so that scores stay equal.
+        as_vectors(vectors, "It")
         if not self.settings or vectors.shape[1] != self.settings.dim:
             raise ValueError("its vectors do not fit the archive's settings")
         stored: Vectors = vectors.astype(np.float32)
@@ -174,7 +183,8 @@ class Archive:
             yield
         except StoreError:
             raise
-        except Exception as error:  # zipfile, zlib, json and numpy each have several kinds for a damaged file.
+        except Exception as error:
+            # zipfile, zlib, json and numpy each have several kinds for a damaged file.
             raise ReadError(
                 f"{self._path}: {part} is missing, damaged or not made by `export` ({error}). Copy the file "
                 "again, or export again."

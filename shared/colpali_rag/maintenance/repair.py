@@ -31,7 +31,7 @@ _WAY_OUT = "Put its file back and repair again, or delete the document and add i
 
 
 class Repair:
-    """One run. Use it once."""
+    """One run of `repair`. Use it once."""
 
     def __init__(self, index: IndexContext, options: FileOptions) -> None:
         self._store = index.store
@@ -58,11 +58,13 @@ class Repair:
         damaged = store.audit.damaged_records()
         if damaged:
             store.audit.discard_records(damaged)
+
         strays = store.audit.strays()
         for record in strays.lost:
             with store.documents.writers.holding(record.source):
                 if store.documents.get(record.source) is None:
                     store.documents.put(replace(record, root="" if os.path.isabs(record.source) else None))
+
         if strays.stale:
             store.pages.delete(strays.stale)
         if strays.nameless:
@@ -86,16 +88,19 @@ class Repair:
         if unreadable:
             self._store.audit.discard_pages(unreadable)
             health = examine(self._store, record)
+
         obstacle = ""
         try:
             self._from_stored(health)
             self._from_file(examine(self._store, record))
         except (ModelError, ReadError) as error:
             obstacle = f" {error}"
+
         try:
             self._from_images(examine(self._store, record))
         except ModelError as error:
             obstacle = f" {error}"
+
         left = examine(self._store, record)
         if left.is_sound:
             self._report.added.append(Entry(record.source, f"Mended. {health}", record.pages))
@@ -159,10 +164,12 @@ class Repair:
     ) -> StoredPage | None:
         left = self._store.audit.what_is_left(record, number)
         settings = self._index.settings.current()
-        if left.page and Fault.VECTORS not in left.faults:  # Only the image is needed, and so no model.
+        if left.page and Fault.VECTORS not in left.faults:
+            # Only the image is needed, and so no model.
             edge = max(*left.page.size or (0,), settings.image_size or 0)
             rendered = given.read(number, renderer, Recipe(edge, settings.image_size))
             return replace(left.page, jpeg=rendered.jpeg) if isinstance(rendered, Rendered) else None
+
         # Where no page has been embedded yet, this one can wait with the rest.
         encoder = self._index.model.page_encoder() if settings.dim else None
         rendered = given.read(number, renderer, image_policy.for_model(encoder) if encoder else image_policy.for_text())
@@ -182,6 +189,7 @@ class Repair:
                 vectors = self._pooled(self._index.model.page_encoder().encode_pages([image])[0])
                 self._write(record, replace(page, vectors=vectors, size=image.size))
                 embedded.append(number)
+
         if embedded:
             reason = f"The stored image was embedded for {list_pages(embedded)}, so scores may differ a little."
             note(self._report.warnings, record.source, reason)

@@ -21,7 +21,8 @@ class Health:
     """What was found of one document."""
 
     record: DocumentRecord
-    faults: dict[str, tuple[int | None, frozenset[Fault]]] = field(default_factory=dict)  # By key, with the number.
+    # Each damaged page's key has its number and its faults.
+    faults: dict[str, tuple[int | None, frozenset[Fault]]] = field(default_factory=dict)
     numbers: set[int] = field(default_factory=set)
     found: int = 0
 
@@ -61,7 +62,7 @@ def examine(store: Store, record: DocumentRecord) -> Health:
 
 
 def each_document(store: Store, progress: bool | OnProgress | None = None) -> Generator[DocumentRecord, None, None]:
-    """Every visible document in order of source, with this process's writers kept off the one in hand."""
+    """Every visible document in order of source. The one in hand is locked against writers."""
     documents = store.documents.visible()
     with progress_callback(progress) as callback:
         tracker = Tracker(callback, len(documents), sum(document.pages for document in documents))
@@ -90,6 +91,7 @@ def verify(store: Store, progress: bool | OnProgress | None) -> Report:
                 report.skipped.append(Entry(record.source, "Another writer changed it meanwhile."))
             else:
                 note(report.failed, record.source, f"{health} {MEND}")
+
     strays = store.audit.strays()
     for record in strays.lost:
         note(report.failed, record.source, f"Its record is lost, so no search finds its pages. {MEND}")
@@ -97,6 +99,7 @@ def verify(store: Store, progress: bool | OnProgress | None) -> Report:
         note(report.failed, WHOLE_INDEX, f"It holds pages that belong to no document. {MEND}")
     if store.audit.damaged_records() or not store.codebooks.are_whole():
         note(report.warnings, WHOLE_INDEX, f"Some of its own records are damaged or lost. {MEND}")
+
     for source in store.documents.unfinished():
         note(report.warnings, source, "Its writing has not finished. Add it again to go on, or `repair` to free it.")
     for place in store.audit.set_aside():

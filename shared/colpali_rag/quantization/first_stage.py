@@ -6,7 +6,6 @@ estimates do not tell pages apart, that ends in scoring them all.
 """
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
@@ -18,15 +17,10 @@ from colpali_rag.util.vectors import Vectors
 _FIRST_SHARE = 0.25
 _WIDENING = 3
 _DEVIATIONS = 3
-# These three are in units of the query's quantization_error.
+# These three are in units of the query's quantization error.
 _BEYOND_WORST = 1.5
 _USUAL_SPREAD = 2
 _LEAST_SPREAD = 0.5
-
-
-class Best(NamedTuple):
-    scores: dict[str, float]  # MaxSim by key, best first.
-    effort: int  # About how many pages were scored.
 
 
 def candidates_for(base: int, pages: int) -> int:
@@ -36,17 +30,16 @@ def candidates_for(base: int, pages: int) -> int:
 
 def best_pages(
     pages: Pages, query: Vectors, selection: Selection, k: int, books: list[Codebook], candidates: int
-) -> Best:
+) -> dict[str, float]:
+    """The MaxSim of the best `k` pages by key, best first."""
     # In the order in which upkeep moves pages (uncoded, old codes, new codes), so that none slips by.
     scores = pages.maxsim_scores(query, selection.not_coded_by(book.generation for book in books), k)
-    effort = 0
     for book in reversed(books):
         scored = _rescore(pages, query, selection, k, book, candidates)
         if scored is None:
-            return Best(pages.maxsim_scores(query, selection, k), pages.rough_count())
+            return pages.maxsim_scores(query, selection, k)
         scores |= scored
-        effort += len(scored)
-    return Best(dict(sorted(scores.items(), key=lambda item: -item[1])[:k]), effort)
+    return dict(sorted(scores.items(), key=lambda item: -item[1])[:k])
 
 
 def _rescore(
@@ -62,18 +55,21 @@ def _rescore(
     while wanted > len(exact):
         if wanted >= len(estimates):
             estimates = pages.code_scores(codes, selection, limit)
-            if len(estimates) < limit:  # A narrow filter, or pages that share no code with the query.
+            if len(estimates) < limit:
+                # The filter is narrow, or some pages share no code with the query.
                 return None
         batch = [key for key in estimates if key not in exact][: wanted - len(exact)]
         scored = pages.maxsim_scores(query, ALL_PAGES.only(batch), len(batch))
-        if len(scored) < len(batch):  # Some have been deleted meanwhile.
+        if len(scored) < len(batch):
+            # Some have been deleted meanwhile.
             return None
         exact |= scored
         errors += [score - estimates[key] for key, score in scored.items()]
         needed = sorted(exact.values())[-k] - _largest_error(errors, quantization_error, book.margin_factor)
         in_reach = sum(estimate >= needed for key, estimate in estimates.items() if key not in exact)
         wanted = len(exact) + in_reach
-        if wanted >= len(estimates):  # The list ends too soon to say how many are.
+        if wanted >= len(estimates):
+            # The list ends too soon to say how many are.
             wanted = max(wanted, _WIDENING * len(exact))
             limit = 2 * wanted
         wanted = min(wanted, _WIDENING * len(exact))
@@ -84,7 +80,8 @@ def _largest_error(errors: list[float], quantization_error: float, margin_factor
     """How far the estimate of a page that has not been scored may fall short."""
     mean = float(np.mean(errors))
     spread = float(np.std(errors))
-    if spread <= _LEAST_SPREAD * quantization_error:  # Copies of one page err alike, and say nothing of any other.
+    if spread <= _LEAST_SPREAD * quantization_error:
+        # Copies of one page err alike, and say nothing of any other.
         return math.inf
     # Errors that are unusually alike come from copies of a few pages, and say little of any other.
     beyond_worst = _BEYOND_WORST * quantization_error * max(1, _USUAL_SPREAD * quantization_error / spread) ** 2

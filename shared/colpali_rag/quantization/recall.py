@@ -13,7 +13,8 @@ from colpali_rag.store.selection import ALL_PAGES
 from colpali_rag.util.vectors import Vectors, unit
 
 _QUERIES = 16
-_MOST_PAGES = 16_384  # A larger index is judged on a sample, or exact search would stall writing for hours.
+# A larger index is judged on a sample, or exact search would stall writing for hours.
+_MOST_PAGES = 16_384
 _WORDS = 12
 _TOP = 5
 _RARE_VECTORS = 64
@@ -47,7 +48,7 @@ class RecallTest:
         """The share of the exact top 5 that is returned. By score, since of identical pages any will do."""
         shares = []
         for query, exact in self._cases:
-            found = best_pages(self._pages, query, self._among, _TOP, books, self._candidates).scores.values()
+            found = best_pages(self._pages, query, self._among, _TOP, books, self._candidates).values()
             if exact:
                 shares.append(min(sum(score >= exact[-1] - _TIE for score in found) / len(exact), 1))
         return statistics.fmean(shares or [1])

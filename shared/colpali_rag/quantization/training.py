@@ -20,14 +20,19 @@ from colpali_rag.util.vectors import Vectors
 
 logger = logging.getLogger(__name__)
 
-TRAIN_AT = 256  # Exact search is quick below this many pages.
-GROWTH = 4  # Until its sample is full, a codebook is outgrown at this many times its pages.
-CHECK_EVERY = 128  # Pages written between looks at what is due.
+# Exact search is quick below this many pages.
+TRAIN_AT = 256
+# Until its sample is full, a codebook is outgrown at this many times its pages.
+GROWTH = 4
+# This many pages are written between looks at what is due.
+CHECK_EVERY = 128
 _SAMPLE_PAGES = 1024
 _BATCH = 16
 _LEAST_AGREEMENT = 0.95
-_MOST_DRIFT = 1.3  # In the quantization_error of test queries, against a fresh codebook's.
-_MARGIN_FACTORS = (1, 2, 4, 16, 1024)  # The last rules nothing out.
+# The test queries' quantization error may grow this much over a fresh codebook's.
+_MOST_DRIFT = 1.3
+# The last rules nothing out.
+_MARGIN_FACTORS = (1, 2, 4, 16, 1024)
 
 T = TypeVar("T")
 
@@ -71,6 +76,7 @@ class Codebooks:
                     if book.margin_factor == state.margin_factor
                     else replace(book, margin_factor=state.margin_factor)
                 )
+
         self._is_young = state.trained_on < _SAMPLE_PAGES
         self.live = live
         return live
@@ -113,12 +119,14 @@ class Codebooks:
             self._recode(compression.codes, {}, stop)
         if not (pages and (train or measure)):
             return
+
         queries = list(make_queries(self._store.pages))
         test = RecallTest(self._store.pages, pages, _until(stop, queries), compression.candidates)
         quantization_error = self._store.codebooks.state().quantization_error
         if train or test.agreement(self.refresh()) < _LEAST_AGREEMENT:
             self._recode(compression.codes, self._train(pages, stop), stop)
             quantization_error = None
+
         books = self.refresh()
         if not books:
             return
@@ -126,6 +134,7 @@ class Codebooks:
             agreement = test.agreement([replace(book, margin_factor=margin_factor) for book in books])
             if agreement >= _LEAST_AGREEMENT:
                 break
+
         self._store.codebooks.note_fitness(
             pages, agreement, margin_factor, quantization_error or mean_quantization_error(queries, books[0])
         )
@@ -145,7 +154,8 @@ class Codebooks:
         loaded = [book.generation for book in self.refresh()]
         if not newest or (newest[0].generation in loaded and not thorough):
             return False
-        return stored.load(newest[0]) is None and stored.state().live[:1] == newest  # Or it was just retired.
+        # The second look tells a damaged codebook from one that was just retired.
+        return stored.load(newest[0]) is None and stored.state().live[:1] == newest
 
     def _is_behind(self) -> bool:
         books = self.refresh()
@@ -168,6 +178,7 @@ class Codebooks:
         books = self.refresh()
         if not books:
             return
+
         book = books[0]
         # Qdrant moves a page to update it. In the order of keys, every compaction would rewrite every segment.
         keys = store.pages.keys_as_written(ALL_PAGES.not_coded_by([book.generation]))

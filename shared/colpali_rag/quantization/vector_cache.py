@@ -23,7 +23,8 @@ class VectorCache:
         self._lock = threading.Lock()
 
     def keep(self, pages: Iterable[tuple[str, Vectors]]) -> None:
-        with self._lock, suppress(OSError):  # With no room here, they are read from the store.
+        # With no room here, they are read from the store.
+        with self._lock, suppress(OSError):
             if self._file is None:
                 self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
                 self._close = weakref.finalize(self, self._file.close)

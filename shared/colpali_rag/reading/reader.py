@@ -4,6 +4,7 @@ import hashlib
 import logging
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing
+from typing import IO
 
 from colpali_rag.errors import InputError, ReadError, require_positive
 from colpali_rag.reading.limits import Limits
@@ -67,6 +68,13 @@ def read_pages(
     if root is not None and is_data(source):
         warn_no_effect("root", "bytes and file objects keep the name that they come with")
     return _read_all(files, password, image_size, limits or Limits())
+
+
+def open_file(path: str) -> IO[bytes]:
+    try:
+        return open(path, "rb")
+    except OSError as error:
+        raise ReadError(f"It cannot be read: {error.strerror}.") from None
 
 
 def digest_of_file(path: str) -> str:

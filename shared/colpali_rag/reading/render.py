@@ -8,7 +8,7 @@ import uuid
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from typing import IO, TYPE_CHECKING, Any, NamedTuple
+from typing import IO, TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
 from PIL import Image, ImageOps
 
@@ -23,6 +23,8 @@ from colpali_rag.util.strings import storable_text
 if TYPE_CHECKING:
     from colpali_rag.reading.pdf import PdfFile
     from colpali_rag.reading.pictures import PictureFile
+
+_T = TypeVar("_T")
 
 DEFAULT_IMAGE_SIZE = 1536
 _LONG_ASPECT = 5
@@ -175,25 +177,20 @@ class Renderer:
         self._busy: set[WorkerProcess] = set()
 
     def inspect(self, job: Job) -> Survey:
-        result: Survey = self._call("inspect", job)
-        return result
+        return self._call(Worker.inspect, job)
 
     def render(self, job: Job, number: int, recipe: Recipe) -> Rendered | str:
-        result: Rendered | str = self._call("render", job, number, recipe)
-        return result
+        return self._call(Worker.render, job, number, recipe)
 
     def draw(self, file: OpenFile, number: int, recipe: Recipe) -> Rendered:
         """A page without its text."""
-        result: Rendered = self._lend("draw", file, number, recipe)
-        return result
+        return self._lend(Worker.draw, file, number, recipe)
 
     def crop(self, file: OpenFile, number: int, box: Box, edge: int) -> Image.Image:
-        result: Image.Image = self._lend("crop", file, number, box, edge)
-        return result
+        return self._lend(Worker.crop, file, number, box, edge)
 
     def layout(self, file: OpenFile, number: int) -> Layout:
-        result: Layout = self._lend("layout", file, number)
-        return result
+        return self._lend(Worker.layout, file, number)
 
     def abort(self) -> None:
         for child in list(self._busy):
@@ -213,7 +210,7 @@ class Renderer:
                 else:
                     child.kill()
 
-    def _lend(self, method: str, file: OpenFile, *args: Any) -> Any:
+    def _lend(self, method: Callable[..., _T], file: OpenFile, *args: Any) -> _T:
         """Of a file that is not on disk, the worker is sent only the parts that it asks for."""
         stream = file.stream
 
@@ -225,14 +222,14 @@ class Renderer:
         job = Job(path, file.kind, file.limits, token=file.token, size=stream.seek(0, io.SEEK_END))
         return self._call(method, job, *args, answer=lend)
 
-    def _call(self, method: str, job: Job, *args: Any, answer: ParentCallback | None = None) -> Any:
+    def _call(self, method: Callable[..., _T], job: Job, *args: Any, answer: ParentCallback | None = None) -> _T:
         with _spare_lock:
             _spare[:] = [child for child in _spare if child.owner == os.getpid()]
             pool = self._idle or _spare
             child = pool.pop() if pool else WorkerProcess(f"{__name__}:Worker")
         self._busy.add(child)
         try:
-            return child.call(method, job, *args, timeout=job.limits.max_seconds, answer=answer)
+            return cast(_T, child.call(method.__name__, job, *args, timeout=job.limits.max_seconds, answer=answer))
         except WorkerFailedError as error:
             raise ReadError(
                 f"The renderer failed on this file: {error}. Save it again from a PDF viewer; if it is "

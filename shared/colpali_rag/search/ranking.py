@@ -27,7 +27,7 @@ _ROOMY_DEPTH = 2**16  # An engine sets memory aside for a limit, so a larger one
 
 @dataclass(frozen=True)
 class Request:
-    """One query, ready to be ranked. It lacks `vectors` while no page has any, and `text` if it is an image or array."""
+    """One query, ready to be ranked. It lacks `vectors` while no page has any, and `text` unless it is words."""
 
     options: SearchOptions
     selection: Selection
@@ -39,6 +39,8 @@ class Request:
 
 
 class Ranker:
+    """The ranking of one request, which is repeated if a writer disturbed it."""
+
     def __init__(self, store: Store, codebooks: Codebooks) -> None:
         self._pages = store.pages
         self._documents = store.documents

@@ -7,15 +7,14 @@ from dataclasses import replace
 from PIL import Image
 
 from colpali_rag.encoders.base import BaseEncoder
-from colpali_rag.errors import InputError
+from colpali_rag.errors import InputError, require_positive
 from colpali_rag.quantization.first_stage import candidates_for
 from colpali_rag.quantization.pooling import COMPRESSIONS
 from colpali_rag.quantization.training import Codebooks
 from colpali_rag.search.ranking import Ranker, Request
 from colpali_rag.store.models import RetrievedPage, Settings
 from colpali_rag.store.store import Store
-from colpali_rag.types import Hit, Hits, Query
-from colpali_rag.types.search import SearchOptions, check_count
+from colpali_rag.types import Hit, Hits, Query, SearchOptions
 from colpali_rag.util.images import check_image
 from colpali_rag.util.strings import check_queries
 from colpali_rag.util.vectors import Vectors, as_vectors, narrow
@@ -27,6 +26,8 @@ _MAX_QUERY_NUMBERS = 2**24
 
 
 class Searcher:
+    """The entry point of each kind of search."""
+
     def __init__(
         self, store: Store, codebooks: Codebooks, settings: Callable[[], Settings], encoder: Callable[[], BaseEncoder]
     ) -> None:
@@ -73,7 +74,7 @@ class Searcher:
         self, query: Query, page_ids: Iterable[str], k: int | None, embed: Callable[[list[RetrievedPage]], None]
     ) -> Hits:
         if k is not None:
-            check_count("k", k)
+            require_positive("k", k)
         if isinstance(page_ids, str):
             raise InputError("page_ids is a list of page ids.")
         page_ids = list(page_ids)

@@ -21,7 +21,7 @@ def fast_search(
     pages: Pages, query: Vectors, selection: Selection, k: int, books: list[Codebook], candidates: int
 ) -> list[RetrievedPage]:
     for _ in range(_ATTEMPTS):
-        best = best_pages(pages, query, selection, k, books, candidates).scores
+        best = best_pages(pages, query, selection, k, books, candidates)
         found = pages.get(list(best))
         if len(found) == len(best):  # Or some have been deleted meanwhile.
             return [_scored(each, best[each.key], query) for each in found]

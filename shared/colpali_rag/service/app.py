@@ -66,7 +66,8 @@ def create_app(index: PageIndex, config: ServiceConfig | None = None) -> FastAPI
         with PageIndex("my-index") as index:
             app = create_app(index, ServiceConfig(api_key="secret"))
             with TestClient(app) as client:
-                print(client.get("/health").json())  # {'status': 'ok'}
+                print(client.get("/health").json())
+                # {'status': 'ok'}
         ```
     """
     config = config or ServiceConfig()

@@ -17,6 +17,8 @@ _CLOSING_SECONDS = 10
 
 
 class BackgroundWork:
+    """The service's background threads, with the errors that `/info` shows."""
+
     def __init__(self, index: PageIndex, config: ServiceConfig) -> None:
         self.model_error: str | None = None
         self.watch_error: str | None = None

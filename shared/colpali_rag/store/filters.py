@@ -84,7 +84,7 @@ def _ordered(key: str, value: Any) -> tuple[str, float] | None:
 
 
 class _Translation:
-    """Counts as it goes, so that it stops at a limit however much lies beyond."""
+    """The translation of one `where` filter. It counts as it goes, so it stops at a limit however much lies beyond."""
 
     def __init__(self, has_field: Callable[[str], bool]) -> None:
         self._has_field = has_field
@@ -119,6 +119,7 @@ class _Translation:
             return self._one_of(key, [tests])
         if not tests:
             raise InputError(f"The filter on {shown(key)} needs a value or one of {_OPERATORS}.")
+
         parts = []
         for operator, value in tests.items():
             if operator in ("$eq", "$ne", "$in", "$nin"):
@@ -179,12 +180,15 @@ def _scalar(key: str, given: Any) -> Any:
         # Python has no nanoseconds. What else it cannot hold, such as NaT, is refused below.
         moment = (value.astype("datetime64[us]") if value.dtype == "datetime64[ns]" else value).item()
         value = moment if isinstance(moment, date) else value
-    if isinstance(value, date) and value == value:  # pandas' NaT is a date that equals nothing.
+
+    if isinstance(value, date) and value == value:
+        # pandas' NaT is a date that equals nothing.
         return value.isoformat()
     if isinstance(value, str) or (isinstance(value, int) and abs(value) <= 2**63):
         return value
     if isinstance(value, float) and math.isfinite(value):
         return value
+
     raise InputError(
         f"The filter on {shown(key)} compares with {shown(given)}. Use a string, a finite 64-bit number, a boolean "
         "or a date, or $in for a list."

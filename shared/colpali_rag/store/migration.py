@@ -44,8 +44,10 @@ def migrate(backend: Backend, pages: Pages, documents: Documents) -> None:
             backend.optimize()
         if start and start % _LOG_EVERY == 0:
             logger.info("%d of %d pages are upgraded.", start, len(keys))
+
     for source in [record.source for record in documents.all()]:
-        record = documents.get(source)  # Afresh, since on a server another process may have finished first.
+        # Read it afresh, since on a server another process may have finished first.
+        record = documents.get(source)
         if record:
             documents.put(record)
     backend.optimize()
@@ -64,15 +66,16 @@ def _upgraded(backend: Backend, old: Point, page_counts: dict[str | None, int]) 
     payload = old.payload
     jpeg = None
     if payload["has_image"]:
-        jpeg = (
-            backend.blobs.get_image(payload["version"], payload["number"]) or b""
-        )  # A lost image stays known as lost.
+        # A lost image stays known as lost.
+        jpeg = backend.blobs.get_image(payload["version"], payload["number"]) or b""
+
     owner, page = read_page(old, jpeg)
     codes = unsigned(old.sparse.get(CODES, Sparse([], []))) if payload["generation"] else None
     owner = replace(owner, pages=page_counts.get(owner.version, 0))
     new = page_point(owner, replace(page, codes=codes, generation=payload["generation"]))
     if WORDS in old.sparse:
         new.sparse.setdefault(WORDS, Sparse([], []))
+
     stored = np.asarray(old.vectors)
     in_float16 = (stored.astype("<f2") == stored).all()
     fingerprint = exact_fingerprint(stored) if in_float16 else rounded_fingerprint(stored)

@@ -20,10 +20,13 @@ class Settings:
     compression: str
     image_size: int | None
     resolution: int | None = None
-    dim: int | None = None  # None until a page has vectors.
-    truncate_dim: int | None = None  # Wider vectors are cut to this, which is then `dim` too.
+    # This is None until a page has vectors.
+    dim: int | None = None
+    # Wider vectors are cut to this, which is then `dim` too.
+    truncate_dim: int | None = None
     model: ModelInfo | None = None
-    probe: dict[str, str] | None = None  # What the model gave for fixed inputs.
+    # The probe is what the model gave for fixed inputs.
+    probe: dict[str, str] | None = None
     originals: bool = False
     format: int = FORMAT_VERSION
 
@@ -45,18 +48,21 @@ class Settings:
 
 @dataclass(frozen=True)
 class DocumentRecord:
-    """Only pages of `version` are visible, so writing this record is what commits a document."""
+    """A document's commit record. Only pages of `version` are visible, so writing this is what commits a document."""
 
     source: str
     version: str | None = None
-    hidden: list[str] = field(default_factory=list)  # Versions being written, or awaiting removal.
+    # These versions are being written, or await removal.
+    hidden: list[str] = field(default_factory=list)
     state: Literal["writing", "cleaning", "settled"] = "settled"
     content: str | None = None
     pages: int = 0
     metadata: Metadata = field(default_factory=dict)
     stamp: str | None = None
-    root: str | None = None  # What a file's source is relative to: "" if nothing, None if not a file.
-    file: str | None = None  # For a document given as pages, the digest of the file that they were read from.
+    # A file's source is relative to this. It is "" for an absolute source, and None for what is not a file.
+    root: str | None = None
+    # For a document given as pages, this is the digest of the file that they were read from.
+    file: str | None = None
 
     @property
     def versions(self) -> list[str]:
@@ -69,9 +75,10 @@ class DocumentRecord:
 
 
 class OriginalRef(NamedTuple):
-    """How a page is drawn from its original."""
+    """A reference to the original that a page is drawn from, with the longest edge of that drawing."""
 
-    content: str  # The original's owner.
+    # The content owns the original.
+    content: str
     kind: str
     edge: int
 
@@ -81,17 +88,23 @@ class StoredPage:
     """A whole page, as it is written and as it is loaded."""
 
     number: int
-    vectors: Vectors  # Empty while it is pending.
+    # They are empty while the page is pending.
+    vectors: Vectors
     label: str = ""
     text: str = ""
     jpeg: bytes | None = None
-    size: tuple[int, int] | None = None  # Of the image that the model was given.
+    # The size is that of the image which the model was given.
+    size: tuple[int, int] | None = None
     metadata: Metadata = field(default_factory=dict)
-    pixels: str | None = None  # For a page given as an image, a digest of that.
-    codes: Sparse | None = None  # Derived from `vectors`, and so not loaded.
-    generation: int = 0  # Of the codebook that gave `codes`.
+    # For a page given as an image, this is a digest of that.
+    pixels: str | None = None
+    # Codes are derived from `vectors`, and so are not loaded.
+    codes: Sparse | None = None
+    # The generation is that of the codebook which gave `codes`.
+    generation: int = 0
     drawn: OriginalRef | None = None
-    draft: bytes | None = None  # What the model is to see of a pending page that has no original.
+    # A draft is what the model is to see of a pending page that has no original.
+    draft: bytes | None = None
 
     @property
     def is_pending(self) -> bool:
@@ -112,6 +125,8 @@ class RetrievedPage:
 
 
 class PageKey(NamedTuple):
+    """A page's id with the few fields that say whose it is."""
+
     key: str
     version: str
     number: int
@@ -122,6 +137,8 @@ class PageKey(NamedTuple):
 
 @dataclass(frozen=True)
 class CodebookRecord:
+    """Where one codebook's parts are stored."""
+
     generation: int
     size: int
     parts: list[str]

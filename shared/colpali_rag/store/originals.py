@@ -16,7 +16,8 @@ from colpali_rag.store.selection import ALL_PAGES, Selection, condition_of
 
 KINDS = ("pdf", "image", "heic", "office")
 FILE = "file"
-CONVERTED = "pdf"  # What the pages of an Office file are drawn from.
+# The pages of an Office file are drawn from this part.
+CONVERTED = "pdf"
 _CHUNK = 4 << 20
 
 
@@ -24,9 +25,11 @@ class Original(NamedTuple):
     """A file on its way into an index."""
 
     kind: str
-    parts: Mapping[str, Callable[[], AbstractContextManager[IO[bytes]]]]  # By `parts_of` its kind.
+    # Each name in `parts_of(kind)` has a function that opens it.
+    parts: Mapping[str, Callable[[], AbstractContextManager[IO[bytes]]]]
     size: int = 0
-    digest: str | None = None  # What the file must still be when it is copied.
+    # The file must still have this digest when it is copied.
+    digest: str | None = None
 
 
 def is_hash(owner: object) -> TypeGuard[str]:
@@ -40,6 +43,8 @@ def parts_of(kind: str) -> list[str]:
 
 
 class Originals:
+    """A content-addressed store of the files that were added, and of the drafts of pending pages."""
+
     def __init__(self, backend: Backend, locks: WriterLocks) -> None:
         self._backend = backend
         self._blobs = backend.blobs
@@ -92,7 +97,8 @@ class Originals:
             if not shared:
                 self._blobs.delete(content)
             yield
-            if shared and not self._any(pages):  # On a server, another process may have removed the rest.
+            if shared and not self._any(pages):
+                # On a server, another process may have removed the rest.
                 self._blobs.delete(content)
 
     def put_draft(self, version: str, number: int, draft: bytes) -> None:

@@ -40,7 +40,8 @@ logger = logging.getLogger(__name__)
 _KEY_FIELDS = ["number", "version", "source", "content", "fingerprint", "generation"]
 _MEND = "Run `colpali-rag repair`."
 _RECOUNT_SECONDS = 30
-_VECTORS_AT_ONCE = 4  # Few, so that searches get their turn.
+# Few are read at once, so that searches get their turn.
+_VECTORS_AT_ONCE = 4
 
 
 class DrawsPages(Protocol):
@@ -50,6 +51,8 @@ class DrawsPages(Protocol):
 
 
 class Pages:
+    """The table of pages, in the product's own types."""
+
     def __init__(self, backend: Backend, originals: Originals) -> None:
         self._backend = backend
         self._table = backend.pages
@@ -60,7 +63,8 @@ class Pages:
         self._counted_at = 0.0
         self._rough_count = 0
         self._rounded = False
-        self.written_since_check = 0  # Pages written since upkeep last looked.
+        # This many pages have been written since training last looked.
+        self.written_since_check = 0
         self.ranges = RangeIndexes(backend)
 
     # Writing
@@ -88,13 +92,16 @@ class Pages:
         for point, (_, page) in zip(points, pages, strict=True):
             if page.is_pending:
                 point.payload["fingerprint"] = NO_FINGERPRINT
-            elif self._rounded:  # It counts as pending until its vectors have been read back.
+            elif self._rounded:
+                # It counts as pending until its vectors have been read back.
                 generations[point.id] = page.generation
                 point.payload["generation"] = PENDING
             else:
                 point.payload["fingerprint"] = exact_fingerprint(page.vectors)
+
         self._table.upsert(points)
-        self.ranges.cover(points)  # Another writer may have dropped a new index as unused meanwhile.
+        # Another writer may have dropped a new index as unused meanwhile.
+        self.ranges.cover(points)
         if generations:
             self._table.amend(
                 [
@@ -137,7 +144,8 @@ class Pages:
 
     def keys(self, selection: Selection) -> Iterator[PageKey]:
         for point in scan(self._table, condition_of(selection), _KEY_FIELDS):
-            if point.payload.get("fingerprint") is not None:  # Or a kill cut its writing short.
+            # A page has no fingerprint if a kill cut its writing short.
+            if point.payload.get("fingerprint") is not None:
                 yield _key_of(point)
 
     def owners(self, selection: Selection) -> dict[str, str]:

@@ -54,14 +54,16 @@ def page_point(record: DocumentRecord, page: StoredPage) -> Point:
         "metadata": json.dumps(described.metadata),
         "version": record.version,
         "content": record.content,
-        "pages": record.pages,  # With the fields above, enough to make a lost record again.
+        # With the fields above, this is enough to make a lost record again.
+        "pages": record.pages,
         "has_image": page.jpeg is not None,
         "image": image_checksum(page.jpeg),
         "size": list(page.size) if page.size else None,
         "pixels": page.pixels,
         "drawn": [page.drawn.kind, page.drawn.edge] if page.drawn else None,
         "generation": pending_generation(page.text) if page.is_pending else page.generation,
-        "written": time.time(),  # Only a hint at which pages share a segment.
+        # This is only a hint at which pages share a segment.
+        "written": time.time(),
         **filter_fields(described.all_metadata()),
     }
     payload["checksum"] = page_checksum(payload)

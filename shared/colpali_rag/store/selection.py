@@ -13,7 +13,7 @@ PENDING_SCAN = -2
 
 @dataclass(frozen=True)
 class Selection:
-    """Every page, until it is narrowed. Each method returns a narrower selection."""
+    """A set of pages, given by a condition. It starts as every page, and each method returns a narrower one."""
 
     _condition: Condition | None = None
 

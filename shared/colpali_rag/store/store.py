@@ -25,6 +25,8 @@ _SETTINGS = "settings"
 
 
 class Store:
+    """One handle's way into an index at rest, over whichever back end holds it."""
+
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._values = KeyValues(backend)
@@ -46,7 +48,8 @@ class Store:
     def read_settings(self) -> Settings | None:
         data = self._values.get(_SETTINGS) or self._values.restore_spare(_SETTINGS)
         if data is None and self.pages.count():
-            data = self._values.get(_SETTINGS)  # Another writer may just have begun.
+            # Another writer may just have begun.
+            data = self._values.get(_SETTINGS)
             if data is None:
                 raise StoreError(
                     "This index is damaged: it has pages, but has lost the record of its model and settings. "
@@ -65,7 +68,8 @@ class Store:
         self._backend.mark_format()
         if self._outdated():
             with self.settings_lock():
-                if settings := self._outdated():  # Unless another process has just done it.
+                # Another process may have done it while this one waited for the lock.
+                if settings := self._outdated():
                     migrate(self._backend, self.pages, self.documents)
                     self.flush(force=True)
                     self._values.put(_SETTINGS, replace(settings, format=FORMAT_VERSION).to_json())

@@ -4,7 +4,9 @@ Stored word weights depend on these rules: changing them changes the index forma
 """
 
 import re
-from unicodedata import ucd_3_2_0 as unicode  # The one version that is the same in every Python.
+
+# The one version that is the same in every Python.
+from unicodedata import ucd_3_2_0 as unicode
 
 SOFT_HYPHEN = "\xad"
 
@@ -80,10 +82,12 @@ def clean(text: str) -> str:
     text = text.replace("\r\n", "\n").replace("\0", "")
     if re.search("\x1c[a-z]", text):  # No TeX page with ligatures lacks "fi".
         text = _TEX_LIGATURE.sub(lambda found: _TEX_LIGATURES[found[0]], text)
+
     if not text.isascii():
         text = _SHAPES.sub(lambda found: unicode.normalize("NFKC", found[0]), text)
         text = text.replace("c\xb8", "ç").replace("C\xb8", "Ç")
-    if _LONE_PARTICLE.search(text):  # Only OCR spaces these out. Other gaps may part a table's cells.
+    if _LONE_PARTICLE.search(text):
+        # Only OCR spaces these out. Other gaps may part a table's cells.
         text = "\n".join(_GAP.sub("", line) if _LONE_PARTICLE.search(line) else line for line in text.split("\n"))
     if any(accent in text for accent in _ACCENTS):
         text = _LOOSE_ACCENT.sub(_accented, text)
@@ -106,6 +110,7 @@ def _joint(found: re.Match[str], page: str) -> str:
         return found[0].replace("\ufffe", "-\n").replace("\x02", "")
     if head[0][-1].isdigit() or tail[0][0].isdigit() or (head[0][-1].islower() and tail[0][0].isupper()):
         return "-"
+
     nearby = page[max(found.start() - _NEARBY, 0) : found.end() + _NEARBY]
     if f"{head[0]}-{tail[0]}".lower() in nearby:
         return "-"

@@ -26,7 +26,8 @@ _UNSPACED_SCRIPT = re.compile(rf"[{KANA}{HAN}\u0e00-\u0eff\u1000-\u109f\u1780-\u
 class _Unit(NamedTuple):
     start: int
     end: int
-    readings: frozenset[str]  # "1.234" may be a little over one, or over a thousand.
+    # "1.234" may be a little over one, or over a thousand.
+    readings: frozenset[str]
     is_number: bool
 
 
@@ -106,7 +107,8 @@ def _plain(letter: str) -> str:
         return _SIGNS[letter]
     if letter.isdecimal():
         return str(int(letter))
-    if unicodedata.category(letter) in ("No", "So"):  # A footnote's number is no digit of the figure before it.
+    if unicodedata.category(letter) in ("No", "So"):
+        # A footnote's number is no digit of the figure before it.
         return " "
     parts = unicodedata.normalize("NFKD", letter).casefold()
     return "".join(part for part in parts if not "\u0300" <= part <= "\u036f" and part != "\xad")

@@ -19,7 +19,8 @@ _DAY = r"(\d\d?)(?:st|nd|rd|th|\.)?"
 _NAMED_DATE = re.compile(rf"\b(?:{_MONTH} {_DAY}|{_DAY}[ -]{_MONTH}),?[ -]\Z")
 _YEAR = re.compile(r"(?:19|20)\d\d(?!\d)")
 _EASTERN_DATE = re.compile(r" ?[年년] ?(\d\d?) ?[月월] ?(\d\d?)")
-_LONG_NUMBER = 7  # Digits. Telephone and account numbers are often typed without their dashes.
+# Digits. Telephone and account numbers are often typed without their dashes.
+_LONG_NUMBER = 7
 
 
 def figure_terms(word: str) -> list[str]:
@@ -29,6 +30,7 @@ def figure_terms(word: str) -> list[str]:
         return [word, bare] if bare and bare != word else [word]
     if amount := _AMOUNT.fullmatch(word):
         return _amount(amount)
+
     pieces = _PIECE.findall(word)
     terms = [*pieces, "-".join(pieces), *_numeric_dates(word)]
     terms += [piece.lstrip("0") for piece in pieces if piece[0] == "0"]
@@ -36,6 +38,7 @@ def figure_terms(word: str) -> list[str]:
     joined = "".join(pieces)
     if len(joined) >= _LONG_NUMBER and joined.isdigit():
         terms.append(joined)
+
     for number in _NUMBER.findall(word):  # As in "EUR1,234.50" or "2.5-3.5".
         if amount := _AMOUNT.fullmatch(number):
             terms += _amount(amount)
@@ -62,7 +65,9 @@ def _amount(found: re.Match[str]) -> list[str]:
     if group:
         whole = whole.replace(group, "")
     if not part:
-        return [whole, found[0]] if group == "." else [whole]  # "1.234" may be a little over one.
+        # "1.234" may be a little over one.
+        return [whole, found[0]] if group == "." else [whole]
+
     terms = [f"{whole}.{part}"]
     if part.endswith("0"):
         terms.append(f"{whole}.{part.rstrip('0')}".rstrip("."))

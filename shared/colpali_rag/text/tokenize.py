@@ -7,7 +7,9 @@ import functools
 import operator
 import re
 from typing import NamedTuple
-from unicodedata import ucd_3_2_0 as unicode  # The one version that is the same in every Python.
+
+# The one version that is the same in every Python.
+from unicodedata import ucd_3_2_0 as unicode
 
 from colpali_rag.text.cleanup import HAN, KANA, SOFT_HYPHEN, clean, one_or_more
 from colpali_rag.text.numbers import figure_terms, phrase_terms
@@ -49,7 +51,8 @@ _SAME = {
 class Terms(NamedTuple):
     words: list[str]
     figures: list[str]  # Of numbers, dates and codes.
-    guesses: list[str]  # Compounds written as one word, and the halves of a word that may be two.
+    # Compounds written as one word, and the halves of a word that may be two.
+    guesses: list[str]
 
 
 def page_terms(text: str) -> Terms:
@@ -87,8 +90,10 @@ def _cut(text: str) -> tuple[Terms, list[str]]:
         runs = _RUN.findall(text)
         text = _RUN.sub(" ", text) if runs else text
         text = _RIGHT_TO_LEFT.sub(_either_way, text)
+
     for chunk in text.split():
-        if chunk.isalpha():  # Most are, and need no pattern.
+        if chunk.isalpha():
+            # Most are, and need no pattern.
             terms.words.append(chunk)
             continue
         for word in _WORD.findall(chunk):
@@ -147,11 +152,13 @@ def _plain(sign: str) -> str:
         return _SAME[sign]
     if _IGNORED.match(sign):
         return ""
+
     category = unicode.category(sign)
     if category == "Nd":
         return str(unicode.digit(sign, 0))
     if category == "Cn":
         return " " if _NEWER_SIGNS.match(sign) else sign
+
     base = unicode.normalize("NFD", sign)[0]
     if base < _CYRILLIC or sign in "Ёё":  # People leave accents out when they type.
         sign = base

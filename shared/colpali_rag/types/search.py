@@ -33,9 +33,9 @@ class SearchOptions:
     neighbours: int = 0
 
     def __post_init__(self) -> None:
-        check_count("k", self.k)
+        require_positive("k", self.k)
         if self.max_per_document is not None:
-            check_count("max_per_document", self.max_per_document)
+            require_positive("max_per_document", self.max_per_document)
         if self.mode not in get_args(Mode):
             raise InputError(f"mode must be visual, text or hybrid, not {self.mode!r}.")
 
@@ -53,13 +53,6 @@ class SearchOptions:
     def keywords(self) -> dict[str, Any]:
         """As `PageIndex.search` takes them."""
         return dict(vars(self))
-
-
-def check_count(name: str, value: int) -> None:
-    # A huge negative number may be too long to print.
-    if isinstance(value, int) and value < 1:
-        raise InputError(f"{name} must be a whole number of 1 or more, not {shown(value)}.")
-    require_positive(name, value)
 
 
 @dataclass(frozen=True)

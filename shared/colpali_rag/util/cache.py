@@ -1,28 +1,34 @@
-"""A cache of bytes, bounded by their size."""
+"""A cache that forgets what was used longest ago."""
 
 import threading
 from collections import OrderedDict
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from typing import Generic, TypeVar
+
+_T = TypeVar("_T")
 
 
-class BytesCache:
-    """Forgets what was used longest ago."""
+class LruCache(Generic[_T]):
+    """It holds values until their sizes add up to `limit`. Any thread may use it."""
 
-    def __init__(self, limit: int) -> None:
+    def __init__(self, limit: int, size_of: Callable[[_T], int]) -> None:
         self._limit = limit
+        self._size_of = size_of
         self._size = 0
-        self._items: OrderedDict[Hashable, bytes] = OrderedDict()
+        self._items: OrderedDict[Hashable, _T] = OrderedDict()
         self._lock = threading.Lock()
 
-    def get(self, key: Hashable) -> bytes | None:
+    def get(self, key: Hashable) -> _T | None:
         with self._lock:
             if key in self._items:
                 self._items.move_to_end(key)
             return self._items.get(key)
 
-    def put(self, key: Hashable, data: bytes) -> None:
+    def put(self, key: Hashable, value: _T) -> None:
         with self._lock:
-            self._size += len(data) - len(self._items.pop(key, b""))
-            self._items[key] = data
+            if key in self._items:
+                self._size -= self._size_of(self._items.pop(key))
+            self._size += self._size_of(value)
+            self._items[key] = value
             while self._size > self._limit:
-                self._size -= len(self._items.popitem(last=False)[1])
+                self._size -= self._size_of(self._items.popitem(last=False)[1])

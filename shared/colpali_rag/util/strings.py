@@ -1,7 +1,9 @@
 """Keep users' text storable, and keep it text."""
 
+import json
 import reprlib
 from collections.abc import Sequence
+from typing import Any
 
 from colpali_rag.errors import InputError
 
@@ -52,3 +54,16 @@ def check_queries(texts: Sequence[str]) -> list[str]:
         if len(text) > MAX_QUERY_CHARS:
             raise InputError(f"The query has {len(text):,} characters; the limit is {MAX_QUERY_CHARS:,}.")
     return [storable_text(text) for text in texts]
+
+
+def json_object(text: str, what: str) -> dict[str, Any]:
+    """A filter, metadata or the like, as a user typed it into a command or a request."""
+    try:
+        value = json.loads(text)
+    except json.JSONDecodeError:
+        value = None
+    except (RecursionError, ValueError):
+        raise InputError(f"{what} is nested too deep, or holds too long a number. Simplify it.") from None
+    if not isinstance(value, dict):
+        raise InputError(f'{what} must be a JSON object, such as {{"year": 2025}}.')
+    return value

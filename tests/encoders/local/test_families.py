@@ -68,25 +68,11 @@ def test_the_grid_names_the_vector_over_each_spot(model_type, tmp_path):
             assert divmod(moved.argmax(), columns) == (row, column)
 
 
-@pytest.mark.parametrize("model_type", [name for name, family in FAMILIES.items() if family.text_model])
-def test_the_steps_of_a_query_graph_match_the_engine(model_type, tmp_path):
-    import torch
-
-    from colpali_rag.encoders.local.graphs import QueryGraphs
-
-    model, processor = save_merged(model_type, tmp_path)
-    inputs = processor.process_queries([QUERIES[1]])
-    with torch.inference_mode():
-        padded = QueryGraphs(model, FAMILIES[model_type])(None, None, **inputs)
-    assert_close(padded[0].numpy(), stock_vectors(model, inputs))
-
-
 @pytest.mark.parametrize("model_type", [name for name in FAMILIES if name.startswith("qwen")])
 def test_a_causal_backbone_can_look_both_ways(model_type, tmp_path):
     import torch
 
     from colpali_rag.encoders.checkpoint import find_checkpoint
-    from colpali_rag.encoders.local.graphs import QueryGraphs
     from colpali_rag.encoders.local.weights import load_model
 
     _, processor = save_merged(model_type, tmp_path)
@@ -101,9 +87,6 @@ def test_a_causal_backbone_can_look_both_ways(model_type, tmp_path):
     alone = stock_vectors(model, short)
     assert alone[0] @ stock_vectors(model, long)[0] < 0.999, "the first token must see the later ones"
     assert_close(stock_vectors(model, processor.process_texts(["what was", QUERIES[1]]))[: len(alone)], alone)
-    if family.text_model:
-        with torch.inference_mode():
-            assert_close(QueryGraphs(model, family)(None, None, **short)[0].numpy(), alone)
 
 
 def test_the_dimension_comes_from_the_weights(merged, images):

@@ -14,6 +14,7 @@ from tests.support import ROOT, disk_bytes
 from tests.support.colours import ColourEncoder, contents, pdf, picture, vectors
 
 
+@pytest.mark.own_folder
 def test_one_folder_opens_twice_in_a_process(index, tmp_path, encoder):
     with PageIndex(tmp_path / "index", model=encoder) as second:
         index.add(pdf(1), name="a.pdf")
@@ -23,6 +24,7 @@ def test_one_folder_opens_twice_in_a_process(index, tmp_path, encoder):
         second.count()
 
 
+@pytest.mark.own_folder
 @pytest.mark.slow
 def test_the_command_line_works_on_an_open_folder(index, tmp_path):
     index.add(pdf(1), name="a.pdf")
@@ -30,6 +32,7 @@ def test_the_command_line_works_on_an_open_folder(index, tmp_path):
     assert "colours" in subprocess.check_output(command, text=True)
 
 
+@pytest.mark.own_folder
 @pytest.mark.slow
 @pytest.mark.parametrize("carry", [shutil.copytree, shutil.move])
 def test_a_folder_can_be_copied_or_moved(index, tmp_path, encoder, carry):
@@ -39,6 +42,7 @@ def test_a_folder_can_be_copied_or_moved(index, tmp_path, encoder, carry):
         assert contents(other) == {"a.pdf": [1, 2]} and other.search("2")[0].page.number == 2
 
 
+@pytest.mark.own_folder
 @pytest.mark.slow
 def test_a_folder_deleted_while_open_can_be_made_again(index, tmp_path, encoder):
     index.add(pdf(1), name="a.pdf")
@@ -59,6 +63,7 @@ def test_a_foreign_folder_is_never_written_to(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["thesis.tex"]
 
 
+@pytest.mark.own_folder
 def test_a_newer_format_is_refused_with_both_versions(index, tmp_path):
     index.close()
     (tmp_path / "index" / "colpali-rag.json").write_text(json.dumps({"format": 99}))
@@ -66,6 +71,7 @@ def test_a_newer_format_is_refused_with_both_versions(index, tmp_path):
         PageIndex(tmp_path / "index")
 
 
+@pytest.mark.own_folder
 @pytest.mark.slow
 def test_deleting_gives_the_disk_back(index, tmp_path):
     index.add_vectors("small", [np.tile(vectors(0), 8)])

@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 from colpali_rag import PageIndex, StoreError
 from colpali_rag.ipc.channel import Channel
 from colpali_rag.ipc.rendezvous import ConnectionRequest
-from colpali_rag.store.backends.qdrant_edge import client as links
+from colpali_rag.store.backends.qdrant_edge import client
 from tests.support.colours import vectors
 from tests.support.engines import engines, kill_engine
 
@@ -23,7 +23,8 @@ from tests.support.engines import engines, kill_engine
 def other_process(folder, program):
     """It has the index open on return, and runs `program` once its input ends."""
     start = "import sys; from colpali_rag import PageIndex; index = PageIndex(sys.argv[1]); locks = index._store"
-    held = "[locks.documents.writers.acquire(str(n)) for n in range(128)]; locks.upkeep_lock.acquire()"
+    held = "[locks.documents.writers.acquire(str(n)) for n in range(128)]"
+    held += "; training = locks.training_lease.locked(True); training.__enter__()"
     code = f"{start}; {held}; print(flush=True); sys.stdin.read(); {program}"
     process = subprocess.Popen([sys.executable, "-c", code, folder], stdin=-1, stdout=-1, stderr=-1)
     assert process.stdout.readline() == b"\n"
@@ -43,6 +44,7 @@ def test_the_engine_outlives_its_starter_and_ends_with_the_last(tmp_path):
     assert not engines(folder) and len(list(folder.glob("*/seal.json.gz"))) == 2
 
 
+@pytest.mark.own_folder
 @pytest.mark.slow
 def test_locks_outlive_the_engine_and_not_their_holder(index, tmp_path):
     store = index._store
@@ -50,27 +52,31 @@ def test_locks_outlive_the_engine_and_not_their_holder(index, tmp_path):
         kill_engine(tmp_path / "index")
         index.add_vectors("free", [vectors(1)])
         assert not store.documents.writers.acquire("127", wait=False)
-        assert not store.upkeep_lock.acquire(blocking=False)
+        with store.training_lease.locked(wait=False) as is_ours:
+            assert not is_ours
         holder.kill()
         index.add_vectors("127", [vectors(2)])
     assert index.count() == 2
 
 
+@pytest.mark.own_folder
 def test_half_a_message_delays_nobody(index, tmp_path):
-    with closing(links._reach(tmp_path / "index", lambda: None)) as stalled:
+    with closing(client._reach(tmp_path / "index", lambda: None)) as stalled:
         stalled._socket.send(b"\0\0\0")
         index.add_vectors("a", [vectors(1)])
         assert index.count() == 1
 
 
+@pytest.mark.own_folder
 def test_another_version_is_refused(index, tmp_path, mocker):
-    mocker.patch.object(links, "own_version", return_value="99")
+    mocker.patch.object(client, "own_version", return_value="99")
     with pytest.raises(StoreError, match="this is 99"):
         PageIndex(tmp_path / "index", collection="second")
     mocker.stopall()
     assert index.count() == 0
 
 
+@pytest.mark.own_folder
 @pytest.mark.slow
 def test_release_1_keeps_its_folder(index, tmp_path):
     index.close()
@@ -106,7 +112,7 @@ def test_a_forked_child_reconnects(index):
 
 
 def test_without_unix_sockets_the_engine_is_private(tmp_path, mocker):
-    mocker.patch("colpali_rag.store.backends.qdrant_edge.backend.HAS_UNIX_SOCKETS", False)
+    mocker.patch("colpali_rag.store.backends.qdrant_edge.session.HAS_UNIX_SOCKETS", False)
     with PageIndex(tmp_path) as index:
         index.add_vectors("a", [vectors(1)])
         assert index.count() == 1 and not engines(tmp_path)

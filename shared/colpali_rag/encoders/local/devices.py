@@ -1,7 +1,10 @@
 """Choose where and in what precision a model runs."""
 
+import contextlib
 import logging
 import re
+import threading
+from typing import Any
 
 import torch
 
@@ -15,6 +18,8 @@ _DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torc
 _UNITS = {"MB": 10**6, "GB": 10**9, "MIB": 2**20, "GIB": 2**30}
 _ROOM_FOR_COLQWEN2 = 8 * 2**30
 _caps: dict[torch.device, float] = {}  # In bytes. Like torch's own, each lasts as long as the process.
+# Two threads that launch work on MPS can crash the process, whichever models they run (pytorch#197805).
+_LOCKS = {"mps": threading.RLock()}
 
 
 def choose_device(device: str | None) -> torch.device:
@@ -68,7 +73,7 @@ def dtype_name(dtype: object) -> str:
 
 
 def default_model(device: torch.device) -> tuple[str, int | None]:
-    """Release 1's default: the best that fits the device and its `limit_memory`, and the resolution to run it at."""
+    """Version 0.1's default: the best that fits the device and its `limit_memory`, and the resolution to run it at."""
     if device.type == "cpu":
         return "vidore/colSmol-256M", 1024
     if device.type == "cuda":
@@ -111,3 +116,8 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 def peak_gpu_memory(device: str) -> int:
     return torch.cuda.max_memory_allocated(device)
+
+
+def device_lock(device: torch.device) -> contextlib.AbstractContextManager[Any]:
+    """Hold it from the first copy to the device until the last copy back, and wait for no other thread meanwhile."""
+    return _LOCKS.get(device.type) or contextlib.nullcontext()

@@ -18,11 +18,10 @@ from PIL import Image
 
 from colpali_rag.encoders.base import PROBE_QUERY, BaseEncoder, Prepared, QueryWord, checked, probe_page
 from colpali_rag.encoders.families import Family, Prompts
-from colpali_rag.encoders.local.devices import dtype_name, is_out_of_memory
+from colpali_rag.encoders.local.devices import device_lock, dtype_name, is_out_of_memory
 from colpali_rag.encoders.local.inputs.pages import Inputs, PageInputs, shape_of
 from colpali_rag.encoders.local.inputs.processors import set_prompts
 from colpali_rag.encoders.local.inputs.queries import QueryInputs
-from colpali_rag.encoders.local.locks import device_lock
 from colpali_rag.encoders.local.query_batcher import QueryBatcher
 from colpali_rag.errors import ModelError
 from colpali_rag.types import ModelInfo

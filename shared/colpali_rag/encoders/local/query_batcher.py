@@ -1,11 +1,11 @@
-"""The query lane: one thread that batches whatever queries are waiting, and remembers recent ones."""
+"""One thread that encodes whatever queries are waiting as a batch, and remembers recent ones."""
 
 import threading
-from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
+from colpali_rag.util.cache import LruCache
 from colpali_rag.util.vectors import Vectors
 
 _BATCH = 32
@@ -22,7 +22,7 @@ class QueryBatcher:
     def __init__(self) -> None:
         self._thread = ThreadPoolExecutor(1, "colpali-rag-queries")
         self._waiting: list[_Query] = []
-        self._recent: OrderedDict[str, Vectors] = OrderedDict()
+        self._recent = LruCache[Vectors](_REMEMBERED, lambda _: 1)
         self._lock = threading.Lock()
 
     def submit(
@@ -32,9 +32,8 @@ class QueryBatcher:
         futures: list[Future[Vectors]] = [Future() for _ in queries]
         with self._lock:
             for (text, tokens), future in zip(queries, futures, strict=True):
-                if text in self._recent:
-                    self._recent.move_to_end(text)
-                    future.set_result(self._recent[text].copy())
+                if (known := self._recent.get(text)) is not None:
+                    future.set_result(known.copy())
                 else:
                     self._waiting.append(_Query(text, tokens, future))
             if self._waiting:
@@ -61,8 +60,5 @@ class QueryBatcher:
                 self._run(batch[len(batch) // 2 :], encode)
             return
         for query, vectors in zip(batch, results, strict=True):
-            with self._lock:
-                self._recent[query.text] = vectors.copy()
-                if len(self._recent) > _REMEMBERED:
-                    self._recent.popitem(last=False)
+            self._recent.put(query.text, vectors.copy())
             query.future.set_result(vectors)

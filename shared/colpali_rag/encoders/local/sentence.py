@@ -11,8 +11,7 @@ import torch
 
 from colpali_rag.encoders.base import BaseEncoder, checked
 from colpali_rag.encoders.checkpoint import Checkpoint
-from colpali_rag.encoders.local.devices import dtype_name, is_out_of_memory
-from colpali_rag.encoders.local.locks import device_lock
+from colpali_rag.encoders.local.devices import device_lock, dtype_name, is_out_of_memory
 from colpali_rag.encoders.options import DEFAULT_MODEL
 from colpali_rag.errors import ModelError, needs_extra
 from colpali_rag.types import ModelInfo

@@ -31,8 +31,9 @@ class Speedup:
         self._fast = fast
         self.verified: bool | None = None
 
-    def install(self, module: Any) -> None:
-        module.forward = functools.partial(self.run, module, module.forward)
+    def install(self, modules: list[Any]) -> None:
+        for module in modules:
+            module.forward = functools.partial(self.run, module, module.forward)
 
     def run(self, module: Any, stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         if self.verified is False:
@@ -52,36 +53,29 @@ class Speedup:
         return stock(*args, **kwargs) if result is None else result
 
 
-def speed_up(model: Any, family: Family) -> list[Speedup]:
+def speed_up(model: Any, family: Family) -> None:
     if family.model_type == "paligemma":
         # Its 257,000 logits a token are computed and thrown away. The weights were never loaded.
         model.model.lm_head = torch.nn.Identity()
     _keep_no_hidden_states(model)
-    plans: list[tuple[Speedup, list[Any]]] = []
     if model.device.type == "cpu" and model.dtype == torch.float32 and _has_onednn():
         linears = [module for module in model.modules() if type(module) is torch.nn.Linear]
-        plans.append((Speedup("oneDNN matrix products", _onednn_linear), linears))
+        Speedup("oneDNN matrix products", _onednn_linear).install(linears)
     if family.layout == "dynamic":
         blocks = [module for module in model.modules() if type(module).__name__.endswith("VisionAttention")]
-        plans.append((Speedup("batched vision attention", _batched_attention), blocks))
+        Speedup("batched vision attention", _batched_attention).install(blocks)
         convolutions = [module for module in model.modules() if type(module) is torch.nn.Conv3d]
-        plans.append((Speedup("patch embedding as a matrix product", _patch_product), convolutions))
+        Speedup("patch embedding as a matrix product", _patch_product).install(convolutions)
     if family.model_type == "idefics3":
         towers = [module for name, module in model.named_modules() if name == "model.vision_model"]
         if model.device.type == "cpu":
-            plans.append((Speedup("one tile at a time", _tile_by_tile), towers))
-        plans.append((Speedup("the blank tile cache", _BlankTiles()), towers))
+            Speedup("one tile at a time", _tile_by_tile).install(towers)
+        Speedup("the blank tile cache", _BlankTiles()).install(towers)
     if family.model_type == "neomme":
-        plans.append(
-            (Speedup("banded attention", sliding_window.banded_attention), sliding_window.defer_masks(model.model))
-        )
+        Speedup("banded attention", sliding_window.banded_attention).install(sliding_window.defer_masks(model.model))
         if model.device.type == "cpu":
             mlps = [layer.mlp for layer in model.model.layers]
-            plans.append((Speedup("a slice of tokens at a time", _slice_by_slice), mlps))
-    for speedup, modules in plans:
-        for module in modules:
-            speedup.install(module)
-    return [speedup for speedup, _ in plans]
+            Speedup("a slice of tokens at a time", _slice_by_slice).install(mlps)
 
 
 def _keep_no_hidden_states(model: Any) -> None:

@@ -20,7 +20,7 @@ from transformers import AutoConfig
 from colpali_rag.encoders.checkpoint import Checkpoint, read_json
 from colpali_rag.encoders.families import Family
 from colpali_rag.encoders.local import neomme
-from colpali_rag.encoders.local.locks import device_lock
+from colpali_rag.encoders.local.devices import device_lock
 from colpali_rag.encoders.options import DEFAULT_MODEL
 from colpali_rag.errors import ModelError
 

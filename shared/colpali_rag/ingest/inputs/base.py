@@ -15,14 +15,20 @@ from colpali_rag.util.metadata import Metadata
 
 @dataclass
 class DocumentInput(ABC):
+    """A document on its way in. The pipeline calls `prepare`, `open` and `inspect`, and then `read` for each page."""
+
     source: str
-    metadata: Metadata | None = None  # None keeps what is stored.
+    # None keeps what is stored.
+    metadata: Metadata | None = None
     page_metadata: dict[int, Metadata] = field(default_factory=dict)
     stamp: str | None = None
     root: str | None = None
-    weight: int = 1  # Its share of the progress bar.
-    file_digest: str | None = None  # Of the file that its pages come from, where that is known.
-    original: Original | None = None  # Known once it has been inspected.
+    # This is its share of the progress bar.
+    weight: int = 1
+    # The digest is that of the file which its pages come from, where that is known.
+    file_digest: str | None = None
+    # This is known once the input has been inspected.
+    original: Original | None = None
     needs_model = True
 
     def prepare(self, store: Store) -> None:  # noqa: B027

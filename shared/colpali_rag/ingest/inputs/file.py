@@ -7,13 +7,12 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
-from typing import IO
 
 from colpali_rag.errors import NotFoundError, ReadError, StoreError
 from colpali_rag.ingest.inputs.base import DocumentInput
 from colpali_rag.reading.limits import Limits
 from colpali_rag.reading.office.convert import converted, layout_warnings
-from colpali_rag.reading.reader import digest_of_file
+from colpali_rag.reading.reader import digest_of_file, open_file
 from colpali_rag.reading.render import Job, Recipe, Rendered, Renderer
 from colpali_rag.reading.sources import File, fingerprint
 from colpali_rag.store.originals import CONVERTED, FILE, Original, Originals
@@ -23,6 +22,8 @@ from colpali_rag.util.strings import check_source
 
 @dataclass(kw_only=True)
 class FileInput(DocumentInput):
+    """A PDF, picture or Office file, which is refused if it changes while it is read."""
+
     file: File
     limits: Limits
     password: str | None = field(repr=False)
@@ -42,21 +43,23 @@ class FileInput(DocumentInput):
         if self.file.path and self.stamp != self._seen:
             self.stamp = None
         self._content = digest_of_file(self._path)
-        if self.root is None:  # With a root, the record shows already that its content is a file's digest.
+        # With a root, the record shows already that its content is a file's digest.
+        if self.root is None:
             self.file_digest = self._content
         return self._content
 
     def inspect(self, renderer: Renderer) -> tuple[list[int], list[str]]:
-        parts = {FILE: partial(_open_file, self._path)}
+        parts = {FILE: partial(open_file, self._path)}
         with self._unchanged():
             if self._kind == "office":
                 pdf = self._kept_pdf() or self._cleanup.enter_context(converted(self._path, self.source, self.limits))
                 self._job = Job(pdf, "pdf", self.limits)
-                parts[CONVERTED] = partial(_open_file, pdf)
+                parts[CONVERTED] = partial(open_file, pdf)
             survey = renderer.inspect(self._job)
             if self._kind == "office":
                 survey.warnings.extend(layout_warnings(self._path, self.source, survey.pages))
             size = os.path.getsize(self._path)
+
         if not survey.is_locked:
             self.original = Original(self._kind, parts, size, self._content)
         return list(range(1, survey.pages + 1)), survey.warnings
@@ -92,10 +95,3 @@ class FileInput(DocumentInput):
             return fingerprint(os.stat(self._path))
         except OSError:
             return None
-
-
-def _open_file(path: str) -> IO[bytes]:
-    try:
-        return open(path, "rb")
-    except OSError as error:
-        raise ReadError(f"It cannot be read: {error.strerror}.") from None

@@ -18,9 +18,12 @@ _MOST_ON_AVERAGE = 4
 
 
 class Comparison(Enum):
+    """The result of comparing a given page image with the stored one."""
+
     SAME = auto()
     DIFFERENT = auto()
-    UNSURE = auto()  # Reason to embed the page again, but not to remove others.
+    # This is a reason to embed the page again, but not to remove others.
+    UNSURE = auto()
 
 
 def pixel_digest(image: Image.Image) -> str:
@@ -28,26 +31,31 @@ def pixel_digest(image: Image.Image) -> str:
 
 
 def compare(stored: RetrievedPage, pixels: str, load: Callable[[], Image.Image], same_file: bool) -> Comparison:
-    """A page that was not given as an image, or that release 1 stored, has only its JPEG to go by."""
+    """A page that was not given as an image, or that version 0.1 stored, has only its JPEG to go by."""
     if stored.pixels == pixels:
         return Comparison.SAME
     if not stored.page.has_image:
         if stored.pixels:
             return Comparison.DIFFERENT
         return Comparison.SAME if same_file else Comparison.UNSURE
+
     try:
         jpeg = stored.page.jpeg()
     except (NotFoundError, StoreError):
         return Comparison.UNSURE
+
     old = from_bytes(jpeg)
-    if pixel_digest(old) == pixels:  # It came out of the index.
+    if pixel_digest(old) == pixels:
+        # It came out of the index.
         return Comparison.SAME
     if stored.pixels:
         return Comparison.DIFFERENT
+
     new = load()
     if to_jpeg(shrink(new, max(old.size))) == jpeg:
         return Comparison.SAME
-    if not _look_alike(old, new):  # Even a page of the same file may have been turned or painted over.
+    if not _look_alike(old, new):
+        # Even a page of the same file may have been turned or painted over.
         return Comparison.DIFFERENT
     return Comparison.SAME if same_file else Comparison.UNSURE
 

@@ -23,15 +23,19 @@ from colpali_rag.util.images import as_seen, check_image, from_bytes, opening
 from colpali_rag.util.metadata import Metadata, check_metadata
 from colpali_rag.util.strings import check_source, shown, storable_text
 
-_LAST_PAGE = 999_999_999  # The most that a page id holds.
+# A page id holds no more.
+_LAST_PAGE = 999_999_999
 _MEND = "so nothing was changed. Give all of the document's pages, or run `colpali-rag repair`."
 
 
 class _Spooled(NamedTuple):
+    """A given page, whose image waits on disk."""
+
     path: Path
     text: str
     label: str
-    pixels: str  # A digest.
+    # This is a digest of them.
+    pixels: str
     metadata: Metadata
 
     def image(self) -> Image.Image:
@@ -40,7 +44,7 @@ class _Spooled(NamedTuple):
 
 @dataclass
 class PagesInput(DocumentInput):
-    """Pages wait on disk, since a document's version is known only after its last page."""
+    """The page images given for one document. They wait on disk, since its version is known only after the last."""
 
     pages: dict[int, _Spooled] = field(default_factory=dict)
 
@@ -50,6 +54,7 @@ class PagesInput(DocumentInput):
         self._kept: dict[int, RetrievedPage] = {}
         self._warnings: list[str] = []
         numbers, stored = self._stored_pages()
+
         # The content of a document that `add` read is its file's digest.
         was_file = self._old.root is not None or self._old.content == self.file_digest
         old_file = self._old.file or (self._old.content if was_file else None)
@@ -75,6 +80,7 @@ class PagesInput(DocumentInput):
                     f"{_named(changed)} changed, and the stored {_named(others).lower()} stayed. If this is a new "
                     "edition, give all of its pages in one call."
                 )
+
         self._same_content = not changed and numbers == {*self.pages, *self._kept} and len(numbers) == self._old.pages
         self._share_metadata(stored)
         self._unchanged = self._same_content and all(
@@ -116,7 +122,8 @@ class PagesInput(DocumentInput):
         numbers = {page.number for page in self._store.pages.keys(selection)}
         try:
             return numbers, {found.page.number: found for found in self._store.pages.all(selection)}
-        except StoreError:  # Giving every page again must still mend the document.
+        except StoreError:
+            # Giving every page again must still mend the document.
             return numbers, {}
 
     def _compare(self, stored: dict[int, RetrievedPage], same_file: bool) -> dict[int, Comparison]:
@@ -162,12 +169,14 @@ class PagesInput(DocumentInput):
             for number in each_page:
                 stays = self._kept and number in stored
                 each_page[number] = stored[number].page.metadata if stays else self._old.metadata
+
         each_page |= {number: found.page.metadata for number, found in self._kept.items()}
         first, *others = each_page.values()
         self.metadata = {
             key: value
             for key, value in first.items()
-            if all(key in other and digest(other[key]) == digest(value) for other in others)  # As 1 == True.
+            # Digests are compared, since 1 == True.
+            if all(key in other and digest(other[key]) == digest(value) for other in others)
         }
         for number, metadata in each_page.items():
             own = {key: value for key, value in metadata.items() if key not in self.metadata}

@@ -31,6 +31,8 @@ class Reuse(NamedTuple):
 
 @dataclass(kw_only=True)
 class StoredInput(DocumentInput):
+    """A document of an open index, read as input for another index or for a new version of itself."""
+
     store: Store
     record: DocumentRecord
     reuse: Reuse | None

@@ -14,15 +14,18 @@ from colpali_rag.store.models import PageKey, StoredPage
 from colpali_rag.store.selection import ALL_PAGES, Selection
 from colpali_rag.util.images import from_bytes
 
-_MOST_FAILED_PAGES = 3  # After these, the rest of their document is left, as each may cost a timeout.
+# After these, the rest of their document is left, as each may cost a timeout.
+_MOST_FAILED_PAGES = 3
 
 
 @dataclass
 class Failures:
     """The pages that a pass could not embed. They stay pending, and the next pass tries again."""
 
-    reasons: dict[str, str] = field(default_factory=dict)  # By source.
-    keys: dict[str, list[str]] = field(default_factory=dict)  # By version.
+    # Each source has its first reason.
+    reasons: dict[str, str] = field(default_factory=dict)
+    # Each version has the keys of its failed pages.
+    keys: dict[str, list[str]] = field(default_factory=dict)
 
     def note(self, page: PageKey, reason: str) -> None:
         self.reasons.setdefault(page.source, reason)
@@ -40,14 +43,16 @@ class _Task:
     """One page to embed, for every document that has its content."""
 
     key: PageKey
-    held: list[str]  # The keys that must not be taken from the queue meanwhile.
+    # These keys must not be taken from the queue meanwhile.
+    held: list[str]
     rendered: Rendered | None = None
-    done: StoredPage | None = None  # It has the vectors.
+    # This page has the vectors.
+    done: StoredPage | None = None
     error: str | None = None
 
 
 class PendingEmbedder:
-    """Use it once, and only with the queue's turn."""
+    """One pass over the queue of pending pages. Use it once, and only while holding the queue's turn."""
 
     def __init__(
         self,
@@ -61,7 +66,8 @@ class PendingEmbedder:
         self._failures = failures
         self._writing = Writer(index, stop)
         self._renderer = Renderer()
-        self._under_way: dict[tuple[str, int], _Task] = {}  # By content and number.
+        # The key is a content and a page number.
+        self._under_way: dict[tuple[str, int], _Task] = {}
         self._current: str | None = None
         self.has_model = False
         self.written = 0
@@ -128,6 +134,7 @@ class PendingEmbedder:
             if copy:
                 task.done = self._writing.finish(copy, fresh=False)
                 return task
+
         page = self._store.pages.load(key.key)
         try:
             if page and page.drawn:
@@ -161,6 +168,7 @@ class PendingEmbedder:
                 continue
             for key in [task.key, *(twin for twin in self._twins(task.key) if twin.is_pending)]:
                 by_source.setdefault(key.source, []).append((key, task, done))
+
         for source, pages in by_source.items():
             with self._store.documents.writers.holding(source):
                 self._write_document(source, pages)
@@ -171,6 +179,7 @@ class PendingEmbedder:
         record = store.documents.get(source)
         if record is None or record.version is None:
             return
+
         pages = []
         for key, task, done in embedded:
             page = store.pages.load(key.key) if key.version == record.version else None
@@ -179,15 +188,18 @@ class PendingEmbedder:
                 pages.append(replace(page, size=done.size, draft=None))
             elif key is task.key:
                 task.error = _damaged(key)
+
         if not pages:
             return
         self._writing.before(pages)
         self._writing.after(store.pages.put_points([(record, page) for page in pages]), pages)
         if not self.written:
             store.queue.note_failure(None)
+
         self.written += len(pages)
         now = store.documents.get(source)
-        if now is None or record.version not in now.versions:  # Another client of the server has just removed it.
+        if now is None or record.version not in now.versions:
+            # Another client of the server has just removed it.
             store.pages.delete([record.version])
         elif not pages[0].drawn and not store.pages.count(ALL_PAGES.of_versions([record.version]).pending()):
             store.flush(force=True)

@@ -16,12 +16,13 @@ from colpali_rag.types import OnProgress, Progress
 logger = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.25
-_CLOSING_SECONDS = 10  # Time for the pages in hand. A model that is still loading is not waited for.
+# Closing waits this long for the pages in hand, and not at all for a model that is still loading.
+_CLOSING_SECONDS = 10
 _LISTED = 5
 
 
 class _Run:
-    """One thread's life."""
+    """The state of one background thread, from its start to its end."""
 
     def __init__(self) -> None:
         self.failures = Failures()
@@ -32,6 +33,8 @@ class _Run:
 
 
 class EmbeddingWorker:
+    """The background worker that embeds a handle's pending pages. It starts when there are some, and ends after."""
+
     def __init__(self, index: IndexContext) -> None:
         self._store = index.store
         self._index = index
@@ -72,6 +75,7 @@ class EmbeddingWorker:
         if left:
             self._awaited.set()
             run = self.start()
+
         while run and left:
             ended = run.ended.is_set()
             if self._stop.is_set():
@@ -82,7 +86,8 @@ class EmbeddingWorker:
                 return _outcome(run)
             if run.failures.reasons and not queue.count(run.failures.rest(selection)):
                 return _outcome(run) if queue.count(selection) else {}
-            if ended:  # Another process has added more.
+            if ended:
+                # Another process has added more.
                 run = self.start()
             if deadline is not None and time.monotonic() >= deadline:
                 # Or a caller who only ever polls would never hear of a failure.
@@ -94,7 +99,9 @@ class EmbeddingWorker:
             if callback and now != left:
                 callback(Progress("", 0, 0, total - now, 1 - now / total))
             left = now
-        if run and selection is ALL_PAGES:  # For its upkeep, which a `close` would cut short.
+
+        # Wait for the run's upkeep too, which a `close` would cut short.
+        if run and selection is ALL_PAGES:
             run.ended.wait(None if deadline is None else deadline - time.monotonic())
         return {}
 
@@ -119,14 +126,16 @@ class EmbeddingWorker:
 
     def _work(self, run: _Run) -> None:
         try:
-            self._awaited.wait(2 * _POLL_SECONDS)  # A program that is about to close need not load the model.
+            # A program that is about to close need not load the model.
+            self._awaited.wait(2 * _POLL_SECONDS)
             while self._goes_on(run):
                 with self._store.queue.turn() as ours:
                     if ours:
                         self._embed(run)
                 if not ours:
                     self._stop.wait(_POLL_SECONDS)
-        except Exception as error:  # Nobody awaits this thread, so the index carries the news.
+        except Exception as error:
+            # Nobody awaits this thread, so the index carries the news.
             if not self._stop.is_set() and threading.main_thread().is_alive():
                 run.error = error if isinstance(error, ColPaliRagError) else _unexpected(error)
                 self._tell(str(run.error))

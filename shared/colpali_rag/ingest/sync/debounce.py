@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from colpali_rag.reading.sources import File, SkippedFile, fingerprint
 
 QUIET_SECONDS: float = 2
-PATIENCE_SECONDS: float = 60  # For a file that looks unfinished. It may only be damaged, or end oddly.
+# A file that looks unfinished is held this long, since it may only be damaged or end oddly.
+PATIENCE_SECONDS: float = 60
 
 _TEMPORARY = (".part", ".partial", ".crdownload", ".download", ".filepart", ".tmp")
 # How a file of each format starts, and what stands near the end of a whole one.
@@ -19,7 +20,10 @@ _TAIL_BYTES = 1024
 
 @dataclass
 class _Sighting:
-    state: str | None  # A fingerprint, or why it cannot be read. None once it has gone.
+    """The state in which a file was last seen, and since when it has been so."""
+
+    # The state is a fingerprint, or why the file cannot be read. It is None once the file has gone.
+    state: str | None
     size: int | None
     since: float
     looks_unfinished: bool = False
@@ -27,6 +31,8 @@ class _Sighting:
 
 
 class Debouncer:
+    """A debouncer for a watched folder: it holds a file back until that has stopped changing."""
+
     def __init__(self) -> None:
         self._seen: dict[str, _Sighting] = {}
         self._is_first = True
@@ -36,14 +42,17 @@ class Debouncer:
         present = set()
         for item in found:
             if isinstance(item, File) or item.failed:
-                with suppress(OSError):  # It has gone since it was listed.
+                # It has gone since it was listed.
+                with suppress(OSError):
                     self._note(item)
                     present.add(item.source)
+
         self._is_first = False
         now = time.monotonic()
         for source, seen in list(self._seen.items()):
             if source not in present and seen.state is not None:
                 self._seen[source] = _Sighting(None, seen.size, now)
+
         for source in indexed:
             self._seen.setdefault(source, _Sighting(None, None, now))
         return self._held(now)
@@ -67,6 +76,7 @@ class Debouncer:
             if seen is None or seen.state != item.reason:
                 self._seen[item.source] = _Sighting(item.reason, None, time.monotonic())
             return
+
         path = str(item.path)
         if seen and item.stamp and seen.state == item.stamp:
             return
@@ -83,6 +93,7 @@ class Debouncer:
             for source, seen in self._seen.items()
             if now - seen.since < (PATIENCE_SECONDS if seen.looks_unfinished else QUIET_SECONDS)
         }
+
         # A renamed file keeps its vectors only if one sync sees both the old name go and the new one come.
         arriving = {self._seen[source].size for source in held if self._seen[source].state}
         for source, seen in self._seen.items():
@@ -101,8 +112,10 @@ def _looks_unfinished(path: str) -> bool:
             head = file.read(8)
             file.seek(max(file.seek(0, os.SEEK_END) - _TAIL_BYTES, 0))
             tail = file.read(_TAIL_BYTES)
-    except OSError:  # Windows locks a file while it copies it.
+    except OSError:
+        # Windows locks a file while it copies it.
         return True
+
     if len(head) < 8 or not any(head):
         return True
     return any(head.startswith(start) and end not in tail for start, end in _ENDS.items())

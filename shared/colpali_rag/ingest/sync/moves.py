@@ -15,9 +15,10 @@ from colpali_rag.util.urls import is_url
 
 
 class Moves:
-    """`files` are what the folder holds now, `top` is its own source, and `ours` are its records.
+    """A detector of the folders that a synced one has moved from.
 
-    Another folder's records are read only once its copies of these files show that it is the one that moved.
+    `files` are what the folder holds now, `top` is its own source, and `ours` are its records. Another folder's
+    records are read only once its copies of these files show that it is the one that moved.
     """
 
     def __init__(
@@ -31,7 +32,8 @@ class Moves:
         self._documents = documents
         self._top = top
         self._root = root
-        self._outside = None if root else top  # Without a root, its own records are among the rootless.
+        # Without a root, its own records are among the rootless.
+        self._outside = None if root else top
         self._files = {spelling(_below(top, file.source)): file for file in files}
         self._records = {**ours, **documents.get_many(file.source for file in files if file.source not in ours)}
         self._contents: dict[str, str | None] = {}
@@ -44,6 +46,7 @@ class Moves:
         for record in self._documents.under_other_roots(self._root, (file.source for file in self._files.values())):
             if self._top in folders_above(record.source) and self._is_here(record, _below(self._top, record.source)):
                 by_root[str(record.root)][record.source] = record
+
         followers = []
         for root, matches in by_root.items():
             if self._is_enough(len(matches), self._documents.count_in_folder(root, self._top)):
@@ -59,8 +62,10 @@ class Moves:
             for folder in folders_above(record.source) - {""}:
                 if self._is_here(record, _below(folder, record.source)):
                     matches[folder] += 1
+
         moved: dict[str, tuple[DocumentRecord, str]] = {}
-        for folder in sorted(matches, key=len):  # Where former places nest, the outermost names the file.
+        # Where former places nest, the outermost names the file.
+        for folder in sorted(matches, key=len):
             if self._is_enough(matches[folder], self._documents.count_in_folder("", folder, self._outside)):
                 for record in self._documents.in_folder("", folder, self._outside):
                     if record.source not in moved and has_left(record):
@@ -112,7 +117,8 @@ class Moves:
 
 
 def _read_content(file: FileInput) -> str | None:
-    with suppress(ReadError), ExitStack() as cleanup:  # Indexing it reports the error.
+    # Indexing it reports the error.
+    with suppress(ReadError), ExitStack() as cleanup:
         return file.open(cleanup)
     return None
 

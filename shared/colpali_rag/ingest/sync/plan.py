@@ -21,6 +21,8 @@ Hold = Callable[[list[File | SkippedFile], list[str]], Collection[str]]
 
 @dataclass(frozen=True)
 class FileOptions:
+    """The caller's options for a run over files."""
+
     metadata: UserMetadata
     password: Password = field(repr=False)
     root: str | None
@@ -54,7 +56,8 @@ def file_inputs(found: list[File | SkippedFile], options: FileOptions, report: R
                     limits=options.limits,
                     password=password(file.source) if callable(password) else password,
                 )
-            except Exception as error:  # The user's functions may raise anything, for one file alone.
+            except Exception as error:
+                # The user's functions may raise anything, for one file alone.
                 reason = str(error) if isinstance(error, InputError) else f"Your function raised {error!r}."
                 note(report.failed, file.source, reason)
     return list(inputs.values())
@@ -73,6 +76,7 @@ def departed(
         if item.source == top and (isinstance(item, File) or item.failed):
             reason = item.reason if isinstance(item, SkippedFile) else "It is a file, not a folder."
             raise NotFoundError(f"Cannot sync {folder}: {reason} Nothing was removed.")
+
     present = {item.source for item in found if isinstance(item, File) or item.reason == NOT_INSTALLED}
     if not present and not allow_empty and any(record.version for record in ours):
         raise NotFoundError(

@@ -21,7 +21,8 @@ from colpali_rag.util.urls import is_url
 
 logger = logging.getLogger(__name__)
 
-POLL_SECONDS: float = 10  # Network drives send no events.
+# Network drives send no events.
+POLL_SECONDS: float = 10
 TICK_SECONDS: float = 0.5
 RETRY_SECONDS: float = 60
 _LONGEST_RETRY_SECONDS = 3600
@@ -29,6 +30,8 @@ _LONGEST_RETRY_SECONDS = 3600
 
 @dataclass
 class _Failure:
+    """A file that failed, with the backoff until it is tried again."""
+
     reason: str | None
     pause: float
     retry_at: float
@@ -39,7 +42,8 @@ def watchable(folder: PathLike, options: FileOptions, documents: Documents) -> s
     location = locate(folder)
     if is_url(location):
         raise InputError(f"Only a folder on this machine can be watched. Mount {location}, or sync it on a schedule.")
-    file_inputs([], options, Report())  # Checks the metadata.
+    # This checks the metadata.
+    file_inputs([], options, Report())
     top = source_name(location, options.root)
     first = next(discover(location, None, options.root), None)
     is_away = not os.path.exists(location) and documents.count_in_folder(options.root or "", top)
@@ -50,7 +54,7 @@ def watchable(folder: PathLike, options: FileOptions, documents: Documents) -> s
 
 
 class Watcher:
-    """Use it once. `indexer` gives None when the index has been closed."""
+    """The loop of one `watch`. Use it once. `indexer` gives None when the index has been closed."""
 
     def __init__(
         self,
@@ -70,7 +74,8 @@ class Watcher:
         self._failures: dict[str, _Failure] = {}
         self._error: str | None = None
         self._is_away = False
-        self._retry_at: float | None = 0  # When to sync though nothing has changed.
+        # At this time a sync is due, though nothing has changed.
+        self._retry_at: float | None = 0
 
     def reports(self, index_folder: Path | None, progress: bool | OnProgress | None) -> Generator[Report, None, None]:
         is_first = True
@@ -192,10 +197,12 @@ def _ticks(folder: str, index_folder: Path | None, stop: threading.Event) -> Gen
             )
             with closing(events):
                 for number, changes in enumerate(events):
-                    yield bool(changes) or number == 0  # What changed before it began sent no event.
+                    # What changed before it began sent no event.
+                    yield bool(changes) or number == 0
                     if (watchfiles.Change.deleted, real) in changes or _identity(folder) != identity:
                         break
-        except (OSError, RuntimeError) as error:  # The folder is away, or the system has run out of watches.
+        except (OSError, RuntimeError) as error:
+            # The folder is away, or the system has run out of watches.
             logger.debug("No events from %s: %s", folder, error)
             deadline = time.monotonic() + POLL_SECONDS
             while time.monotonic() < deadline and _identity(folder) == identity:

@@ -31,6 +31,8 @@ def is_loopback(host: str | None) -> bool:
 
 
 class Auth:
+    """Middleware that checks the key and the origin, turns requests away when there are too many, and sets headers."""
+
     def __init__(self, app: ASGIApp, config: ServiceConfig, jobs_full: Callable[[], bool]) -> None:
         self._app = app
         self._config = config

@@ -66,7 +66,7 @@ def index_routes(index: PageIndex, config: ServiceConfig, background: Background
 
     @router.get("/documents/original", response_class=Response, responses={200: {"content": {"*/*": {}}}})
     def original(source: str) -> Response:
-        """The file as it was added. It may hold more than its pages show."""
+        """The file as it was added."""
         return download(source, index.original(source))
 
     @router.delete("/documents")

@@ -1,6 +1,5 @@
 """Routes that list, count, change and remove what the index holds."""
 
-import json
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
@@ -8,6 +7,7 @@ from pydantic import Field
 
 from colpali_rag import Document, InputError, PageIndex, Report, list_collections
 from colpali_rag.service.schemas import Body
+from colpali_rag.util.strings import json_object
 
 WhereText = Annotated[str | None, Query(description="A filter, in JSON.")]
 
@@ -58,8 +58,5 @@ def managing_routes(index: PageIndex) -> APIRouter:
     return router
 
 
-def _filter(text: str | None) -> Any:
-    try:
-        return None if text is None else json.loads(text)
-    except (ValueError, RecursionError):
-        raise InputError('where must be a JSON object, such as {"year": 2025}.') from None
+def _filter(text: str | None) -> dict[str, Any] | None:
+    return None if text in (None, "null") else json_object(str(text), "where")

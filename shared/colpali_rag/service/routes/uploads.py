@@ -1,10 +1,8 @@
 """Routes that take uploads, and tell how they are going."""
 
 import errno
-import json
 import logging
 import uuid
-from typing import Any
 
 from fastapi import APIRouter, HTTPException, Request
 from fastapi.concurrency import run_in_threadpool
@@ -18,6 +16,7 @@ from colpali_rag.service.uploads.form import OPENAPI, UploadForm
 from colpali_rag.service.uploads.jobs import Jobs
 from colpali_rag.service.uploads.spool import Job
 from colpali_rag.util.metadata import check_metadata
+from colpali_rag.util.strings import json_object
 
 logger = logging.getLogger(__name__)
 
@@ -39,7 +38,8 @@ def upload_routes(jobs: Jobs, config: ServiceConfig) -> APIRouter:
             await run_in_threadpool(jobs.resume)
             form = UploadForm(await run_in_threadpool(jobs.spool.begin, job_id))
             await form.read(request)
-            metadata = _metadata(form.text("metadata"))
+            typed = form.text("metadata")
+            metadata = check_metadata(json_object(typed, "metadata")) if typed else None
             wait = _wait(form.text("wait"))
             return await run_in_threadpool(jobs.submit, job_id, form.names, metadata, form.text("password"), wait)
         except ClientDisconnect:
@@ -64,15 +64,3 @@ def _wait(text: str | None) -> bool:
         return text is None or TypeAdapter(bool).validate_python(text)
     except ValidationError:
         raise InputError("wait must be true or false.") from None
-
-
-def _metadata(text: str | None) -> dict[str, Any] | None:
-    if text is None:
-        return None
-    try:
-        value = json.loads(text)
-    except json.JSONDecodeError:
-        raise InputError("metadata must be a JSON object.") from None
-    except (RecursionError, ValueError):
-        raise InputError("metadata is nested too deep, or holds too long a number. Simplify it.") from None
-    return check_metadata(value)

@@ -12,13 +12,14 @@ from typing import IO
 
 from colpali_rag.store.backends.base import Point, Table, UnreadableError, point_id, scan
 from colpali_rag.store.backends.conditions import Among
-from colpali_rag.util.cache import BytesCache
+from colpali_rag.util.cache import LruCache
 from colpali_rag.util.streams import RangedFile
 
-_BLOCK = 32 << 10  # Small, since PDFium reads a few bytes of every earlier page to find a later one.
+# Blocks are small, since PDFium reads a few bytes of every earlier page to find a later one.
+_BLOCK = 32 << 10
 _AT_ONCE = 128
 _HEAD = "file"
-_cache = BytesCache(64 << 20)
+_cache = LruCache[bytes](64 << 20, len)
 
 
 class TableBlobs:
@@ -41,7 +42,8 @@ class TableBlobs:
         found = self._table.retrieve([point_id(version, number)], ["jpeg"])
         try:
             return base64.b64decode(found[0].payload["jpeg"])
-        except (LookupError, TypeError, ValueError):  # It is absent, or too damaged to decode.
+        except (LookupError, TypeError, ValueError):
+            # It is absent, or too damaged to decode.
             return None
 
     def delete_images(self, versions: list[str]) -> None:
@@ -64,6 +66,7 @@ class TableBlobs:
                 }
                 points.append(Point(point_id(upload, number), block))
             self._table.upsert(points)
+
         if digest not in (None, found.hexdigest()):
             self.delete(upload)
             return False
@@ -98,6 +101,7 @@ class TableBlobs:
                 blocks[point.id] = data = _decoded(point)
                 if cached:
                     _cache.put(point.id, data)
+
         joined = b"".join(filter(None, blocks.values()))[offset % _BLOCK :][:length]
         if len(joined) < length or None in blocks.values():
             raise UnreadableError("a part of it is lost")

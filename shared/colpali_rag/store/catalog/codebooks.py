@@ -9,10 +9,13 @@ from colpali_rag.store.catalog.key_values import KeyValues
 from colpali_rag.store.models import CodebookRecord, CodebookState
 from colpali_rag.util.vectors import Vectors
 
-_PART_CHARS = 1 << 20  # Keeps each record far below a server's request limit.
+# This keeps each record far below a server's request limit.
+_PART_CHARS = 1 << 20
 
 
 class StoredCodebooks:
+    """The codebooks in the catalog, each in parts, with the record of which are in use."""
+
     def __init__(self, values: KeyValues) -> None:
         self._values = values
 

@@ -36,6 +36,8 @@ _UNSETTLED = Among("state", ["writing", "cleaning"])
 
 
 class Documents:
+    """The documents' records, which make a write atomic by saying which version of each is visible."""
+
     def __init__(self, catalog: Catalog, pages: Pages, writers: WriterLocks) -> None:
         self._catalog = catalog
         self._pages = pages
@@ -100,9 +102,11 @@ class Documents:
         hidden = [*old.hidden, str(new.version)]
         if not old.content:
             old = replace(old, root=new.root)
-        if old.version == new.version:  # It is being repaired, and stays hidden until it is whole.
+        if old.version == new.version:
+            # It is being repaired, and stays hidden until it is whole.
             old = replace(old, version=None)
-            hidden.insert(0, str(new.version))  # Where `abandon` finds it.
+            # `abandon` looks for it first in the list.
+            hidden.insert(0, str(new.version))
         self.put(replace(old, hidden=list(dict.fromkeys(hidden)), state="writing"))
 
     def commit(self, new: DocumentRecord) -> bool:
@@ -204,7 +208,9 @@ class Documents:
             unsettled = self.unsettled()
             if unsettled == before:
                 return documents, pages
-        visible = self.visible()  # Slow, but no writer can disturb it.
+
+        # Reading every record is slow, but no writer can disturb it.
+        visible = self.visible()
         return len(visible), sum(document.pages for document in visible)
 
     def count_pages(self, selection: Selection = ALL_PAGES) -> int:

@@ -7,6 +7,8 @@ from colpali_rag.store.payloads import Payload, record_point, value_of
 
 
 class KeyValues:
+    """A key-value store in the catalog, with compare-and-swap."""
+
     def __init__(self, backend: Backend) -> None:
         self._catalog = backend.catalog
         self._recovery = backend.recovery

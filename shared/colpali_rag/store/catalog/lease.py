@@ -45,6 +45,7 @@ class Lease:
         if not self._take(holder):
             yield False
             return
+
         done = threading.Event()
         heart = threading.Thread(target=self._beat, args=(holder, done), name="colpali-rag-lease", daemon=True)
         heart.start()
@@ -53,7 +54,8 @@ class Lease:
         finally:
             done.set()
             heart.join()
-            with suppress(StoreError):  # It then runs out.
+            # A lease that cannot be given back runs out.
+            with suppress(StoreError):
                 if self._held_by(holder):
                     self._values.drop([self._name])
 

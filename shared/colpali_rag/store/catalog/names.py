@@ -15,6 +15,8 @@ _LISTED = 10
 
 
 class Records(Protocol):
+    """What resolving a name needs of the documents' records."""
+
     removed: Tombstones
 
     def get(self, source: str) -> DocumentRecord | None: ...
@@ -27,6 +29,7 @@ def resolve(records: Records, typed: str, unfinished: bool) -> DocumentRecord:
     exact = records.get(name)
     if exact and (exact.version or unfinished):
         return exact
+
     place = _place(name)
     namesakes = records.namesakes(place)
     usable = [record for record in namesakes if record.version or unfinished]
@@ -40,6 +43,7 @@ def resolve(records: Records, typed: str, unfinished: bool) -> DocumentRecord:
             return _only(name, [record for record in ready if record.source == place] or ready)
         if meant:
             raise _not_found(name, "has not finished being indexed. Add it again.", usable)
+
     ending = f"/{spelling(name)}"
     matches = [record for record in usable if spelling(record.source).replace(os.sep, "/").endswith(ending)]
     if not matches:

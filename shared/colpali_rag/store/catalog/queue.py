@@ -17,6 +17,8 @@ _MOST_WANTED = 64
 
 
 class Queue:
+    """The work queue of pending pages: their order, whose turn it is to embed them, and the last failure."""
+
     def __init__(self, pages: Pages, documents: Documents, values: KeyValues) -> None:
         self._pages = pages
         self._documents = documents
@@ -24,13 +26,15 @@ class Queue:
         self._lease = Lease(values, documents.writers, "embedding")
 
     def count(self, selection: Selection = ALL_PAGES) -> int:
-        if not self._pages.count(ALL_PAGES.pending()):  # The usual case, in one call that an index answers.
+        if not self._pages.count(ALL_PAGES.pending()):
+            # This is the usual case, and takes one call.
             return 0
         return self._pages.count(self._visible(selection))
 
     def want(self, keys: Collection[str] = (), versions: Collection[str] = ()) -> None:
         """Put pages or whole documents first. Of racing calls one may be lost, which only changes the order."""
-        with suppress(StoreError):  # A search must work with a key that may only read.
+        # A search must work with a key that may only read.
+        with suppress(StoreError):
             old = self._wanted()
             new = {
                 "keys": list(dict.fromkeys([*keys, *old["keys"]]))[:_MOST_WANTED],
@@ -47,10 +51,12 @@ class Queue:
             found = self._pages.first(waiting.only(wanted["keys"]), _MOST_WANTED)
             if found:
                 return sorted(found, key=lambda page: wanted["keys"].index(page.key))[:limit]
+
         groups = [waiting.of_versions(wanted["versions"])] if wanted["versions"] else []
         groups.append(waiting.pending_scans())
         if current:
             groups.append(waiting.of_versions([current]))
+
         for group in groups:
             found = self._pages.first(group, limit)
             if found:

@@ -11,6 +11,8 @@ from colpali_rag.store.payloads import record_point
 
 
 class Tombstones:
+    """A tombstone for each source that was removed."""
+
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
 

@@ -22,12 +22,17 @@ _IDS_AT_ONCE = 256
 class Strays:
     """Pages that belong to no version of any record."""
 
-    lost: list[DocumentRecord] = field(default_factory=list)  # Records, made again from the pages that had them.
-    stale: list[str] = field(default_factory=list)  # Versions that have been replaced or deleted.
-    nameless: list[str] = field(default_factory=list)  # Keys of pages too damaged to say whose they are.
+    # These records are made again from the pages that had them.
+    lost: list[DocumentRecord] = field(default_factory=list)
+    # These versions have been replaced or deleted.
+    stale: list[str] = field(default_factory=list)
+    # These are the keys of pages too damaged to say whose they are.
+    nameless: list[str] = field(default_factory=list)
 
 
 class Audit:
+    """A consistency check of records against pages, and the removal of what is beyond repair."""
+
     def __init__(self, backend: Backend, pages: Pages, documents: Documents, originals: Originals) -> None:
         self._originals = originals
         self._backend = backend
@@ -59,6 +64,7 @@ class Audit:
         versions = [version for record in self._documents.all() for version in record.versions]
         for start in range(0, len(versions), _IDS_AT_ONCE):
             keys.difference_update(self._keys(versions[start : start + _IDS_AT_ONCE]))
+
         strays = Strays()
         owners: dict[str, DocumentRecord] = {}
         metadatas: dict[str, list[Metadata]] = defaultdict(list)
@@ -69,6 +75,7 @@ class Audit:
                 metadatas[str(found.owner.version)].append(found.page.metadata)
             elif found:
                 strays.nameless.append(key)
+
         # Where a source has several versions, the most complete one is taken for the document.
         for version in sorted(owners, key=lambda each: owners[each].pages - len(metadatas[each])):
             owner = owners[version]

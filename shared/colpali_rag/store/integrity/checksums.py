@@ -7,13 +7,11 @@ import numpy as np
 
 from colpali_rag.util.vectors import Sparse, Vectors
 
-# An exact checksum of float16 vectors, or a few projections of vectors that the engine rounds in its own way.
-Fingerprint = int | list[float]
-
 _PROJECTIONS = 4
 # Far above what decoding on another CPU moves a projection, and far below what a changed byte does.
 _TOLERANCE = 1e-4
-_CHECK_CODE = 0  # No codebook uses it, so no query does.
+# No codebook uses it, so no query does.
+_CHECK_CODE = 0
 
 
 def checksum(*values: object) -> int:

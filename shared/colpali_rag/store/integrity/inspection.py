@@ -31,17 +31,22 @@ class Fault(StrEnum):
     VECTORS = "vectors"
     IMAGE = "image"
     ORIGINAL = "original file"
-    LOOKUP = "search entries"  # Its codes, word weights or filter fields, which all follow from the rest.
+    # These are its codes, word weights and filter fields, which all follow from the rest.
+    LOOKUP = "search entries"
 
 
 @dataclass(frozen=True)
 class Inspection:
-    """`page` and `owner` are None where the text is damaged. A damaged image is left out of `page`."""
+    """What reading one page against its checksums found.
+
+    `page` and `owner` are None where the text is damaged. A damaged image is left out of `page`.
+    """
 
     key: str
     faults: frozenset[Fault]
     page: StoredPage | None = None
-    owner: DocumentRecord | None = None  # What the page itself says of its document.
+    # This is what the page itself says of its document.
+    owner: DocumentRecord | None = None
     range_fields: frozenset[str] = frozenset()
 
     @property
@@ -55,26 +60,31 @@ def inspect_page(backend: Backend, key: str) -> Inspection | None:
         points = backend.pages.retrieve([key], True, ALL_VECTORS)
     except UnreadableError:
         return Inspection(key, frozenset([Fault.UNREADABLE]))
+
     if not points:
         return None
     point = points[0]
     payload = point.payload
     if payload.get("checksum") != page_checksum(payload) or key != page_key(payload["version"], payload["number"]):
         return Inspection(key, frozenset([Fault.TEXT]))
+
     faults = set()
     draft = None
     if is_pending(payload) and payload.get("fingerprint") in (None, NO_FINGERPRINT):
-        point.vectors = None  # A kill may have cut their writing short.
+        # A kill may have cut their writing short.
+        point.vectors = None
         if not payload["drawn"]:
             draft = read_draft(backend.blobs, payload["version"], payload["number"])
             if draft is None:
                 faults.add(Fault.VECTORS)
     elif point.vectors is None or not fits(payload.get("fingerprint"), point.vectors):
         faults.add(Fault.VECTORS)
+
     jpeg = backend.blobs.get_image(payload["version"], payload["number"]) if payload["has_image"] else None
     if payload["has_image"] and (not jpeg or image_checksum(jpeg) != payload["image"]):
         faults.add(Fault.IMAGE)
         jpeg = None
+
     owner, page = read_page(point, jpeg)
     page = replace(page, draft=draft)
     if not _can_be_found(point, page_point(owner, page)):
@@ -116,6 +126,7 @@ def _can_be_found(stored: Point, expected: Point) -> bool:
         return False
     if generation > 0 and not is_signed(stored.sparse.get(CODES, nothing)):
         return False
+
     for name in filter(is_range_field, expected.payload):
         try:
             np.testing.assert_allclose(stored.payload[name], expected.payload[name], rtol=1e-12)

@@ -25,7 +25,6 @@ from colpali_rag.errors import InputError, ModelError
 logger = logging.getLogger(__name__)
 
 Inputs = dict[str, torch.Tensor]
-_MAX_RESOLUTION = 4096
 _NEOMME_RESOLUTION = 2048  # That of its published scores, for a checkpoint that names none.
 
 
@@ -144,8 +143,6 @@ def _configure(settings: Any, family: Family, resolution: int | None) -> _Fit:
     """Apply `resolution` to the processor."""
     size = settings.size
     resample = int(settings.resample)
-    if resolution and not 64 <= resolution <= _MAX_RESOLUTION:
-        raise InputError(f"resolution must be from 64 to {_MAX_RESOLUTION} pixels, not {resolution}.")
     if family.layout == "fixed":
         side = size["height"]
         if resolution not in (None, side):

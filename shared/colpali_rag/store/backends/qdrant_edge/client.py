@@ -19,12 +19,13 @@ from colpali_rag.store.backends.qdrant_edge.daemon import CARRIED, LEAVE, LOCK, 
 from colpali_rag.store.backends.qdrant_edge.folder import disk_errors, hold
 
 _ATTEMPTS = 4
-_NOT_REPEATED = {"rebuild"}  # Every other call leaves the same state when it is made twice.
+# Every other call leaves the same state when it is made twice.
+_NOT_REPEATED = {"rebuild"}
 _started: dict[Path, subprocess.Popen[bytes]] = {}
 
 
 class SharedLink:
-    """To the folder's engine. One thread at a time."""
+    """A connection to the folder's shared engine, for one thread at a time."""
 
     def __init__(self, folder: Path, check: Callable[[], None], on_join: Callable[[], None]) -> None:
         self._folder = folder
@@ -59,7 +60,8 @@ class SharedLink:
                 if was_sent and method in _NOT_REPEATED:
                     break
             except BaseException:
-                self.drop()  # After Ctrl-C the next call would take this one's reply for its own.
+                # After Ctrl-C the next call would take this one's reply for its own.
+                self.drop()
                 raise
         self._check()
         raise WorkerFailedError("its process crashed")
@@ -80,16 +82,18 @@ class SharedLink:
     def _see_off(self, is_last: bool) -> None:
         if is_last and self._channel:
             with suppress(GoneError):
-                self._channel.receive()  # Its end of the connection closes as it ends.
+                # Its end of the connection closes as it ends.
+                self._channel.receive()
             process = _started.get(self._folder.parent)
             if process:
-                with suppress(subprocess.TimeoutExpired):  # Another thread may just have started the next.
+                # Another thread may just have started the next.
+                with suppress(subprocess.TimeoutExpired):
                     process.wait(1)
         self.drop()
 
 
 class PrivateLink:
-    """To an engine of its own, where there are no Unix sockets. Other processes are refused meanwhile."""
+    """A connection to an engine of this process's own, where there are no Unix sockets. Other processes are refused."""
 
     def __init__(self, folder: Path, on_join: Callable[[], None]) -> None:
         self._lock = hold(folder)
@@ -153,7 +157,9 @@ def _start(root: Path) -> Channel | None:
                 pass_fds=handed,
                 start_new_session=True,
             )
-    with suppress(RuntimeError):  # No thread can start while Python exits, and then none is needed.
+
+    # No thread can start while Python exits, and then none is needed.
+    with suppress(RuntimeError):
         threading.Thread(target=_reap, args=(root, process), name="colpali-rag-engine", daemon=True).start()
     return channel
 

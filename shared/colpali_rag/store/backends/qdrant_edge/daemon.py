@@ -25,7 +25,7 @@ LEAVE = "leave"
 
 
 class _Collection:
-    """Open while it has clients. Use it only with `turn`."""
+    """One collection in the engine, which is open while it has clients. Use it only with `turn` held."""
 
     def __init__(self, folder: Path) -> None:
         self.turn = threading.Lock()
@@ -37,9 +37,8 @@ class _Collection:
 
     def join(self, client: Channel) -> None:
         if not self._clients:
-            from colpali_rag.store.backends.qdrant_edge.shards import (
-                Shards,  # Here, so that the client hears if it fails.
-            )
+            # It is imported here, so that the client hears if that fails.
+            from colpali_rag.store.backends.qdrant_edge.shards import Shards
 
             with ExitStack() as cleanup:
                 lock = hold(self._folder)
@@ -71,7 +70,10 @@ class _Collection:
 
 
 class _Engine:
-    """Each client has a thread, which holds no lock while it reads or writes. So a stopped one delays nobody."""
+    """The server loop of the engine.
+
+    Each client has a thread, which holds no lock while it reads or writes a message. So a stopped one delays nobody.
+    """
 
     def __init__(self, root: Path, lock: int) -> None:
         self._root = root
@@ -87,7 +89,8 @@ class _Engine:
         while True:
             time.sleep(LOOK_SECONDS)
             self._end_if_moved()
-            with self._guard, suppress(OSError):  # Out of descriptors, the callers wait for a client to leave.
+            # Out of descriptors, the callers wait for a client to leave.
+            with self._guard, suppress(OSError):
                 for caller in accept_requests(self._root, SOCKET_NAME):
                     self._admit(caller)
 
@@ -97,7 +100,8 @@ class _Engine:
 
     def _attend(self, client: Channel) -> None:
         farewell = None
-        with suppress(Exception):  # It has gone, or sent what is no message.
+        # It has gone, or sent what is no message.
+        with suppress(Exception):
             version, name = client.receive()
             collection = self._collection(name)
             try:
@@ -111,10 +115,12 @@ class _Engine:
                 with collection.turn:
                     self._end_if_moved()
                     farewell = reply_of(partial(collection.leave, client))
+
         with self._guard:
             self._clients -= 1
             if not self._clients:
-                threading.Timer(1, os._exit, [0]).start()  # In case it is not reading.
+                # The client may not be reading, and must not keep the engine alive.
+                threading.Timer(1, os._exit, [0]).start()
                 _say(client, (farewell, True))
                 os._exit(0)
         _say(client, (farewell, False))
@@ -126,7 +132,8 @@ class _Engine:
         return self._collections.setdefault(name, _Collection(self._root / name))
 
     def _join(self, client: Channel, version: str, collection: _Collection) -> None:
-        self._version = self._version or version  # That of the process that started this one.
+        # The engine has the version of its first client, which started it.
+        self._version = self._version or version
         if version != self._version:
             raise StoreError(
                 f"The index at {self._root} is open in another process, with colpali-rag {self._version}, and this "

@@ -71,7 +71,8 @@ def discard(folder: Path) -> None:
     """One rename takes it away. What a kill leaves of the rest goes when the location is next opened."""
     with disk_errors(folder):
         gone = folder.rename(folder.with_name(f"{_DROPPED}{uuid.uuid4().hex}"))
-        with suppress(FileNotFoundError):  # Another process may be removing it too.
+        # Another process may be removing it too.
+        with suppress(FileNotFoundError):
             shutil.rmtree(gone)
 
 
@@ -84,7 +85,8 @@ def hold(folder: Path) -> BaseFileLock:
     lock = FileLock(folder / "index.lock", thread_local=False)
     with disk_errors(folder):
         try:
-            lock.acquire(timeout=2)  # A killed owner's child holds it for a moment, until its exec.
+            # A killed owner's child holds it for a moment, until its exec.
+            lock.acquire(timeout=2)
         except Timeout:
             raise StoreError(
                 f"The index at {folder.parent} is open in another process, which cannot share it: it runs "

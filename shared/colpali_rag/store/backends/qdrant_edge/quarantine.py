@@ -51,6 +51,7 @@ def damaged_parts(folder: Path) -> set[str]:
         part = private_files.part_of(name)
         if part not in parts and not matches(folder / name, sealed):
             parts.add(part)
+
     # After a kill there is no seal, and only what the engine would destroy or refuse is looked for.
     for table in TABLES:
         if (folder / table).exists() and not private_files.has_log_and_config(folder / table):
@@ -139,7 +140,7 @@ def _read_some(reader: WorkerProcess, ids: list[str], vectors: tuple[str, ...]) 
 
 
 class SegmentReader:
-    """Runs in a child process, since damaged files can crash the engine."""
+    """A reader of one damaged segment. It runs in a worker process, since such files can crash Edge."""
 
     def __init__(self, scratch: Path) -> None:
         self._scratch = scratch

@@ -27,12 +27,16 @@ _ZEROS = bytes(_BLOCK)
 
 
 class Sealed(NamedTuple):
+    """One file's entry in the seal."""
+
     size: int
     checksum: int | None
-    content: str | None  # In base64, for the small files without which a segment cannot be read.
+    # The small files without which a segment cannot be read are kept here, in base64.
+    content: str | None
 
 
-Seal = dict[str, Sealed]  # By path within the collection's folder.
+# Its keys are paths within the collection's folder.
+Seal = dict[str, Sealed]
 
 
 def write_seal(folder: Path) -> None:
@@ -103,7 +107,8 @@ def _blocks(path: Path) -> Iterator[tuple[int, bytes]]:
                 try:
                     offset = file.seek(offset, os.SEEK_DATA) // _BLOCK * _BLOCK
                 except OSError as error:
-                    if error.errno != errno.ENXIO:  # Nothing but a hole is left.
+                    if error.errno != errno.ENXIO:
+                        # Nothing but a hole is left.
                         raise
                     return
             file.seek(offset)

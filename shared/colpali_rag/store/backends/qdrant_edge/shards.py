@@ -22,7 +22,8 @@ from colpali_rag.util.vectors import Sparse, Vectors
 SEGMENT_KB = 128 * 1024
 # Edge rewrites a segment to index it. At its default of 10 MB, it then merges the pieces over and over.
 _INDEX_AT_KB = 96 * 1024
-_NEXT_PAGES = "pages.next"  # A whole table, which is to replace the one in use.
+# This is a whole table, which is to replace the one in use.
+_NEXT_PAGES = "pages.next"
 _Update = edge.UpdateOperation
 
 
@@ -30,7 +31,8 @@ class Shards:
     """The two Edge shards of a collection, its pages and its records. Opening them checks their files first."""
 
     def __init__(self, folder: Path) -> None:
-        gc.freeze()  # Reading vectors makes many lists, and each collection would visit every imported object.
+        # Reading vectors makes many lists, and each collection would visit every imported object.
+        gc.freeze()
         self._folder = folder
         # Where no parent-death signal exists, a killed parent's own engine may still be finishing its call.
         self._lock = FileLock(folder / "engine.lock", thread_local=False)
@@ -122,18 +124,21 @@ class Shards:
         self._load({table})
 
     def flush(self) -> None:
-        for table in sorted(self._shards):  # Pages before the records that make them visible.
+        # Pages go before the records that make them visible.
+        for table in sorted(self._shards):
             self._shards[table].flush()
 
     def optimize(self) -> None:
         if sum(shard.optimize() for shard in self._shards.values()):
-            self.flush()  # Only this removes the segments that were rewritten.
+            # Only this removes the segments that were rewritten.
+            self.flush()
 
     def close(self) -> None:
         self.flush()
         while self._shards:
             self._shards.popitem()[1].close()
-        with suppress(OSError):  # On a full disk, the next start does without it, as after a kill.
+        # On a full disk, the next start does without it, as after a kill.
+        with suppress(OSError):
             write_seal(self._folder)
 
     def abandon(self) -> None:
@@ -146,12 +151,16 @@ class Shards:
         self._visual = False
         if damaged:
             quarantine.set_aside(folder, damaged)
-        (folder / SEAL).unlink(missing_ok=True)  # Loading changes the files.
+
+        # Loading changes the files.
+        (folder / SEAL).unlink(missing_ok=True)
         for table in TABLES:
             if (folder / table).exists():
                 self._shards[table] = _load_shard(folder / table)
                 if not INDEXED[table].keys() <= self._shards[table].info().payload_schema.keys():
-                    _index(self._shards[table], table)  # An older format had fewer.
+                    # An older format had fewer indexes.
+                    _index(self._shards[table], table)
+
         if "records" not in self._shards:
             # Edge refuses a shard with no vectors at all.
             self._create("records", None, {"unused": edge.EdgeSparseVectorParams()})
@@ -171,9 +180,11 @@ class Shards:
         for point in salvaged:
             ranges.update(filter(is_range_field, point.payload))
             if not self.retrieve(table, [point.id], False):
-                with suppress(Exception):  # Edge refuses a malformed point with a bare Exception.
+                # Edge refuses a malformed point with a bare Exception.
+                with suppress(Exception):
                     self.upsert(table, [point])
-        _index(self._shards[table], table)  # Indexes live in segments, and may have left with them.
+        # Indexes live in segments, and may have left with them.
+        _index(self._shards[table], table)
         for field in ranges:
             self.index_numbers(field)
 
@@ -188,12 +199,14 @@ class Shards:
         _index(shard, "pages")
         for field in filter(is_range_field, self.indexed_fields()):
             shard.update(_Update.create_field_index(field, edge.PayloadSchemaType.Float))
+
         offset = None
         while True:
             found, offset = self._shards["pages"].scroll(edge.ScrollRequest(offset, 256, None, True, True))
             shard.update(_Update.upsert_points([_point(read_point(record)) for record in found]))
             if offset is None:
                 break
+
         shard.flush()
         shard.close()
         self._shards.pop("pages").close()
@@ -232,7 +245,8 @@ def _visual(dim: int, bits: int) -> edge.EdgeVectorParams:
         edge.Distance.Dot,
         on_disk=True,
         multivector_config=edge.MultiVectorConfig(edge.MultiVectorComparator.MaxSim),
-        datatype=getattr(edge.VectorStorageDatatype, datatype),  # Its stubs lack Turbo4.
+        # Its stubs lack Turbo4.
+        datatype=getattr(edge.VectorStorageDatatype, datatype),
         hnsw_config=edge.HnswIndexConfig(m=0, ef_construct=100, full_scan_threshold=10_000),
     )
 
@@ -264,7 +278,8 @@ def _point(point: Point) -> edge.Point:
 def _vectors(point: Point) -> dict[str, Any]:
     vectors: dict[str, Any] = {name: edge.SparseVector(*vector) for name, vector in point.sparse.items()}
     if point.vectors is not None:
-        vectors[VISUAL] = [row.data for row in point.vectors]  # Edge reads memory views fastest, and arrays slowest.
+        # Edge reads memory views fastest, and arrays slowest.
+        vectors[VISUAL] = [row.data for row in point.vectors]
     return vectors
 
 

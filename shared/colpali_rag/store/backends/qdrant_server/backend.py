@@ -51,7 +51,8 @@ class ServerBackend(Backend):
 
         # All three are checked before any is changed, so that a refusal leaves nothing behind.
         for table in [table for table in self._tables if not table.exists()]:
-            if table.is_outdated:  # An older format had fewer indexes.
+            if table.is_outdated:
+                # An older format had fewer indexes.
                 table.index_all()
         if create:
             images.make(vectors_config={})

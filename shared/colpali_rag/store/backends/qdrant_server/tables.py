@@ -268,6 +268,7 @@ def _amendments(pages: list[Point]) -> list[models.UpdateOperation]:
     ]
     if vectors:
         operations.append(models.UpdateVectorsOperation(update_vectors=models.UpdateVectors(points=vectors)))
+
     for page in pages:
         change = models.SetPayload(payload=page.payload, points=[page.id])
         operations.append(models.SetPayloadOperation(set_payload=change))

@@ -27,8 +27,10 @@ from colpali_rag.util.vectors import Vectors
 logger = logging.getLogger(__name__)
 _T = TypeVar("_T")
 
-OLDEST_SERVER = (1, 16)  # The first with collection metadata, which marks a collection as ours.
-_ADDS_VECTORS = (1, 18)  # The first that can add a kind of vector to a collection.
+# This is the first with collection metadata, which marks a collection as ours.
+OLDEST_SERVER = (1, 16)
+# This is the first that can add a kind of vector to a collection.
+_ADDS_VECTORS = (1, 18)
 _TIMEOUT_SECONDS = 120
 _RETRIES = 7
 _KNOCK_SECONDS = 3
@@ -51,6 +53,8 @@ class RefusedError(StoreError):
 
 
 class Transport:
+    """The connection to a Qdrant server, which retries what may pass and words what does not."""
+
     def __init__(self, location: Any, options: ServerOptions) -> None:
         self._owned: list[QdrantClient] = []
         self._closed = False
@@ -66,11 +70,14 @@ class Transport:
             raise InputError(
                 "An index is a folder, a QdrantClient, or an http(s) URL with no credentials in it (use api_key)."
             )
+
         # Collections are made over REST, where a server refuses an option that it does not know.
         self.admin = self.client
         self.local = type(self.client._client).__name__ == "QdrantLocal"
-        if self.local:  # It is not thread-safe.
+        if self.local:
+            # It is not thread-safe.
             self._guard = threading.Lock()
+
         self.can_add_vectors = True
         try:
             if not self.local:
@@ -105,7 +112,8 @@ class Transport:
             try:
                 if not self._closed:
                     return attempt()
-            except Exception:  # A client that is closed in mid-call raises errors of every kind.
+            except Exception:
+                # A client that is closed in mid-call raises errors of every kind.
                 if not self._closed:
                     raise
             raise StoreError(f"The index at {self.name} is closed. Open it again.")
@@ -155,11 +163,13 @@ class Transport:
     def _check_version(self) -> tuple[int, ...]:
         try:
             version = self.call(self.client.info, retries=2).version
-        except (ValueError, AssertionError, AttributeError) as error:  # It answered, but not as Qdrant does.
+        except (ValueError, AssertionError, AttributeError) as error:
+            # It answered, but not as Qdrant does.
             raise StoreError(
                 f"{self.name} is not a Qdrant server. If it is `colpali-rag serve`, open it in a browser, call its "
                 "HTTP routes, or give it as the model (model= or --model); an index is a folder or a Qdrant URL."
             ) from error
+
         release = tuple(map(int, re.findall(r"\d+", version)[:2]))
         if release < OLDEST_SERVER:
             oldest = ".".join(map(str, OLDEST_SERVER))
@@ -194,7 +204,8 @@ def _answering_port(url: str) -> int:
     for port in (_REST_PORT, _WEB_PORTS[address.scheme]):
         try:
             httpx.get(address.copy_with(port=port), timeout=_KNOCK_SECONDS)
-        except httpx.ReadTimeout:  # Busy, but there.
+        except httpx.ReadTimeout:
+            # The server is busy, but it is there.
             pass
         except httpx.TransportError as error:
             failures.append(f"port {port}: {error}")
@@ -224,7 +235,8 @@ def _grpc_point(point: Point) -> Any:
 def _multi_dense(vectors: Vectors) -> bytes:
     """A MultiDenseVector in protobuf's wire format, made without a Python float for each number."""
     rows = np.ascontiguousarray(vectors, "<f4").view(np.uint8)
-    inner = b"\x0a" + _varint(rows.shape[1])  # Field 1 of DenseVector: packed floats.
+    # Field 1 of a DenseVector is its packed floats.
+    inner = b"\x0a" + _varint(rows.shape[1])
     header = np.frombuffer(b"\x0a" + _varint(len(inner) + rows.shape[1]) + inner, np.uint8)
     return np.hstack([np.tile(header, (len(rows), 1)), rows]).tobytes()
 

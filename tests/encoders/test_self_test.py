@@ -5,7 +5,7 @@ import gc
 import pytest
 
 from colpali_rag import ModelError, PageIndex, load_encoder
-from colpali_rag.encoders import self_test as trial
+from colpali_rag.encoders import self_test
 from colpali_rag.encoders.options import DEFAULT_MODEL
 from tests.support import INPUTS
 from tests.support.checkpoints import edit_json, edit_weights
@@ -23,7 +23,7 @@ def blind(merged):
 
 
 def test_a_pass_is_remembered_until_the_checkpoint_changes(merged, images, mocker):
-    retrieve = mocker.patch.object(trial, "_retrieve", return_value=trial.Trial(3, 3, 1, 1, 1))
+    retrieve = mocker.patch.object(self_test, "_retrieve", return_value=self_test.Trial(3, 3, 1, 1, 1))
     load_encoder(merged).encode_queries(["harbour"])
     assert not retrieve.called
     for _ in range(2):
@@ -54,4 +54,4 @@ def test_our_default_is_refused_unless_the_user_insists(blind, tmp_path, monkeyp
 
 
 def test_the_trained_model_passes(tiny):
-    assert trial.run_trial(tiny).passed
+    assert self_test.run_trial(tiny).passed

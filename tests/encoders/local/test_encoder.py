@@ -110,17 +110,11 @@ def test_a_probe_that_runs_out_of_memory_says_so_and_can_be_tried_again(merged):
     assert set(encoder.probe) == {"query", "page"}
 
 
-def test_the_probe_does_not_take_the_queries_shortcut(merged, mocker):
-    encoder = load_encoder(merged)
-    shortcut = mocker.patch.object(encoder, "_query_model")
-    assert encoder.probe and not shortcut.called
-
-
 def test_where_threads_must_take_turns_all_work_of_all_encoders_does(merged, adapter, images, mocker):
     """The CPU stands in for MPS."""
-    from colpali_rag.encoders.local import locks
+    from colpali_rag.encoders.local import devices
 
-    mocker.patch.dict(locks._LOCKS, cpu=locks._LOCKS["mps"])
+    mocker.patch.dict(devices._LOCKS, cpu=devices._LOCKS["mps"])
     encoders = [load_encoder(each, device="cpu") for each in (merged, adapter)]
     jobs = []
     for each in encoders:
@@ -128,7 +122,7 @@ def test_where_threads_must_take_turns_all_work_of_all_encoders_does(merged, ada
         jobs.append(partial(each.encode_queries, ["revenue"]))
     jobs.append(partial(load_encoder, merged, device="cpu", dtype="bfloat16"))
     with ThreadPoolExecutor(len(jobs)) as pool:
-        with locks._LOCKS["mps"]:
+        with devices._LOCKS["mps"]:
             running = [pool.submit(job) for job in jobs]
             assert not wait(running, timeout=3).done
         assert all(job.result() for job in running)

@@ -1,7 +1,6 @@
 """The candidate stage, and the codebook that it needs."""
 
 import signal
-import statistics
 import subprocess
 import sys
 
@@ -9,14 +8,14 @@ import numpy as np
 import pytest
 
 from colpali_rag import PageIndex
-from colpali_rag.quantization import recall as agreement
+from colpali_rag.quantization import recall
 from colpali_rag.quantization.codebook import Codebook
 from colpali_rag.quantization.pooling import pool
-from colpali_rag.search import visual
 from colpali_rag.store.pages import Pages
 from colpali_rag.store.selection import ALL_PAGES
 from colpali_rag.util.vectors import unit
 from tests.support import ROOT
+from tests.support.effort import spy_on_rescoring
 
 VOCABULARY = unit(np.random.default_rng(0).standard_normal((600, 32)))
 
@@ -39,18 +38,19 @@ def finds_its_pages(index, keys=range(3, 1100, 90)):
 def test_few_pages_are_rescored_and_the_exact_top_is_found(index, mocker):
     grow(index, 0, 1100)
     grow(index, 1100, 1107, metadata={"rare": True})
-    searches = mocker.spy(visual, "best_pages")
+    pages_scored = spy_on_rescoring(mocker)
     shared = 0
     for key in range(40):
         query = page(key)[:5]
         fast = {hit.page.id for hit in index.search(query, 5)}
         shared += len(fast & {hit.page.id for hit in index.search(query, 5, exact=True)})
-    assert statistics.median(best.effort for best in searches.spy_return_list) < 200
+    assert pages_scored() < 200
     assert shared >= 0.95 * 5 * 40
     assert len(index.search(page(0), 7, where={"rare": True})) == 7
     assert len(index.search(page(0), 500)) == 500
 
 
+@pytest.mark.own_folder
 @pytest.mark.slow
 def test_searches_are_right_at_every_step_of_a_retraining(index, tmp_path, mocker):
     grow(index, 0, 1000)
@@ -101,7 +101,7 @@ def test_a_first_long_add_trains_before_it_ends(index, mocker):
 @pytest.mark.slow
 def test_a_large_index_is_judged_on_a_sample(index, mocker):
     mocker.patch("colpali_rag.quantization.recall._MOST_PAGES", 150)
-    searches = mocker.spy(agreement, "best_pages")
+    searches = mocker.spy(recall, "best_pages")
     grow(index, 0, 260)
     assert index._store.pages.count(searches.call_args.args[2]) == 150
     assert index.info()["agreement"] >= 0.95

@@ -5,15 +5,15 @@ import signal
 import sys
 
 from colpali_rag import PageIndex
-from colpali_rag.store.backends.qdrant_edge.backend import EmbeddedBackend
+from colpali_rag.store.backends.qdrant_edge.tables import EdgeCatalog, EdgePages
 from tests.support.engines import kill_engine
 
 folder, last = sys.argv[1], int(sys.argv[2])
 writes = []
 
 
-def count(name):
-    call = getattr(EmbeddedBackend, name)
+def count(table, name):
+    call = getattr(table, name)
 
     def counted(*args):
         result = call(*args)
@@ -23,11 +23,12 @@ def count(name):
             os.kill(os.getpid(), signal.SIGKILL)
         return result
 
-    setattr(EmbeddedBackend, name, counted)
+    setattr(table, name, counted)
 
 
 for name in ("upsert", "delete"):
-    count(name)
+    count(EdgeCatalog, name)
+    count(EdgePages, name)
 with PageIndex(folder) as index:  # Given no model, it would fail if it needed one.
     index.update_metadata("long.pdf", {"year": 2025})
 print(len(writes))

@@ -14,7 +14,7 @@ def test_a_kill_leaves_all_300_pages_with_the_old_metadata_or_the_new(encoder, t
     def relabel(last):
         folder = tmp_path / f"after-{last}"
         subprocess.run(["cp", "-R", tmp_path / "index", folder], check=True)
-        command = [sys.executable, "-m", "tests.ingest.relabeller", folder, str(last)]
+        command = [sys.executable, "-m", "tests.maintenance.relabeller", folder, str(last)]
         return folder, subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE)
 
     with PageIndex(tmp_path / "index", model=encoder, image_size=32) as index:
