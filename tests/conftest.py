@@ -11,7 +11,7 @@ import pytest
 from filelock import FileLock
 
 from colpali_rag import PageIndex, load_encoder
-from tests.support import MODEL, SAMPLE
+from tests.support import MODEL, RELEASE_CHECK, SAMPLE
 from tests.support.colours import ColourEncoder, picture, write
 from tests.support.llm import RecordingLlm
 from tests.support.servers import Qdrant
@@ -32,6 +32,10 @@ def pytest_configure(config):
 
 def pytest_collection_modifyitems(config, items):
     """Workers take whole files in this order. With the quick ones last, none is left to finish alone."""
+    if not RELEASE_CHECK:
+        for item in items:
+            if item.get_closest_marker("long"):
+                item.add_marker(pytest.mark.skip(reason="a long run, which is left to `make release-check`"))
     if hasattr(config, "workerinput"):
         slow = defaultdict(list)
         for item in items:

@@ -66,8 +66,9 @@ def test_a_missing_model_is_one_message(cli):
 
 
 @pytest.mark.slow
-def test_check(cli, tiny, tmp_path):
-    facts = cli("check", MODEL, "--resolution", 512, "--device", "cpu", "--json")
+def test_check(cli, tiny, embed_once, tmp_path):
+    with embed_once():
+        facts = cli("check", MODEL, "--resolution", 512, "--device", "cpu", "--json")
     assert facts["retrieved"] == "3 of 3" and facts["family"] == "ColSmol"
     assert facts["peak_memory_mb"] > 500 and {"torch", "pages_per_second", "device"} <= facts.keys()
     save_adapter("idefics3", tmp_path / "untrained")

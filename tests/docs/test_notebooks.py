@@ -5,6 +5,7 @@ import nbformat
 import pytest
 from nbclient import NotebookClient
 
+from colpali_rag import PageIndex
 from tests.docs.examples import matches
 from tests.support import MODEL, RELEASE_CHECK, ROOT, SAMPLE
 from tests.support.llm import ANSWER
@@ -44,11 +45,14 @@ def outputs(cells):
 
 
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory):
+def folder(tmp_path_factory, tiny, embed_once):
     examples = tmp_path_factory.mktemp("examples")
     for path in (MODEL, SAMPLE):
         (examples / path.name).symlink_to(path)
     (examples / "notebooks").mkdir()
+    if not RELEASE_CHECK:  # The first notebook would otherwise embed the sample once more.
+        with embed_once(), PageIndex(examples / "notebooks" / "notebook-index", model=tiny) as index:
+            index.add(examples / SAMPLE.name)
     return examples / "notebooks"
 
 
@@ -72,7 +76,7 @@ def test_a_notebook_runs_with_a_server(path, folder, llm, sample):
     llm.assert_saw([sample.get(f"{SAMPLE}#page={number}")])
 
 
-@pytest.mark.skipif(not RELEASE_CHECK, reason="a second run of each notebook is left to `make release-check`")
+@pytest.mark.long
 @pytest.mark.parametrize("path", PATHS, ids=lambda path: path.stem)
 def test_a_notebook_runs_without_a_server(path, folder):
     added = "1 unchanged\n" if (folder / "notebook-index").exists() else "1 added\n"

@@ -53,5 +53,6 @@ def test_our_default_is_refused_unless_the_user_insists(blind, tmp_path, monkeyp
         assert index.add(INPUTS / "clean.pdf").added
 
 
-def test_the_trained_model_passes(tiny):
-    assert self_test.run_trial(tiny).passed
+def test_the_trained_model_passes(tiny, embed_once):
+    with embed_once():
+        assert self_test.run_trial(tiny).passed

@@ -30,20 +30,21 @@ def stock():
     return torch.inference_mode()(lambda inputs: model(**inputs)[0]), processor
 
 
-def test_scores_agree_with_score_multi_vector(stock, sample, tiny, tmp_path):
+def test_scores_agree_with_score_multi_vector(stock, sample, tiny, embed_once, tmp_path):
     run, processor = stock
     processor.image_processor.size["longest_edge"] = 512
     pages = sample.pages(SAMPLE)[1:4]
     theirs = [run(processor.process_images([page.image()])) for page in pages]
     queries = [run(processor.process_queries([question])) for question in QUESTIONS]
     expected = processor.score_multi_vector(queries, theirs, batch_size=1, device="cpu").numpy()
-    with PageIndex(tmp_path, model=tiny) as index:
+    with embed_once(), PageIndex(tmp_path, model=tiny) as index:
         index.add_pages(pages)
         for question, query, row in zip(QUESTIONS, queries, expected, strict=True):
             hits = sorted(index.search(question), key=lambda hit: hit.page.number)
             np.testing.assert_allclose([hit.score for hit in hits], row / len(query), atol=1e-3)
 
 
+@pytest.mark.long
 def test_the_fast_path_matches_the_stock_one_on_a_tiled_page(stock, sample, tiled):
     run, processor = stock
     processor.image_processor.size["longest_edge"] = 1024
@@ -57,6 +58,7 @@ def test_golden_scores(sample):
     assert [hit.score for hit in hits] == pytest.approx(GOLDEN, abs=3e-3)
 
 
+@pytest.mark.long
 def test_a_downloaded_folder_gives_the_golden_scores_offline_with_an_empty_cache(tmp_path):
     moved = download_model(str(MODEL), tmp_path / "model").rename(tmp_path / "moved")
     script = f"""

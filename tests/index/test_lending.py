@@ -49,6 +49,6 @@ def test_a_lent_model_that_is_not_the_indexs_is_not_used(index, tmp_path, mocker
     index.add(pdf(1), name="a.pdf")
     other = ColourEncoder()
     other.encode_queries = lambda texts: [np.flip(vectors(7)[:3]) for _ in texts]
-    mocker.patch.object(index._model, "encoder", return_value=ForeignEncoder(other))
+    mocker.patch.object(index._loader, "encoder", return_value=ForeignEncoder(other))
     with index.lend_model(), PageIndex(tmp_path / "index") as borrower, pytest.raises(ModelError, match="Pass that"):
         borrower.search("1")

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
 from colpali_rag import NotFoundError, PageIndex, StoreError, read_pages
+from tests.support import RELEASE_CHECK
 from tests.support.colours import ColourEncoder, contents, pdf, vectors, write
 
 names = st.sampled_from(["a.pdf", "b.pdf", "deep/a.pdf"])
@@ -153,7 +154,7 @@ class Machine(RuleBasedStateMachine):
 
 TestMachine = pytest.mark.slow(Machine.TestCase)
 TestMachine.settings = settings(
-    max_examples=8,
+    max_examples=8 if RELEASE_CHECK else 3,
     stateful_step_count=25,
     derandomize=True,
     deadline=None,

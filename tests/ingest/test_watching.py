@@ -30,8 +30,8 @@ def follow(monkeypatch, docs):
 
         def start(index, **options):
             reports = []
-            watch = index.watch(docs, root=docs, stop=stop, **options)
-            thread = threading.Thread(target=reports.extend, args=(watch,))
+            changes = index.watch(docs, root=docs, stop=stop, **options)
+            thread = threading.Thread(target=reports.extend, args=(changes,))
             thread.start()
             stack.callback(thread.join)
             stack.callback(stop.set)

@@ -27,11 +27,15 @@ def printed():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("model", "compression"), [("tiny", "none"), ("tiled", "none"), ("tiny", "compact")])
-@pytest.mark.slow
-def test_a_words_heat_peaks_where_it_is_printed(model, compression, printed, sample, request, tmp_path, mocker):
+@pytest.mark.parametrize(
+    ("model", "compression"),
+    [("tiny", "none"), pytest.param("tiled", "none", marks=pytest.mark.long), ("tiny", "compact")],
+)
+def test_a_words_heat_peaks_where_it_is_printed(
+    model, compression, printed, sample, embed_once, request, tmp_path, mocker
+):
     encoder, page = request.getfixturevalue(model), sample.pages(SAMPLE)[2]
-    with PageIndex(tmp_path, model=encoder, compression=compression) as index:
+    with embed_once(), PageIndex(tmp_path, model=encoder, compression=compression) as index:
         index.add_pages([page])
         embedding, on_target = mocker.spy(encoder, "encode_prepared"), []
         words = ["petrel"] if compression == "compact" else printed

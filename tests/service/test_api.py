@@ -13,7 +13,7 @@ from colpali_rag import Answer, InputError, ModelError, PageIndex, load_encoder
 from colpali_rag.service import ServiceConfig, serve
 from colpali_rag.service.uploads import form
 from colpali_rag.util.images import from_bytes, to_jpeg
-from tests.support import DOOR, INPUTS, SAMPLE
+from tests.support import DOOR, INPUTS, RELEASE_CHECK, SAMPLE
 from tests.support.checkpoints import save_merged
 from tests.support.colours import key_of, pdf, picture, write
 from tests.support.llm import ANSWER, status
@@ -185,7 +185,15 @@ def test_schemathesis_finds_no_server_error(tmp_path, llm, monkeypatch):
     with PageIndex(tmp_path / "index", model=tmp_path / "model") as index:
         index.add(pdf(1, 2), name="a.pdf")
         with serving(index, base_url=llm.url, llm="vlm") as url:
-            options = ["--checks", "not_a_server_error", "--max-examples", "40", "--seed", "1", "--no-color"]
+            options = [
+                "--checks",
+                "not_a_server_error",
+                "--max-examples",
+                "40" if RELEASE_CHECK else "4",
+                "--seed",
+                "1",
+                "--no-color",
+            ]
             options += ["--request-timeout", "300"]  # A busy machine is not a server error.
             options += ["--exclude-name", "DELETE /collections"]  # It would leave nothing to test.
             command = [sys.executable, "-m", "schemathesis.cli", "run", f"{url}/openapi.json", *options]

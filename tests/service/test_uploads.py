@@ -100,6 +100,7 @@ def test_refused_uploads_leave_nothing(connect, tmp_path, monkeypatch, mocker):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_many_files_need_few_descriptors(tmp_path):
     large = bytes((1 << 20) + 1)  # The stock parser keeps a file of this size open.
     with killed_afterwards(tmp_path) as client:
