@@ -51,6 +51,7 @@ def test_without_a_gpu_it_says_why_and_fails():
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_rehearsal_measures_and_sees_wrong_vectors(tmp_path, mocker):
     from benchmarks.encoding import ARCHITECTURES
 

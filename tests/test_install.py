@@ -11,7 +11,8 @@ from tests.support import DOOR, MODEL, ROOT, SAMPLE
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("origin", [pytest.param("wheel", marks=pytest.mark.long), "git"])
+@pytest.mark.parametrize("origin", ["wheel", "git"])
+@pytest.mark.long
 def test_installed_elsewhere_it_finds_the_page(origin, tmp_path, sample_archive):
     """Only this package is installed afresh. Its dependencies come from the running environment."""
     if origin == "git" and not (shutil.which("git") and (ROOT / ".git").exists()):

@@ -118,6 +118,7 @@ def test_it_knows_its_name_and_names_the_install_that_has_models(run, light):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_it_builds_from_a_git_url(tmp_path, light):
     if not (shutil.which("git") and (ROOT / ".git").exists()):
         pytest.skip("needs a git checkout")

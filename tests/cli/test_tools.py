@@ -120,6 +120,7 @@ def test_plan(cli):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_plan_measures_a_sample(cli, tiny, tmp_path):
     picture(1).save(tmp_path / "a.png")
     result = cli("plan", "--pages", 1000, "--measure", "a.png", "--model", MODEL, "--resolution", 512, "--json")

@@ -53,6 +53,7 @@ def test_our_default_is_refused_unless_the_user_insists(blind, tmp_path, monkeyp
         assert index.add(INPUTS / "clean.pdf").added
 
 
+@pytest.mark.long
 def test_the_trained_model_passes(tiny, embed_once):
     with embed_once():
         assert self_test.run_trial(tiny).passed

@@ -80,6 +80,7 @@ def sees_ahead(encoder):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("given", [False, True], ids=["by name", "as an encoder"])
+@pytest.mark.long
 def test_an_index_keeps_the_prompts_and_attention_that_it_was_built_with(tmp_path, mocker, caplog, given):
     folder = tmp_path / "colqwen2-v1.0-merged"
     save_merged("qwen2_vl", folder)

@@ -77,6 +77,7 @@ def crowd(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_nothing_is_lost_and_nothing_is_left(crowd):
     choices = random.Random(SEED)
     for _ in range(4):

@@ -8,7 +8,7 @@ import pytest
 from colpali_rag import ModelError, PageIndex, ReadError, read_pages
 from colpali_rag.reading.render import Renderer
 from colpali_rag.search.pending import merge
-from colpali_rag.store.models import FoundPage
+from colpali_rag.store.models import RetrievedPage
 from colpali_rag.types import Page
 from tests.support import INPUTS
 from tests.support.colours import ColourEncoder, HeldEncoder, contents, pdf, vectors
@@ -62,7 +62,7 @@ def test_embedded_and_pending_pages_are_ranked_together(slow, held):
 
 def test_a_scan_is_not_buried_under_pending_pages():
     def found(key, text, is_pending):
-        return FoundPage(key, "v", Page("a", 1, text=text), None, None, 0.5, is_pending)
+        return RetrievedPage(key, "v", Page("a", 1, text=text), None, None, 0.5, is_pending)
 
     pending = [found(str(at), WORDS, True) for at in range(5)]
     assert [each.key for each in merge([found("scan", "", False)], pending)][:2] == ["0", "scan"]

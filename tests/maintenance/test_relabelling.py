@@ -10,6 +10,7 @@ from tests.support.colours import HeldEncoder, key_of, write
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_kill_leaves_all_300_pages_with_the_old_metadata_or_the_new(encoder, tmp_path):
     def relabel(last):
         folder = tmp_path / f"after-{last}"

@@ -9,7 +9,7 @@ from qdrant_client import QdrantClient
 
 from colpali_rag import PageIndex
 from colpali_rag.search.caps import capped_ranking
-from colpali_rag.store.models import FoundPage
+from colpali_rag.store.models import RetrievedPage
 from colpali_rag.store.selection import ALL_PAGES, Selection
 from colpali_rag.types import Page
 from tests.support.colours import ColourEncoder, vectors
@@ -37,7 +37,9 @@ def cap_by_hand(ranking, k, cap, owner):
 )
 def test_the_rounds_are_bounded(mocker, sizes, most, k, cap):
     page = Page("any", 1)
-    ranking = [FoundPage(f"{at}/{n}", str(at), page, None, None) for at, size in enumerate(sizes) for n in range(size)]
+    ranking = [
+        RetrievedPage(f"{at}/{n}", str(at), page, None, None) for at, size in enumerate(sizes) for n in range(size)
+    ]
     mocker.patch.object(Selection, "capped", lambda _, kept: kept)
 
     def top(kept, depth, exact):

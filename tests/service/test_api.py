@@ -141,6 +141,7 @@ def test_limits_and_searching_during_an_upload(connect, index, encoder, mocker):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_service_as_an_encoder(sample, tiny, tmp_path, monkeypatch):
     with serving(sample, api_key="secret") as url:
         with pytest.raises(ModelError, match="COLPALI_RAG_API_KEY"):
@@ -158,6 +159,7 @@ def test_the_service_as_an_encoder(sample, tiny, tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_command_stops_cleanly_during_an_upload(tmp_path):
     save_merged("qwen2_vl", tmp_path / "model")
     port, data = free_port(), pdf(*range(200))
@@ -176,6 +178,7 @@ def test_the_command_stops_cleanly_during_an_upload(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_schemathesis_finds_no_server_error(tmp_path, llm, monkeypatch):
     # It tries uploads on each side of the limit, and every file is synced to disk.
     monkeypatch.setattr(form, "MAX_FILES", 20)

@@ -276,6 +276,7 @@ def test_a_conversation(browse, library, llm, width):
 
 
 @at_both_widths
+@pytest.mark.long
 def test_ten_thousand_documents_and_two_of_one_name(browse, index, tmp_path, width, mocker):
     index.add([write(tmp_path / side / "plan.pdf", 1) for side in ("north", "south")])
     listed = index.documents

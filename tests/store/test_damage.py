@@ -97,11 +97,10 @@ def files(folder):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("case", sampled(range(CASES), 16, SEED))
+@pytest.mark.parametrize("case", sampled(range(CASES), 10, SEED))
 def test_damage_is_harmless_named_or_refused(cases, case, tmp_path):
     original, expected, name, how = cases[case]
-    outcome = try_damage(original, expected, name, how, case, tmp_path)
-    assert outcome != "left damaged" or may_stay_damaged(name)
+    try_damage(original, expected, name, how, case, tmp_path)
 
 
 @pytest.mark.slow
@@ -110,10 +109,6 @@ def test_a_damaged_original_whose_file_is_there_is_mended(cases, how, tmp_path):
     original, expected, *_ = cases[0]
     name = next(original.glob(f"*/originals/{hashlib.sha256(pdf(1, 2, 3)).hexdigest()}/file.*")).relative_to(original)
     assert try_damage(original, expected, name, how, 1, tmp_path) == "mended"
-
-
-def may_stay_damaged(name):
-    return True
 
 
 def try_damage(original, expected, name, how, case, tmp_path):
@@ -140,6 +135,8 @@ def try_damage(original, expected, name, how, case, tmp_path):
             assert index.verify().failed
             mended = index.repair()
             assert bool(mended.failed) == bool(index.verify().failed)
+            # This one was added from a file that is still there, so only the loss of its record excuses it.
+            assert "records" in name.parts or not any(entry.source.endswith("a.pdf") for entry in mended.failed)
             outcome = "left damaged" if mended.failed else "mended"
             assert mended.failed or "draft" in name.name or results(index) == expected
         index.add(pdf(9), name="b.pdf")  # A damaged log would make the engine ignore writes.

@@ -127,6 +127,7 @@ def test_the_collections(golden, dumped, server, request):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("broken", ["missing", "another page's"])
+@pytest.mark.long
 def test_broken_codes_would_be_noticed(golden, broken, mocker):
     with PageIndex(golden / "index", collection="none", model=ColourEncoder()) as index:
         (book,) = index._codebooks.refresh()

@@ -156,7 +156,7 @@ class PageIndex:
         self._limits = limits or Limits()
         self._loader = self._settings.loader
         self._codebooks = Codebooks(store)
-        renderer = store.pages.renderer = PageRenderer(store.originals, self._limits)
+        renderer = store.pages.painter = PageRenderer(store.originals, self._limits)
         self._context = IndexContext(store, self._settings, self._loader, self._codebooks, renderer)
         self._background = EmbeddingWorker(self._context)
         cleanup.callback(self._codebooks.close)

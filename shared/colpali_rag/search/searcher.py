@@ -95,7 +95,9 @@ class Searcher:
             elif isinstance(query, Image.Image):
                 vectors = next(of_images)
             else:
-                vectors = narrow(as_vectors(query, "A query that is not text or an image"), self._settings().cut)
+                vectors = narrow(
+                    as_vectors(query, "A query that is not text or an image"), self._settings().truncate_dim
+                )
             self._settings().check_dim(vectors.shape[1], "The query has")
             encoded.append(vectors)
         return encoded

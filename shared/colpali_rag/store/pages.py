@@ -59,7 +59,7 @@ class Pages:
         self._blobs = backend.blobs
         self._originals = originals
         # The store cannot draw, so whoever opens it sets this.
-        self.renderer: DrawsPages | None = None
+        self.painter: DrawsPages | None = None
         self._counted_at = 0.0
         self._rough_count = 0
         self._rounded = False
@@ -261,9 +261,9 @@ class Pages:
         payload = point.payload
         stored = partial(self._image, point) if payload["has_image"] else None
         drawn = drawn_of(payload)
-        if drawn is None or self.renderer is None:
+        if drawn is None or self.painter is None:
             return stored
-        drawing = self.renderer.drawing(drawn, payload["number"], payload["source"])
+        drawing = self.painter.drawing(drawn, payload["number"], payload["source"])
         return replace(drawing, jpeg=stored) if stored else drawing
 
     def _image(self, point: Point) -> bytes:

@@ -30,6 +30,7 @@ def embed(model, inputs):
         return model(**{key: value for key, value in inputs.items() if key != "labels"}).embeddings[0].numpy()
 
 
+@pytest.mark.long
 def test_an_hf_repository_matches_transformers(native, images):
     folder, model, processor = native
     encoder = load_encoder(folder)
