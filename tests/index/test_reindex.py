@@ -51,6 +51,7 @@ def assert_alike(folder, model, fresh):
         ({"dim": 8}, {"dim": 12}, True),
     ],
 )
+@pytest.mark.long
 def test_the_model_runs_only_where_the_stored_vectors_will_not_do(tmp_path, before, change, embeds):
     model = Rich()
     with build(tmp_path / "old", model=model, **before) as old, build(tmp_path / "fresh", **change) as fresh:

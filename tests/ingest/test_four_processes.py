@@ -114,6 +114,7 @@ def test_nothing_is_lost_and_nothing_is_left(crowd):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_without_kills_each_page_is_embedded_once(crowd):
     for _ in range(4):
         crowd.start()

@@ -160,7 +160,7 @@ def test_a_page_with_too_many_vectors_fails_its_file_alone_and_leaves_nothing(in
     bad = pdf(*range(80, 100))
     report = index.add([("old.pdf", bad), ("new.pdf", bad), ("good.pdf", pdf(2))])
     assert len(report.failed) == 2 and "the store takes" in report.failed[0].reason
-    with pytest.raises(InputError, match="Qdrant takes"):
+    with pytest.raises(InputError, match="the store takes"):
         index.add_vectors("given", [vectors(1), vectors(2, 400)])
     assert contents(index) == {"old.pdf": [1], "good.pdf": [2]}
     assert index._store.pages.count() == len(list(index._store.documents.all())) == 2

@@ -48,6 +48,7 @@ def test_it_does_not_mix_with_another_models_index(archive, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("content", [None, b"", b"[]", b'{"source": 1}', b'{"pages": [{"number": "x"}]}', b"[" * 9999])
+@pytest.mark.long
 def test_a_bad_description_fails_its_document_alone(archive, tmp_path, content):
     with zipfile.ZipFile(archive) as good, zipfile.ZipFile(tmp_path / "bad.zip", "w") as bad:
         for name in good.namelist():

@@ -71,7 +71,7 @@ KILLED = """
 import os, sys
 from colpali_rag import PageIndex
 from colpali_rag.store.pages import Pages
-from tests.quantization.test_upkeep import grow
+from tests.quantization.test_training import grow
 
 index, calls, set_codes = PageIndex(sys.argv[1]), iter(range(999)), Pages.set_codes
 grow(index, 0, 1000)

@@ -15,7 +15,7 @@ from colpali_rag import ColPaliRagError, Hit, PageIndex, ask
 from colpali_rag.adapters import flat_outcome
 from colpali_rag.service.config import ServiceConfig
 from colpali_rag.service.rendering import answer_html
-from colpali_rag.service.schemas import AskRequest, Message, RetrievedPage
+from colpali_rag.service.schemas import AskRequest, FoundPage, Message
 from colpali_rag.types import Hits
 
 _Event = bytes | Exception | dict[str, Any]  # A dictionary is the outcome, and ends the answer.
@@ -49,7 +49,7 @@ async def stream_answer(
     def on_hits(hits: Sequence[Hit]) -> None:
         nonlocal pending
         pending = hits.pending if isinstance(hits, Hits) else 0
-        put(_event("pages", [RetrievedPage.of(hit).model_dump() for hit in hits]))
+        put(_event("pages", [FoundPage.of(hit).model_dump() for hit in hits]))
 
     def run() -> None:
         try:

@@ -83,11 +83,11 @@ class ShownPage(BaseModel):
         return ShownPage(**named, text=page.text, has_image=page.has_image, metadata=page.metadata)
 
 
-class RetrievedPage(ShownPage):
+class FoundPage(ShownPage):
     score: float
 
     @classmethod
-    def of(cls, hit: Hit) -> "RetrievedPage":
+    def of(cls, hit: Hit) -> "FoundPage":
         return cls(**dict(ShownPage.of_page(hit.page)), score=hit.score)
 
 
@@ -97,7 +97,7 @@ class PlacedWord(BaseModel):
 
 
 class SearchResponse(BaseModel):
-    hits: list[RetrievedPage]
+    hits: list[FoundPage]
     pending: int = Field(default=0, description="Pages not yet embedded, which could match only by their text.")
 
 

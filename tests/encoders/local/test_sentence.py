@@ -42,6 +42,7 @@ def test_an_hf_repository_matches_transformers(native, images):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_saved_multi_vector_encoder_indexes_and_reopens(native, tmp_path):
     from sentence_transformers import MultiVectorEncoder
 

@@ -12,8 +12,8 @@ from colpali_rag.service.downloads import download
 from colpali_rag.service.events import stream_answer
 from colpali_rag.service.schemas import (
     AskRequest,
+    FoundPage,
     RepairRequest,
-    RetrievedPage,
     SearchRequest,
     SearchResponse,
     decode_image,
@@ -46,7 +46,7 @@ def index_routes(index: PageIndex, config: ServiceConfig, background: Background
         else:
             raise InputError("Give either `query` or `image`.")
         hits = index.search(query, **body.model_dump(exclude={"query", "image"}))
-        return SearchResponse(hits=[RetrievedPage.of(hit) for hit in hits], pending=hits.pending)
+        return SearchResponse(hits=[FoundPage.of(hit) for hit in hits], pending=hits.pending)
 
     @router.post("/ask", response_class=Response, responses={200: {"content": {"text/event-stream": {}}}})
     async def answer(body: AskRequest, request: Request) -> Response:
