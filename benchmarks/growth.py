@@ -1,9 +1,10 @@
-"""How `info` and a `sync` of one folder grow with the rest of the index, and what a capped search costs.
+"""How `info`, `documents` and a `sync` of one folder grow with the index, and what relabelling and a cap cost.
 
-python -m benchmarks.growth --documents 200
+python -m benchmarks.growth --documents 2000
 """
 
 import argparse
+import itertools
 import statistics
 import tempfile
 import time
@@ -20,6 +21,8 @@ from colpali_rag.store.backends.qdrant_edge.session import Session
 from colpali_rag.util.vectors import Vectors
 
 FOLDER = 20
+LISTED = 10
+RELABELLED_PAGES = 60
 RUNS = 40
 RUN = 25
 
@@ -62,10 +65,26 @@ def growth(work: Path, documents: int) -> None:
             index.add(write_folders(library, numbers)).raise_for_failures()
             info = milliseconds(index.info, 101)
             sync = milliseconds(lambda: index.sync(library / "0"), 15)
-            rows.append((info, sync))
-            print(f"{index.info()['documents']:,} documents: info {info:.2f} ms, sync of {FOLDER} files {sync:.1f} ms")
+            sources = [document.source for document in index.documents()]
+            starts = itertools.cycle([None, *sources[:: len(sources) // 20]])
+            listing = milliseconds(lambda: index.documents(limit=LISTED, after=next(starts)), 63)  # noqa: B023
+            rows.append({"info": info, f"sync of {FOLDER} files": sync, f"a page of {LISTED} documents": listing})
+            print(f"{len(sources):,} documents: {', '.join(f'{name} {ms:.2f} ms' for name, ms in rows[-1].items())}")
     small, large = rows
-    print(f"At ten times the documents: info {large[0] / small[0]:.2f} times, sync {large[1] / small[1]:.2f} times")
+    print(f"At ten times the documents: {', '.join(f'{name} {large[name] / small[name]:.2f} times' for name in small)}")
+
+
+def relabelling(work: Path) -> None:
+    pages = list(np.random.default_rng(0).standard_normal((RELABELLED_PAGES, 676, 128), np.float32))
+    texts = [f"page {number} " + "filler " * 300 for number in range(RELABELLED_PAGES)]
+    with PageIndex(work / "relabelling", model=ThumbnailEncoder(), image_size=None) as index:
+        names = map(str, itertools.count())
+        adding = milliseconds(lambda: index.add_vectors(next(names), pages, texts=texts), 3)
+        changing = milliseconds(lambda: index.update_metadata("0", {"owner": next(names)}), 7)
+    print(
+        f"{RELABELLED_PAGES} pages: add_vectors {adding:.0f} ms, update_metadata {changing:.0f} ms, "
+        f"which is {changing / adding:.2f} times"
+    )
 
 
 def caps(work: Path) -> None:
@@ -96,6 +115,7 @@ def main() -> None:
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as work:
         growth(Path(work), arguments.documents)
+        relabelling(Path(work))
         caps(Path(work))
 
 

@@ -52,3 +52,15 @@ def test_a_lent_model_that_is_not_the_indexs_is_not_used(index, tmp_path, mocker
     mocker.patch.object(index._loader, "encoder", return_value=ForeignEncoder(other))
     with index.lend_model(), PageIndex(tmp_path / "index") as borrower, pytest.raises(ModelError, match="Pass that"):
         borrower.search("1")
+
+
+@pytest.mark.own_folder
+def test_a_borrower_that_could_not_load_the_model_borrows_again(index, tmp_path):
+    index.add(pdf(1, 2), name="a.pdf")
+    with PageIndex(tmp_path / "index") as borrower:
+        with index.lend_model():
+            assert borrower.search("1")
+        with pytest.raises(ModelError, match="Pass that as model="):
+            borrower.search("1")
+        with index.lend_model():
+            assert borrower.search("2")[0].page.number == 2

@@ -4,14 +4,16 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
+import uuid
 
 import numpy as np
 import pytest
 
 from colpali_rag import PageIndex, StoreError
 from tests.support import ROOT, sampled
-from tests.support.colours import ColourEncoder, contents, key_of, picture, vectors, write
+from tests.support.colours import ColourEncoder, contents, key_of, pdf, picture, vectors, write
 from tests.support.damage import copy
 from tests.support.engines import kill_engine
 
@@ -138,3 +140,46 @@ def test_a_full_disk(small_disk, warned, mocker):
         assert all(keys == list(range(int(name[3:]), int(name[3:]) + 8)) for name, keys in found.items())
         add(index, key)
         assert index.search(np.tile(vectors(key, 3), 8), 1)[0].page.id == f"doc{key}#page=1"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("free", [0, 1 << 20])
+def test_on_a_full_disk_an_index_opens_to_search_export_and_delete(small_disk, encoder, free, tmp_path_factory):
+    disk, _ = small_disk
+    with PageIndex(disk / "index", model=encoder, image_size=64) as index:
+        index.add([("a.pdf", pdf(1, 2)), ("b.pdf", pdf(3))])
+    with (disk / "filler").open("wb") as filler:
+        os.posix_fallocate(filler.fileno(), 0, shutil.disk_usage(disk).free - free)
+
+    with PageIndex(disk / "index", model=encoder) as index:
+        assert index.search("3", 1)[0].page.source == "b.pdf"
+        assert str(index.export(tmp_path_factory.mktemp("elsewhere") / "backup.zip")) == "2 added"
+        with pytest.raises(StoreError, match="is full"):
+            index.add(pdf(4), name="c.pdf").raise_for_failures()
+        index.delete("a.pdf")
+    with PageIndex(disk / "index", model=encoder) as index:
+        assert contents(index) == {"b.pdf": [3]} and not index.verify().failed
+
+
+@pytest.mark.slow
+@pytest.mark.long
+def test_kills_of_the_engine_during_deletes_are_not_taken_for_damage(tmp_path):
+    choices = random.Random(SEED)
+    with PageIndex(tmp_path) as index:
+        for key in range(40):
+            index.add_vectors(str(key), [vectors(key)])
+            kill = threading.Timer(choices.uniform(0, 0.3), kill_engine, [tmp_path])
+            kill.start()
+            index.delete(str(key))
+            kill.join()
+        assert not index.count() and not index.verify().warnings
+
+
+@pytest.mark.slow
+def test_a_segment_that_a_kill_left_half_made_is_no_damage(tmp_path):
+    with PageIndex(tmp_path) as index:
+        index.add_vectors("a", [vectors(1)])
+    (tmp_path / "pages" / "seal.json.gz").unlink()
+    (tmp_path / "pages" / "pages" / "segments" / str(uuid.uuid4()) / "payload_storage").mkdir(parents=True)
+    with PageIndex(tmp_path) as index:
+        assert index.count() == 1 and not index.verify().warnings

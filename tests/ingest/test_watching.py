@@ -179,3 +179,27 @@ def test_closing_the_index_ends_the_watch(index, docs):
     next(reports)
     index.close()
     assert list(reports) == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("leaves", ["nothing", "a mount point"])
+def test_a_folder_that_is_away_for_a_while_loses_nothing(index, encoder, docs, follow, tmp_path, monkeypatch, leaves):
+    for key in (2, 3):
+        write(docs / "deep" / f"{key}.pdf", key)
+    follow(index)
+    shows(index, "a.pdf", "deep/2.pdf", "deep/3.pdf")
+    index.update_metadata("deep/2.pdf", {"team": "ops"})
+    (docs / "deep").rename(tmp_path / "away")
+    if leaves == "a mount point":
+        (docs / "deep").mkdir()
+    time.sleep(3 * QUIET)
+    write(docs / "later.pdf", 4)
+    shows(index, "a.pdf", "deep/2.pdf", "deep/3.pdf", "later.pdf")
+
+    (tmp_path / "away").rename(docs / "renamed")
+    shows(index, "a.pdf", "later.pdf", "renamed/2.pdf", "renamed/3.pdf")
+    assert index.wait(60) and index.count({"team": "ops"}) == 1 and sorted(encoder.embedded) == [1, 2, 3, 4]
+
+    monkeypatch.setattr(debounce, "AWAY_SECONDS", QUIET)
+    shutil.rmtree(docs / "renamed")
+    shows(index, "a.pdf", "later.pdf")

@@ -1,4 +1,4 @@
-"""Release 1's folder, export and server collection come through whole, also when the first try is killed."""
+"""Each release's folder, export and server collection come through whole, also when the first try is killed."""
 
 import json
 import signal
@@ -34,12 +34,17 @@ index = PageIndex(**options)
 if archive:
     index.import_archive(archive)
 """
-KILLS = [pytest.param(kill, marks=pytest.mark.slow, id=kill[0]) for kill in (("amend", 19), ("upsert", 3))]
+KILLS = [
+    pytest.param("golden-1-full", ("amend", 19), marks=pytest.mark.slow, id="1-amend"),
+    pytest.param("golden-1-full", ("upsert", 3), marks=[pytest.mark.slow, pytest.mark.long], id="1-upsert"),
+    pytest.param("golden-2-full", ("upsert", 3), marks=pytest.mark.slow, id="2-upsert"),
+]
 
 
 @pytest.fixture
-def golden(tmp_path):
-    return unpack("golden-1-full", tmp_path / "golden-1-full")
+def golden(request, tmp_path):
+    name = getattr(request, "param", "golden-1-full")
+    return unpack(name, tmp_path / name)
 
 
 def kill_while_opening(options, method, fatal, archive=None):
@@ -48,26 +53,31 @@ def kill_while_opening(options, method, fatal, archive=None):
 
 
 def check(index, golden, compression, mocker):
-    assert index.info()["format"] == 2 and str(index.verify()) == "5 unchanged"
+    assert index.info()["format"] == 3 and str(index.verify()) == "5 unchanged"
     check_first_stage(index, mocker)
     check_documents(index, golden, compression)
+    sources = [document.source for document in index.documents()]
+    assert [document.source for document in index.documents(limit=2, after=sources[1])] == sources[2:4]
     assert [hit.page.number for hit in index.search("3", where={"file_name": "Fährplan.pdf"})] == [1]
     assert [hit.page.id for hit in index.search("48213", mode="text")] == ["long#page=1"]  # Release 1 dropped digits.
     check_it_takes_more(index)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kill", KILLS)
+@pytest.mark.parametrize(("golden", "kill"), KILLS, indirect=["golden"])
 @pytest.mark.parametrize("compression", ["none", "compact"])
 def test_a_folder(golden, compression, kill, mocker):
     options = {"location": golden / "index", "collection": compression}
     kill_while_opening(options, *kill)
-    assert json.loads((golden / "index" / "colpali-rag.json").read_text()) == {"format": 2}
+    assert json.loads((golden / "index" / "colpali-rag.json").read_text()) == {"format": 3}
     with PageIndex(**options, model=ColourEncoder()) as index:
         check(index, golden, compression, mocker)
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    "golden", [pytest.param("golden-1-full", marks=pytest.mark.long), "golden-2-full"], indirect=True
+)
 def test_an_export(golden, tmp_path, mocker):
     kill_while_opening({"location": tmp_path / "new"}, "upsert", 25, golden / "compact.zip")
     with PageIndex(tmp_path / "new", model=ColourEncoder()) as index:
@@ -76,7 +86,7 @@ def test_an_export(golden, tmp_path, mocker):
         check(index, golden, "compact", mocker)
 
 
-@pytest.mark.parametrize("kill", [None, *KILLS])
+@pytest.mark.parametrize(("golden", "kill"), [("golden-1-full", None), *KILLS], indirect=["golden"])
 def test_a_server(golden, on_server, kill, mocker):
     with closing(
         QdrantClient(on_server["location"], api_key=on_server["api_key"], check_compatibility=False)
@@ -86,7 +96,7 @@ def test_a_server(golden, on_server, kill, mocker):
             kill_while_opening(on_server, *kill)
         with PageIndex(**on_server, model=ColourEncoder(), create=False) as index:
             check(index, golden, "none", mocker)
-        assert client.get_collection(on_server["collection"]).config.metadata == {"colpali_rag_format": 2}
+        assert client.get_collection(on_server["collection"]).config.metadata == {"colpali_rag_format": 3}
 
 
 @pytest.mark.slow

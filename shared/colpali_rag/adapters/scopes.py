@@ -31,7 +31,13 @@ def page_within(index: PageIndex, name: str, number: int, scope: Where | None) -
         raise InputError(f"{shown(name)} is ambiguous. Give one of: {', '.join(sources[:10])}")
     if not sources:
         raise NotFoundError(f"There is no page {number} of {shown(name)}.")
-    return index.get(f"{name if name in sources else sources[0]}#page={number}")
+
+    # A document that has just gone must not leave its name to a namesake outside the scope.
+    source = name if name in sources else sources[0]
+    page = index.get(f"{source}#page={number}")
+    if page.source != source or not index.count(within(scope, {"page_id": page.id})):
+        raise NotFoundError(f"There is no page {number} of {shown(name)}.")
+    return page
 
 
 def page_of_id(index: PageIndex, page_id: str, scope: Where | None) -> Page:

@@ -10,6 +10,7 @@ import typer
 
 from colpali_rag import InputError, NotFoundError, PageIndex, Report
 from colpali_rag.cli.options import (
+    Exact,
     IndexOptions,
     Json,
     Metadata,
@@ -17,6 +18,7 @@ from colpali_rag.cli.options import (
     Replicas,
     Root,
     Shards,
+    Where,
     Writing,
     env,
     json_object,
@@ -169,13 +171,14 @@ def original(
         Path | None, typer.Argument(help="The file or folder to write to, or - for stdout. By default, here.")
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Overwrite a file that exists.")] = False,
+    exact: Exact = False,
     as_json: Json = False,
 ) -> None:
     """Get a document's file back, as it was added."""
     if as_json and str(file) == "-":
         raise typer.BadParameter("The file itself goes to stdout. Name a file to write.", param_hint="--json")
     with options.open() as index:
-        data = index.original(source)
+        data = index.original(source, exact=exact)
     if str(file) == "-":
         sys.stdout.buffer.write(data)
         return
@@ -211,7 +214,7 @@ def info(options: IndexOptions, as_json: Json = False) -> None:
         if unfinished:
             print()
             print_table(["Unfinished"], ([source] for source in unfinished))
-            print("\nWriting these was interrupted. Index them again to finish, or run `repair` to free their space.")
+            print("\nWriting or removing these was interrupted. Do it again to finish, or run `repair` to free them.")
 
 
 def _agreement(share: float | None) -> str:
@@ -226,11 +229,14 @@ def delete(
     options: IndexOptions,
     sources: Annotated[list[str] | None, typer.Argument(help="Sources, or unambiguous file names.")] = None,
     where: Annotated[str | None, typer.Option(help="In their place, the documents that pass this JSON filter.")] = None,
+    exact: Exact = False,
     as_json: Json = False,
 ) -> None:
     """Remove documents and their images."""
     if bool(sources) == (where is not None):
         raise typer.BadParameter("Give either sources or --where.")
+    if exact and not sources:
+        raise typer.BadParameter("It is for sources, and --where takes none.", param_hint="--exact")
     if not sources:
         condition = json_object(where, "--where") or {}
         with options.open() as index:
@@ -242,7 +248,7 @@ def delete(
     with options.open() as index:
         for source in dict.fromkeys(sources):
             try:
-                document = index.delete(source)
+                document = index.delete(source, exact=exact)
             except (InputError, NotFoundError) as error:
                 failed.append({"source": source, "reason": str(error)})
                 typer.echo(printable(f"Error: {source} was not removed. {error}"), err=True)
@@ -259,11 +265,14 @@ def delete(
 @app.command()
 @with_index
 def export(
-    options: IndexOptions, file: Annotated[Path, typer.Argument(help="The file to write.")], as_json: Json = False
+    options: IndexOptions,
+    file: Annotated[Path, typer.Argument(help="The file to write.")],
+    where: Where = None,
+    as_json: Json = False,
 ) -> None:
     """Back an index up to one file."""
     with options.open() as index:
-        report = index.export(file)
+        report = index.export(file, where=json_object(where, "--where"))
     pages = sum(entry.pages for entry in report.added)
     print_result(
         as_json,

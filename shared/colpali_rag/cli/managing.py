@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from colpali_rag import list_collections
-from colpali_rag.cli.options import IndexOptions, Json, Where, json_object, with_index
+from colpali_rag.cli.options import Exact, IndexOptions, Json, Where, json_object, with_index
 from colpali_rag.cli.output import print_json, print_result, print_table
 
 app = typer.Typer()
@@ -50,12 +50,13 @@ def update_metadata(
     source: Annotated[str, typer.Argument(help="A source, or an unambiguous file name.")],
     metadata: Annotated[str, typer.Argument(help="A JSON object.")],
     replace: Annotated[bool, typer.Option("--replace", help="Remove the keys that it lacks.")] = False,
+    exact: Exact = False,
     as_json: Json = False,
 ) -> None:
     """Change a document's metadata, with neither its file nor the model."""
     changes = json_object(metadata, "METADATA") or {}
     with options.open() as index:
-        document = index.update_metadata(source, changes, merge=not replace)
+        document = index.update_metadata(source, changes, merge=not replace, exact=exact)
     print_result(as_json, asdict(document), f"{document.source}: {document.metadata}")
 
 

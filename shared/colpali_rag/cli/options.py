@@ -41,6 +41,7 @@ class Compression(enum.StrEnum):
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON alone on stdout.")]
 K = Annotated[int, typer.Option("-k", "--k", min=1, help="How many pages.")]
+Exact = Annotated[bool, typer.Option("--exact", help="Take the source as it is written, not as the end of another.")]
 Where = Annotated[str | None, typer.Option(help='A filter in JSON, such as {"year": {"$gte": 2024}}.')]
 SearchMode = Annotated[Mode, typer.Option(help="Match the page image, its text layer, or both.")]
 Resolution = Annotated[int | None, env("RESOLUTION", "The longest edge that the model sees.", min=1)]

@@ -18,6 +18,7 @@ _PER_TEXT_BYTE = 1.7
 _PER_PAGE = 1300
 _CODEBOOK = 9_000_000
 _LOG = 56_000_000  # The write-ahead log swings between 32 and 64 MiB.
+_BALLAST = 16 << 20
 _ENGINE_HEAP = 150_000_000
 _HEAP_PER_PAGE = 2000
 
@@ -45,7 +46,7 @@ def plan(pages: int, page: PageProfile, price_per_hour: float | None = None) -> 
         if pages >= TRAIN_AT:
             codes = pages * compression.codes * _PER_CODE + _CODEBOOK
         log = min(stored * page.dim * 5, _LOG)
-        rest = codes + log + pages * (_PER_PAGE + _PER_TEXT_BYTE * page.text_bytes)
+        rest = codes + log + _BALLAST + pages * (_PER_PAGE + _PER_TEXT_BYTE * page.text_bytes)
         memory = _ENGINE_HEAP + pages * _HEAP_PER_PAGE + codes / 2
         row = {
             "vectors": vectors,

@@ -28,6 +28,7 @@ from colpali_rag.ingest.pending.worker import EmbeddingWorker, describe
 from colpali_rag.ingest.progress import progress_callback
 from colpali_rag.ingest.sync.plan import FileOptions
 from colpali_rag.ingest.sync.watch import Watcher, watchable
+from colpali_rag.maintenance.copy import Copy
 from colpali_rag.maintenance.edit import delete, delete_where, update_metadata
 from colpali_rag.maintenance.export import export
 from colpali_rag.maintenance.import_archive import import_archive
@@ -319,13 +320,16 @@ class PageIndex:
         place = self._place[0]
         return watcher.reports(place if isinstance(place, Path) else None, progress)
 
-    def pending(self) -> int:
+    def pending(self, where: Where | None = None) -> int:
         """Count the pages that have not been embedded yet.
+
+        Args:
+            where: Only pages that pass this filter, as `search` takes it.
 
         Returns:
             How many can be found only by their text.
         """
-        return self._store.queue.count()
+        return self._store.queue.count(self._store.pages.select(where))
 
     def wait(self, timeout: float | None = None, *, progress: bool | OnProgress | None = None) -> bool:
         """Embed the pending pages, starting the work if no process is doing it.
@@ -356,7 +360,9 @@ class PageIndex:
         """
         if timeout is not None and not (isinstance(timeout, int | float) and timeout >= 0):
             raise InputError(f"timeout must be a number of seconds, 0 or more, not {timeout!r}.")
-        with progress_callback(progress if self.pending() else None) as callback:
+        queue = self._store.queue
+        # With a timeout, even this count must not be waited for.
+        with progress_callback(progress if progress and (timeout is not None or queue.count()) else None) as callback:
             reasons = self._background.wait(timeout=timeout, callback=callback)
         if reasons:
             raise ReadError(describe(reasons))
@@ -405,11 +411,12 @@ class PageIndex:
         """
         return self._indexer.add_vectors(source, vectors, texts, images, metadata)
 
-    def delete(self, source: PathLike) -> Document:
+    def delete(self, source: PathLike, *, exact: bool = False) -> Document:
         """Remove a document and its images.
 
         Args:
             source: Its source. An unambiguous file name will do.
+            exact: Take `source` as it is written, and never as the end of another. Use it for names that users give.
 
         Returns:
             The document that was removed.
@@ -418,7 +425,7 @@ class PageIndex:
             InputError: The name fits several documents.
             NotFoundError: It fits none.
         """
-        return delete(self._store, os.fspath(source))
+        return delete(self._store, os.fspath(source), exact)
 
     def delete_where(self, where: Where) -> Report:
         """Remove the documents whose pages all pass a filter. Each goes whole, or stays whole.
@@ -434,13 +441,16 @@ class PageIndex:
         """
         return delete_where(self._store, where)
 
-    def update_metadata(self, source: PathLike, metadata: Mapping[str, Any], *, merge: bool = True) -> Document:
+    def update_metadata(
+        self, source: PathLike, metadata: Mapping[str, Any], *, merge: bool = True, exact: bool = False
+    ) -> Document:
         """Change a document's metadata, with neither its file nor the model. A search sees the old or the new.
 
         Args:
             source: Its source. An unambiguous file name will do.
             metadata: JSON values.
             merge: Keep the keys that `metadata` lacks. With `False`, they go, and so do those of single pages.
+            exact: Take `source` as it is written, and never as the end of another. Use it for names that users give.
 
         Returns:
             The document as it now is.
@@ -459,7 +469,7 @@ class PageIndex:
                 # {'year': 2025, 'team': 'ops'}
             ```
         """
-        return update_metadata(self._indexer, os.fspath(source), metadata, merge)
+        return update_metadata(self._indexer, os.fspath(source), metadata, merge=merge, exact=exact)
 
     def drop(self) -> None:
         """Remove this collection with all that it holds, and close this handle. Its other handles then fail.
@@ -662,11 +672,12 @@ class PageIndex:
         """
         return self._store.documents.find_page(page_id).page
 
-    def pages(self, source: PathLike) -> list[Page]:
+    def pages(self, source: PathLike, *, exact: bool = False) -> list[Page]:
         """List a document's pages.
 
         Args:
             source: Its source. An unambiguous file name will do.
+            exact: Take `source` as it is written, and never as the end of another. Use it for names that users give.
 
         Returns:
             The pages, in order.
@@ -674,13 +685,14 @@ class PageIndex:
         Raises:
             NotFoundError: There is no such document.
         """
-        return self._store.documents.pages_of(os.fspath(source))
+        return self._store.documents.pages_of(os.fspath(source), exact)
 
-    def original(self, source: PathLike) -> bytes:
+    def original(self, source: PathLike, *, exact: bool = False) -> bytes:
         """Get a document's file back.
 
         Args:
             source: Its source. An unambiguous file name will do.
+            exact: Take `source` as it is written, and never as the end of another. Use it for names that users give.
 
         Returns:
             The file as it was added, with whatever its pages do not show.
@@ -689,7 +701,7 @@ class PageIndex:
             NotFoundError: There is no such document, or the index does not keep its file.
             StoreError: The stored file is damaged.
         """
-        return self._store.original(os.fspath(source))
+        return self._store.original(os.fspath(source), exact)
 
     def documents(
         self, where: Where | None = None, *, limit: int | None = None, after: str | None = None
@@ -730,7 +742,7 @@ class PageIndex:
             Its `format`, `model`, `dim`, `resolution`, `compression`, `image_size` and `originals`, and its numbers
             of `documents`, `pages` and `pending` pages. `embedding_error` says why those are not being embedded, if
             that has failed. `agreement` is the share of the exact top 5 that the default search returned when it was
-            last measured. `unfinished` lists the sources whose writing was interrupted, or is under way.
+            last measured. `unfinished` lists the sources whose writing or removal has not ended.
         """
         return summary(self._store, self._settings)
 
@@ -789,20 +801,22 @@ class PageIndex:
         self._indexer.optimize()
         return report
 
-    def export(self, path: PathLike) -> Report:
+    def export(self, path: PathLike, *, where: Where | None = None) -> Report:
         """Write all that is readable to one file that needs no Qdrant to read.
 
         Args:
             path: The ZIP file to make.
+            where: Only the documents whose pages all pass this filter, as `search` takes it.
 
         Returns:
-            Each document that was exported whole in `added`, and each damaged one in `failed`.
+            Each document that was exported whole in `added`, and each damaged one in `failed`. One that was added,
+            changed or removed meanwhile, so that the export differs from the index, is in `warnings`.
 
         Raises:
-            InputError: The file exists. A backup is never overwritten.
+            InputError: The file exists, or another export is writing it. A backup is never overwritten.
             StoreError: It cannot be written.
         """
-        return export(self._store, self._settings.recorded(), Path(path).expanduser())
+        return export(self._store, self._settings.recorded, Path(path).expanduser(), where)
 
     def import_archive(self, path: PathLike, *, progress: bool | OnProgress | None = None) -> Report:
         """Add what `export` wrote. Nothing is embedded again.
@@ -836,7 +850,8 @@ class PageIndex:
 
         What is not given stays as it is here. The model is not run if the stored vectors will do: from
         `compression="none"` to any compression or a lower `dim`, and from "compact" to "tiny". Run it again to
-        finish an interrupted run, or to take in what has been added since.
+        finish an interrupted run, or to follow what has been added, changed and deleted since. It removes from the new
+        index only what it copied there itself.
 
         Args:
             location: Where the new index is, as for `PageIndex`.
@@ -882,7 +897,8 @@ class PageIndex:
             dim=settings.truncate_dim,
             **options,
         ) as new:
-            report = new._indexer.copy(self._store, settings, reuse, progress)
+            new._settings.restore(settings)
+            report = Copy(self._store, new._indexer, reuse).run(progress)
             new.optimize()
         return report
 

@@ -26,7 +26,7 @@ def summary(store: Store, kept: IndexSettings) -> dict[str, Any]:
         "pending": pending,
         "embedding_error": store.queue.failure() if pending else None,
         "agreement": store.codebooks.state().agreement,
-        "unfinished": store.documents.unfinished(),
+        "unfinished": [record.source for record in store.documents.unfinished()],
     }
 
 
@@ -35,8 +35,5 @@ def list_documents(store: Store, where: Where | None, limit: int | None, after: 
         require_positive("limit", limit)
     if not isinstance(after, str | None):
         raise InputError(f"after must be a document's source, not a {type(after).__name__}.")
-    selection = store.pages.select(where)
-    listed = (
-        [record.to_document() for record in store.documents.having(selection)] if where else store.documents.visible()
-    )
-    return [document for document in listed if after is None or document.source > after][:limit]
+    listed = store.documents.visible_after(after or "", limit, store.pages.select(where))
+    return [record.to_document() for record in listed]

@@ -13,7 +13,6 @@ from colpali_rag.errors import InputError
 from colpali_rag.ingest.context import IndexContext
 from colpali_rag.ingest.inputs.base import DocumentInput
 from colpali_rag.ingest.inputs.pages import spool_pages
-from colpali_rag.ingest.inputs.stored import Reuse, stored_input
 from colpali_rag.ingest.inputs.vectors import vectors_input
 from colpali_rag.ingest.pending.worker import EmbeddingWorker
 from colpali_rag.ingest.pipeline import Pipeline
@@ -23,9 +22,7 @@ from colpali_rag.ingest.sync.moves import Moves
 from colpali_rag.ingest.sync.plan import FileOptions, Hold, departed, file_inputs, in_doubt
 from colpali_rag.reading.nodes import Node
 from colpali_rag.reading.sources import PathLike, Sources, discover, locate, source_name
-from colpali_rag.store.models import Settings
 from colpali_rag.store.selection import ALL_PAGES
-from colpali_rag.store.store import Store
 from colpali_rag.types import Entry, OnProgress, Page, Report
 from colpali_rag.util.metadata import check_metadata
 from colpali_rag.util.names import given_name
@@ -53,7 +50,7 @@ class Indexer:
         found = list(discover(sources, name, options.root))
         self.write(file_inputs(found, options, report), report, progress, text_first=not wait)
         warn_if_idle(report)
-        return self._embed(self.finish(report), progress, wait)
+        return self.embed(self.finish(report), progress, wait)
 
     def sync(
         self,
@@ -79,14 +76,18 @@ class Indexer:
         gone = departed(location, options.root, found, list(records.values()), allow_empty)
         # Each source that is to go, with the source that its file would have in this folder.
         leaving = {record.source: record.source for record in gone}
-        leaving |= {record.source: here for record, here in moves.from_other_paths()}
+        moved = moves.from_other_paths()
+        leaving |= {record.source: here for record, here in moved}
         held = hold(found, [record.source for record in gone]) if hold else ()
         inputs = [each for each in inputs if each.source not in held]
-        self.write(inputs, report, progress, replacer=Replacer(self._store, "sync", leaving), text_first=not wait)
+        replacer = Replacer(self._store, "sync", [*gone, *(record for record, _ in moved)])
+        self.write(inputs, report, progress, replacer=replacer, text_first=not wait)
         self._store.flush(force=bool(leaving))
+
         is_in_doubt = in_doubt(report)
         for source, here in leaving.items():
-            removed = None if is_in_doubt(here) or here in held else documents.remove(source)
+            stays = is_in_doubt(here) or (here in held and source not in replacer.renamed)
+            removed = None if stays else documents.remove(source)
             if removed and removed.version:
                 reason = None if here == source else f"Its folder has moved to {location}."
                 report.removed.append(Entry(source, reason, removed.pages))
@@ -94,13 +95,13 @@ class Indexer:
         # A watch may begin on an empty folder.
         if not hold:
             warn_if_idle(report)
-        return self._embed(self.finish(report), progress, wait)
+        return self.embed(self.finish(report), progress, wait)
 
     def add_pages(self, pages: Iterable[Page | Node]) -> Report:
         report = Report()
         with ExitStack() as cleanup:
             self.write(spool_pages(pages, cleanup), report)
-        return self._embed(self.finish(report), None, wait=True)
+        return self.embed(self.finish(report), None, wait=True)
 
     def add_vectors(
         self,
@@ -118,24 +119,6 @@ class Indexer:
         if report.failed:
             raise InputError(f"{given.source}: {report.failed[0].reason}")
         return self.finish(report)
-
-    def copy(self, old: Store, settings: Settings, reuse: Reuse | None, progress: bool | OnProgress | None) -> Report:
-        """Take in every document of another index. Without `reuse`, its pages are embedded again."""
-        report = Report()
-        self.index.settings.restore(settings)
-        records = [record for record in old.documents.all() if record.version]
-        records.sort(key=lambda record: record.source)
-        image_size = self.index.settings.current().image_size
-        inputs = (stored_input(old, record, reuse, image_size) for record in records)
-        totals = len(records), sum(record.pages for record in records)
-        self.write(inputs, report, progress, replacer=Replacer(self._store, "copy"), totals=totals)
-
-        self._store.documents.removed.add_hashes(old.documents.removed.hashes())
-        copied = {record.source for record in records}
-        for document in self._store.documents.visible():
-            if document.source not in copied:
-                note(report.warnings, document.source, "It is in the new index only. Delete it, if it should not be.")
-        return self._embed(self.finish(report), progress, wait=True)
 
     def optimize(self) -> None:
         documents = self._store.documents
@@ -170,7 +153,7 @@ class Indexer:
                 text_first=text_first,
             ).run(inputs)
 
-    def _embed(self, report: Report, progress: bool | OnProgress | None, wait: bool) -> Report:
+    def embed(self, report: Report, progress: bool | OnProgress | None, wait: bool) -> Report:
         """Have the run's pending pages embedded. An earlier run may have left them, or had the same content."""
         queue = self._store.queue
         if not queue.count():

@@ -8,6 +8,7 @@ from functools import partial
 from typing import IO, Any
 
 from colpali_rag.errors import ReadError, StoreError
+from colpali_rag.ipc.forks import watch_forks
 from colpali_rag.reading.limits import Limits
 from colpali_rag.reading.render import IDLE_WORKERS, OpenFile, Recipe, Rendered, Renderer
 from colpali_rag.store.models import OriginalRef
@@ -17,8 +18,21 @@ from colpali_rag.util.cache import LruCache
 from colpali_rag.util.images import to_jpeg
 
 _cache = LruCache[bytes](32 << 20, len)
-# Any more would be started and killed for each page.
-_workers = threading.Semaphore(IDLE_WORKERS)
+
+
+class _Workers:
+    """The turns at the idle render workers. Any more would be started and killed for each page."""
+
+    def __init__(self) -> None:
+        self.forked()
+        watch_forks(self)
+
+    def forked(self) -> None:
+        """The threads that held turns are not in the child."""
+        self.turns = threading.Semaphore(IDLE_WORKERS)
+
+
+_workers = _Workers()
 
 
 class PageRenderer:
@@ -64,7 +78,7 @@ class PageRenderer:
         return data
 
     def _look(self, drawn: OriginalRef, number: int, subject: str, method: Callable[..., Any], *args: object) -> Any:
-        with _workers, closing(Renderer()) as renderer, self._open(drawn, subject) as file:
+        with _workers.turns, closing(Renderer()) as renderer, self._open(drawn, subject) as file:
             try:
                 return method(renderer, file, number, *args)
             except ReadError as error:

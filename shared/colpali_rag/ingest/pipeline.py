@@ -19,7 +19,7 @@ from colpali_rag.encoders.base import BaseEncoder
 from colpali_rag.errors import InputError, ReadError
 from colpali_rag.ingest.context import IndexContext
 from colpali_rag.ingest.image_policy import ImagePolicy
-from colpali_rag.ingest.inputs.base import DocumentInput
+from colpali_rag.ingest.inputs.base import DocumentInput, digest
 from colpali_rag.ingest.progress import Tracker, note
 from colpali_rag.ingest.replacement import Replacement, Replacer
 from colpali_rag.ingest.writer import Writer, render_workers
@@ -161,23 +161,27 @@ class Pipeline:
     def _new_record(self, document: _Document) -> DocumentRecord | None:
         """What the document is to become, or None if it is that already."""
         given = document.input
+        old = self._documents.get_held(given.source) or DocumentRecord(given.source)
         given.prepare(self._store)
-        old = self._documents.get(given.source) or DocumentRecord(given.source)
         metadata = old.metadata if given.metadata is None else given.metadata
         whole = bool(old.version) and self._documents.is_whole(old)
         same_file = whole and given.stamp and given.stamp == old.stamp
-        if same_file and given.version(str(old.content), metadata) == old.version:
+        if same_file and given.version(str(old.content), metadata) == old.shown_version:
             content = str(old.content)
         else:
             content = given.open(document.cleanup)
 
         document.replacement = self._replacer.plan(given, old, content)
-        if given.metadata is None:
-            metadata = document.replacement.previous.metadata
+        metadata = document.replacement.previous.metadata if given.metadata is None else given.metadata
         version = given.version(content, metadata)
         current = replace(old, stamp=given.stamp, root=document.replacement.root, file=given.file_digest)
-        if not whole or version != old.version:
-            return replace(current, version=version, content=content, metadata=metadata, hidden=[])
+        if version != old.shown_version:
+            current = replace(current, version=version, revision=None, copied_from=given.copied_from)
+            if version == old.version:
+                # The pages under that version have been relabelled since, so the new ones need other ids.
+                current = replace(current, version=digest([version, old.revision])[:32], revision=version)
+        if not whole or version != old.shown_version:
+            return replace(current, content=content, metadata=metadata, hidden=[])
 
         current = replace(current, state="cleaning" if old.hidden else "settled")
         if current != old:
@@ -198,7 +202,7 @@ class Pipeline:
             self._drain()
 
         stored = list(self._store.pages.keys(ALL_PAGES.with_content(str(record.content))))
-        written = {page.number for page in stored if page.version == record.version}
+        written = {page.number for page in stored if (page.version, page.revision) == (record.version, record.revision)}
         copies = self._copies(document.input, stored)
         if self._embeds(document) and not copies.keys() >= set(numbers):
             self._load_model()

@@ -1,5 +1,7 @@
 """Which stored document a new one takes the place of, and what the report must say of that."""
 
+import os
+from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Literal
@@ -14,7 +16,7 @@ from colpali_rag.store.models import DocumentRecord, PageKey
 from colpali_rag.store.selection import ALL_PAGES
 from colpali_rag.store.store import Store
 from colpali_rag.types import Entry, Report
-from colpali_rag.util.names import lookup_name, spelling
+from colpali_rag.util.names import as_cased_on_disk, lookup_name, spelling
 from colpali_rag.util.urls import is_url, without_fragment, without_secrets
 
 # A "copy" takes in documents that an index has held before, under the very names that they had there.
@@ -31,18 +33,25 @@ class Replacement:
     root: str | None
     # An alias is another spelling of the source, and is replaced too.
     aliases: list[DocumentRecord] = field(default_factory=list)
+    # The file may have had any of these sources before.
+    renamed: list[str] = field(default_factory=list)
     reason: str | None = None
     warnings: list[str] = field(default_factory=list)
 
 
 class Replacer:
-    """The rules by which one run's documents replace stored ones. `leaving` are the sources that it will remove."""
+    """The rules by which one run's documents replace stored ones. The files of `leaving` have gone."""
 
-    def __init__(self, store: Store, mode: Mode, leaving: Collection[str] = ()) -> None:
+    def __init__(self, store: Store, mode: Mode, leaving: Collection[DocumentRecord] = ()) -> None:
         self.mode = mode
         self._store = store
         self._documents = store.documents
-        self._leaving = leaving
+        self._leaving = {record.source for record in leaving}
+        self._leaving_by_content: dict[str | None, list[DocumentRecord]] = defaultdict(list)
+        for record in leaving:
+            self._leaving_by_content[record.content].append(record)
+        # These sources have gone to a new name.
+        self.renamed: set[str] = set()
         # The records are kept by file name, and then by spelling.
         self._namesakes: dict[str, dict[str, list[DocumentRecord]]] = {}
         self._in_this_run: set[str] = set()
@@ -55,6 +64,7 @@ class Replacer:
         previous = aliases[0] if aliases and not old.content else old
         replacement = Replacement(previous, given.root, aliases)
         if not previous.content:
+            self._follow_rename(given, content, replacement)
             return replacement
         if previous is not old and isinstance(given, PagesInput) and not (given.metadata or given.page_metadata):
             given.metadata = None
@@ -79,6 +89,23 @@ class Replacer:
         if isinstance(given, FileInput) and token_may_name(given.file.address or ""):
             replacement.warnings.append(f"It replaced what a link with another token gave. {GIVE_A_NAME}")
         return replacement
+
+    def _follow_rename(self, given: DocumentInput, content: str, replacement: Replacement) -> None:
+        """A new file with the content of one that has gone is that file under a new name, and keeps its metadata."""
+        copies = self._leaving_by_content.get(content)
+        if not copies:
+            return
+        same_name = [each for each in copies if lookup_name(each.source) == lookup_name(given.source)]
+        same_folder = [each for each in copies if os.path.dirname(each.source) == os.path.dirname(given.source)]
+        first, *others = same_name or same_folder or copies
+        replacement.renamed = [first.source, *(each.source for each in others)]
+
+        if given.metadata is None and any(each.metadata != first.metadata for each in others):
+            replacement.warnings.append(
+                "It may be any of several renamed files, which had different metadata. It has none; set it again."
+            )
+        elif given.metadata is None:
+            given.metadata = first.metadata
 
     def only_adds(self, given: DocumentInput, replacement: Replacement, numbers: list[int]) -> bool:
         """Pages that join those of the stored document replace nothing."""
@@ -107,6 +134,7 @@ class Replacer:
 
     def committed(self, source: str, replacement: Replacement) -> None:
         """The source now shows its new content."""
+        self.renamed.update(replacement.renamed)
         if replacement.aliases:
             self._committed.append((source, replacement))
 
@@ -123,7 +151,11 @@ class Replacer:
 
     def _aliases(self, given: DocumentInput, old: DocumentRecord, content: str) -> list[DocumentRecord]:
         source = given.source
-        if self.mode == "copy" or (source.isascii() and not is_url(source) and not is_url(given.root or "")):
+        if self.mode == "copy":
+            return []
+        if given.root == "" and not old.content and (recased := self._in_another_case(source)):
+            return recased
+        if source.isascii() and not is_url(source) and not is_url(given.root or ""):
             return []
         name = lookup_name(source)
         if name not in self._namesakes:
@@ -141,6 +173,14 @@ class Replacer:
             if record.source not in self._in_this_run and not is_another_file(record, new):
                 aliases.append(record)
         return aliases
+
+    def _in_another_case(self, path: str) -> list[DocumentRecord]:
+        """Earlier releases stored a path in the case in which it was typed, on a disk that ignores case too."""
+        if not os.path.exists(os.path.join(os.path.dirname(path), os.path.basename(path).swapcase())):
+            return []
+        alike = [record for record in self._documents.namesakes(path) if record.source.casefold() == path.casefold()]
+        others = [record for record in alike if record.version and record.root == "" and record.source != path]
+        return [record for record in others if as_cased_on_disk(record.source) == path]
 
 
 def _spelling_of(record: DocumentRecord) -> str:

@@ -1,83 +1,120 @@
 """Change or remove documents by what is stored of them alone."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from colpali_rag.errors import InputError, NotFoundError, ReadError
+from colpali_rag.errors import InputError, NotFoundError
 from colpali_rag.ingest.indexer import Indexer
-from colpali_rag.ingest.inputs.base import DocumentInput, digest
+from colpali_rag.ingest.inputs.base import DocumentInput, digest, version_of
 from colpali_rag.ingest.inputs.stored import Reuse, StoredInput
 from colpali_rag.ingest.progress import note
 from colpali_rag.ingest.replacement import Replacer
+from colpali_rag.store.models import DocumentRecord
+from colpali_rag.store.selection import ALL_PAGES, Selection
 from colpali_rag.store.store import Store
 from colpali_rag.types import Document, Entry, Report, Where
 from colpali_rag.util.metadata import Metadata, check_metadata
 
+_DAMAGED = "It is damaged, so nothing was changed. Run `colpali-rag repair`."
+# Qdrant moves a page of a compacted segment to change it, and leaves a deleted copy behind.
+_PAGES_BETWEEN_COMPACTIONS = 1024
+
 
 @dataclass(kw_only=True)
-class Relabelled(StoredInput):
-    """A stored document under other metadata. As a new version of it, it replaces the old in one write."""
+class _Rewritten(StoredInput):
+    """A stored document under other metadata, as a new version of it that replaces the old in one write."""
 
     changes: Metadata
     merge: bool
-    trouble = "It is damaged, so nothing was changed. Run `colpali-rag repair`."
+    trouble = _DAMAGED
 
     def prepare(self, store: Store) -> None:
-        # Read it afresh, now that no other writer can change it.
-        record = store.documents.get(self.source)
-        if record is None or record.version is None:
-            raise NotFoundError(f"{self.source} has just been removed from the index.")
-        self.record = record
-        self.stamp = record.stamp
-        self.root = record.root
-        self.file_digest = record.file
-        self.metadata = check_metadata({**record.metadata, **self.changes} if self.merge else self.changes)
+        self.record = _held(store, self.source)
+        self.stamp = self.record.stamp
+        self.root = self.record.root
+        self.file_digest = self.record.file
+        self.copied_from = self.record.copied_from
         super().prepare(store)
-        each_page = {number: self._own(metadata) for number, metadata in self.page_metadata.items()}
-        self.page_metadata = {number: own for number, own in each_page.items() if own}
-        try:
-            store.pages.ranges.check_room([self.metadata])
-        except InputError as error:
-            raise ReadError(str(error)) from None
+        self.metadata, self.page_metadata = _changed(store, self.record, self.changes, self.merge)
 
     def version(self, content: str, metadata: Metadata) -> str:
         return DocumentInput.version(self, content, metadata)
 
-    def _own(self, metadata: Metadata) -> Metadata:
-        """What a page has that its document does not, as long as the change leaves it."""
-        shared = self.record.metadata
-        return {
-            key: value
-            for key, value in metadata.items()
-            if self.merge and key not in self.changes and (key not in shared or digest(shared[key]) != digest(value))
-        }
 
-
-def update_metadata(indexer: Indexer, name: str, metadata: Mapping[str, object], merge: bool) -> Document:
+def update_metadata(
+    indexer: Indexer, name: str, metadata: Mapping[str, object], *, merge: bool, exact: bool
+) -> Document:
     if not isinstance(metadata, Mapping):
         raise InputError(f"metadata must be a dictionary, not a {type(metadata).__name__}.")
     store = indexer.index.store
-    record = store.documents.resolve(name)
-    given = Relabelled(
-        record.source,
-        store=store,
-        record=record,
-        reuse=Reuse(None, 1),
-        image_size=indexer.index.settings.current().image_size,
-        changes=check_metadata(metadata),
-        merge=merge,
-    )
+    documents = store.documents
+    source = documents.resolve(name, exact=exact).source
+    changes = check_metadata(metadata)
 
+    with documents.writers.holding(source):
+        record = _held(store, source)
+        # Another client of a server may be embedding a pending page, and would write its old metadata back.
+        if documents.writers.cover_all_writers or not store.queue.count(ALL_PAGES.of_versions([str(record.version)])):
+            record = _relabel(store, record, changes, merge)
+            store.flush()
+            if store.pages.relabelled_since_compaction >= _PAGES_BETWEEN_COMPACTIONS:
+                store.compact()
+            return record.to_document()
+
+    image_size = indexer.index.settings.current().image_size
+    given = _Rewritten(
+        source, store=store, record=record, reuse=Reuse(None, 1), image_size=image_size, changes=changes, merge=merge
+    )
     report = Report()
     indexer.write([given], report, replacer=Replacer(store, "copy"))
     if report.failed:
-        raise InputError(f"{record.source}: {report.failed[0].reason}")
+        raise InputError(f"{source}: {report.failed[0].reason}")
     indexer.finish(report)
-    return store.documents.resolve(record.source).to_document()
+    return _held(store, source).to_document()
 
 
-def delete(store: Store, name: str) -> Document:
-    record = store.documents.resolve(name, unfinished=True)
+def _relabel(store: Store, record: DocumentRecord, changes: Metadata, merge: bool) -> DocumentRecord:
+    metadata, own = _changed(store, record, changes, merge)
+    revision = version_of(record.source, str(record.content), metadata, own)
+    if revision == record.shown_version:
+        return record
+
+    if record.state != "settled":
+        store.documents.abandon(record.source)
+        record = _held(store, record.source)
+    keys = list(changes) if merge else None
+    return store.documents.relabelling.run(replace(record, metadata=metadata, changed_keys=keys, revision=revision))
+
+
+def _held(store: Store, source: str) -> DocumentRecord:
+    """The record afresh, now that no other writer can change it."""
+    record = store.documents.get_held(source)
+    if record is None or record.version is None:
+        raise NotFoundError(f"{source} has just been removed from the index.")
+    return record
+
+
+def _changed(
+    store: Store, record: DocumentRecord, changes: Metadata, merge: bool
+) -> tuple[Metadata, dict[int, Metadata]]:
+    """The document's new metadata, and by number what each page then has beyond it."""
+    each_page = store.pages.sound_metadata(str(record.version))
+    if len(each_page) != record.pages:
+        raise InputError(f"{record.source}: {_DAMAGED}")
+    metadata = check_metadata({**record.metadata, **changes} if merge else changes)
+    store.pages.ranges.check_room([metadata])
+
+    shared = {key: digest(value) for key, value in record.metadata.items()}
+    own = {}
+    for number, stored in each_page.items() if merge else ():
+        kept = {key: value for key, value in stored.items() if key not in changes and digest(value) != shared.get(key)}
+        if kept:
+            own[number] = kept
+    return metadata, own
+
+
+def delete(store: Store, name: str, exact: bool) -> Document:
+    record = store.documents.resolve(name, unfinished=True, exact=exact)
     # The name has meant this unfinished document, and must not fall to another.
     if not record.content:
         store.documents.removed.add(record.source)
@@ -93,20 +130,51 @@ def delete_where(store: Store, where: Where) -> Report:
     report = Report()
     documents = store.documents
     selection = store.pages.select(where)
-    for listed in documents.having(selection):
+    _free_hidden(store, selection, report)
+
+    for listed in documents.visible(selection):
         with documents.writers.holding(listed.source):
-            record = documents.get(listed.source)
-            if record is None or record.version is None:
-                continue
-            matching = store.pages.count(selection.of_versions([record.version]))
-            if matching >= record.pages:
+            record = documents.get_held(listed.source)
+            if record and record.version and passes_whole(store, record, selection, report):
                 documents.remove_held(record)
                 report.removed.append(Entry(record.source, pages=record.pages))
-            elif matching:
-                reason = f"Only {matching} of its {record.pages} pages pass the filter. Delete it by its source."
-                note(report.skipped, record.source, reason)
 
     if report.removed:
         store.flush(force=True)
         store.compact()
     return report
+
+
+def passes_whole(store: Store, record: DocumentRecord, selection: Selection, report: Report) -> bool:
+    """Whether all of a document's pages pass a filter. One of which only some do is named in `skipped`."""
+    pages = [str(record.version)]
+    matching = store.pages.count(selection.of_versions(pages))
+    stored = store.pages.count(ALL_PAGES.of_versions(pages))
+    if 0 < matching < stored:
+        note(
+            report.skipped,
+            record.source,
+            f"Only {matching} of its {record.pages} pages pass the filter, so it was left.",
+        )
+    return matching > 0 and matching >= stored
+
+
+def _free_hidden(store: Store, selection: Selection, report: Report) -> None:
+    """Free the hidden pages that pass, which a killed run has left. No search shows them, but they are on the disk."""
+    documents = store.documents
+    for record in documents.unsettled():
+        if not record.hidden:
+            continue
+        matching = store.pages.count(selection.of_versions(record.hidden))
+        # A removal that was killed late has no pages left to say whose its images are.
+        is_leftover = record.state == "cleaning" and not store.pages.count(ALL_PAGES.of_versions(record.hidden))
+        if not (matching or is_leftover):
+            continue
+
+        with documents.writers.holding_if_free(record.source) as is_free:
+            if is_free and (record.state == "cleaning" or documents.writers.cover_all_writers):
+                documents.abandon(record.source)
+                if matching and documents.get(record.source) is None:
+                    report.removed.append(Entry(record.source, "A run that was interrupted had left it.", matching))
+            elif matching:
+                note(report.skipped, record.source, "It is being written. Delete it by its source, or try again later.")

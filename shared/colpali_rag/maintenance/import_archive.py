@@ -89,14 +89,16 @@ class Archive:
             self.settings = Settings.from_json(described, f"The archive {path}") if described else None
             if self.settings and self.settings.compression not in COMPRESSIONS:
                 raise ValueError("its settings make no sense")
-            self.documents = int(manifest["documents"])
             self.removed = [str(uuid.UUID(each)) for each in manifest.get("removed", [])]
             self._sources = dict(enumerate(manifest.get("sources", [])))
+            # A folder with no source holds what an export had begun to write of a document that then changed.
+            self._folders = [at for at in range(int(manifest["documents"])) if self._sources.get(at, "") is not None]
+            self.documents = len(self._folders)
             self.close = cleanup.pop_all().close
 
     def inputs(self) -> Iterator[DocumentInput]:
         """A document that cannot be read fails in its turn, and the rest go on."""
-        for at in range(self.documents):
+        for at in self._folders:
             folder = f"documents/{at}"
             try:
                 given: DocumentInput = self._document(folder)

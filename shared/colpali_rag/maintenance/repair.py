@@ -41,7 +41,7 @@ class Repair:
 
     def run(self, progress: bool | OnProgress | None) -> Report:
         restored = self._mend_records()
-        with closing(each_document(self._store, progress)) as records:
+        with closing(each_document(self._store, self._store.documents.visible(), progress)) as records:
             for record in records:
                 health = examine(self._store, record)
                 if not health.is_sound and not was_replaced(self._store, record):
@@ -74,7 +74,8 @@ class Repair:
 
     def _free_unfinished(self) -> None:
         documents = self._store.documents
-        for source in documents.unfinished():
+        documents.clean_idle()
+        for source in [record.source for record in documents.unfinished()]:
             with documents.writers.holding_if_idle(source) as is_idle:
                 if is_idle:
                     documents.abandon(source)

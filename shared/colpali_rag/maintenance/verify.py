@@ -61,14 +61,15 @@ def examine(store: Store, record: DocumentRecord) -> Health:
     return health
 
 
-def each_document(store: Store, progress: bool | OnProgress | None = None) -> Generator[DocumentRecord, None, None]:
-    """Every visible document in order of source. The one in hand is locked against writers."""
-    documents = store.documents.visible()
+def each_document(
+    store: Store, listed: list[DocumentRecord], progress: bool | OnProgress | None = None
+) -> Generator[DocumentRecord, None, None]:
+    """Each of these documents as it is when its turn comes, if it is still there. It is locked against writers."""
     with progress_callback(progress) as callback:
-        tracker = Tracker(callback, len(documents), sum(document.pages for document in documents))
-        for document in documents:
+        tracker = Tracker(callback, len(listed), sum(document.pages for document in listed))
+        for document in listed:
             with store.documents.writers.holding(document.source):
-                record = store.documents.get(document.source)
+                record = store.documents.get_held(document.source)
                 if record and record.version:
                     yield record
             tracker.advance(document.source, document.pages, files=1, pages=document.pages)
@@ -77,12 +78,12 @@ def each_document(store: Store, progress: bool | OnProgress | None = None) -> Ge
 def was_replaced(store: Store, record: DocumentRecord) -> bool:
     """On a server, another process may change a document while it is being read."""
     now = store.documents.get(record.source)
-    return now is None or now.version != record.version
+    return now is None or now.shown_version != record.shown_version or now.relabelled_at != record.relabelled_at
 
 
 def verify(store: Store, progress: bool | OnProgress | None) -> Report:
     report = Report()
-    with closing(each_document(store, progress)) as records:
+    with closing(each_document(store, store.documents.visible(), progress)) as records:
         for record in records:
             health = examine(store, record)
             if health.is_sound:
@@ -100,8 +101,9 @@ def verify(store: Store, progress: bool | OnProgress | None) -> Report:
     if store.audit.damaged_records() or not store.codebooks.are_whole():
         note(report.warnings, WHOLE_INDEX, f"Some of its own records are damaged or lost. {MEND}")
 
-    for source in store.documents.unfinished():
-        note(report.warnings, source, "Its writing has not finished. Add it again to go on, or `repair` to free it.")
+    for record in store.documents.unfinished():
+        what = "writing has not finished. Add" if record.state == "writing" else "removal has not finished. Delete"
+        note(report.warnings, record.source, f"Its {what} it again to go on, or `repair` to free it.")
     for place in store.audit.set_aside():
         note(report.warnings, WHOLE_INDEX, f"Damaged files were set aside in {place}. Delete that once all is well.")
     return report

@@ -9,6 +9,7 @@ from typing import IO
 
 import numpy as np
 
+from colpali_rag.ipc.forks import watch_forks
 from colpali_rag.util.vectors import Vectors
 
 _MOST_BYTES = 320 << 20
@@ -18,6 +19,11 @@ class VectorCache:
     """In a file with no name, so that memory stays flat and a kill leaves nothing. A key never changes its vectors."""
 
     def __init__(self) -> None:
+        self.forked()
+        watch_forks(self)
+
+    def forked(self) -> None:
+        """A child would share the file's offset with its parent, so it gets a file of its own."""
         self._file: IO[bytes] | None = None
         self._offsets: dict[str, int] = {}
         self._lock = threading.Lock()

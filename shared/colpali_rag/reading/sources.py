@@ -5,6 +5,7 @@ import logging
 import os
 import re
 import stat
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -18,7 +19,7 @@ from colpali_rag.reading.kinds import HEAD_BYTES, OFFICE_SUFFIXES, has_document_
 from colpali_rag.reading.limits import Limits, past_limit
 from colpali_rag.reading.office.convert import NOT_INSTALLED, find_libreoffice
 from colpali_rag.reading.office.formats import PLAIN_ZIP, is_plain_zip
-from colpali_rag.util.names import given_name
+from colpali_rag.util.names import as_cased_on_disk, given_name
 from colpali_rag.util.strings import storable_text
 from colpali_rag.util.urls import is_url, path_of, scrubbed, without_credentials, without_fragment, without_secrets
 
@@ -28,10 +29,15 @@ PathLike = str | os.PathLike[str]
 Source = PathLike | bytes | IO[bytes] | tuple[str, bytes | IO[bytes]]
 Sources = Source | Iterable[Source]
 
+IN_ICLOUD = "iCloud has taken it off this disk. Download it, if it has changed since it was indexed."
 GIVE_A_NAME = "If they are different documents, download them, and add each with its own name=."
 
 _LITTER = re.compile(r"\..*|~\$.*|__MACOSX|Thumbs\.db|desktop\.ini|@eaDir|\$RECYCLE\.BIN", re.IGNORECASE)
+_STILL_ARRIVING = "A download or a copy that has not finished."
 _ALWAYS_LITTER = re.compile(r"\._.*|~\$.*")
+# Browsers and copying tools give a file one of these endings until it is whole. Safari makes a folder.
+_UNFINISHED = re.compile(r".+\.(part|partial|crdownload|opdownload|download|filepart|tmp|!qb|!ut)", re.IGNORECASE)
+_ICLOUD_STUB = re.compile(r"\.(.+)\.icloud", re.DOTALL)
 _INDEX_MARKER = "colpali-rag.json"
 # File times are coarse on some drives, so a stamp this young could hide a second edit.
 _RECENT_SECONDS = 2
@@ -103,6 +109,11 @@ def fingerprint(status: os.stat_result) -> str:
     return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
 
 
+def last_change(status: os.stat_result) -> float:
+    # On Windows, ctime is when the file was made.
+    return max(status.st_ctime, status.st_mtime) if sys.platform == "win32" else status.st_ctime
+
+
 def locate(path: PathLike) -> str:
     """The absolute path, or the URL without secrets, that names a file or folder."""
     text = os.fspath(path)
@@ -111,7 +122,7 @@ def locate(path: PathLike) -> str:
     text = path_of(text)
     if is_url(text):
         return without_fragment(without_secrets(text)).rstrip("/")
-    return os.path.abspath(os.path.expanduser(text))
+    return as_cased_on_disk(os.path.abspath(os.path.expanduser(text)))
 
 
 def token_may_name(link: str) -> bool:
@@ -208,8 +219,15 @@ def _in_memory(source: Any) -> File:
 
 def _local(path: str, root: str | None, scanned: bool, above: frozenset[str]) -> Iterator[File | SkippedFile]:
     source = source_name(path, root)
-    if (_LITTER if scanned else _ALWAYS_LITTER).fullmatch(os.path.basename(path)):
-        if scanned and os.path.basename(path) == "__MACOSX" and os.access(path, os.R_OK | os.X_OK):
+    folder, name = os.path.split(path)
+    if scanned and (stub := _ICLOUD_STUB.fullmatch(name)):
+        yield SkippedFile(source_name(os.path.join(folder, stub[1]), root), IN_ICLOUD, failed=False)
+        return
+    if scanned and _is_unfinished(path):
+        yield SkippedFile(source, _STILL_ARRIVING, failed=False)
+        return
+    if (_LITTER if scanned else _ALWAYS_LITTER).fullmatch(name):
+        if scanned and name == "__MACOSX" and os.access(path, os.R_OK | os.X_OK):
             yield from _local(path, root, scanned=False, above=above)
         else:
             yield SkippedFile(source, "A hidden or system file.", failed=False)
@@ -221,7 +239,7 @@ def _local(path: str, root: str | None, scanned: bool, above: frozenset[str]) ->
         yield SkippedFile(source, _unreadable(error))
         return
     if names is None and stat.S_ISREG(status.st_mode):
-        is_old_enough = time.time() - status.st_ctime > _RECENT_SECONDS
+        is_old_enough = time.time() - last_change(status) > _RECENT_SECONDS
         stamp = fingerprint(status) if is_old_enough else None
         file = File(source, status.st_size, lambda: open(path, "rb"), path, path, stamp)  # noqa: SIM115
         yield file.if_document() if scanned else file
@@ -233,8 +251,15 @@ def _local(path: str, root: str | None, scanned: bool, above: frozenset[str]) ->
         yield SkippedFile(source, "This folder is an index, not documents.", failed=not scanned)
     else:
         above |= {os.path.realpath(path)}
-        for name in names:
-            yield from _local(os.path.join(path, name), root, scanned=True, above=above)
+        for inner in names:
+            yield from _local(os.path.join(path, inner), root, scanned=True, above=above)
+
+
+def _is_unfinished(path: str) -> bool:
+    if _UNFINISHED.fullmatch(os.path.basename(path)):
+        return path.lower().endswith(".download") or not os.path.isdir(path)
+    # Firefox holds the name with an empty file.
+    return os.path.lexists(f"{path}.part") and os.path.isfile(path) and not os.path.getsize(path)
 
 
 def _remote(url: str, root: str | None) -> Iterator[File | SkippedFile]:
@@ -254,6 +279,9 @@ def _remote(url: str, root: str | None) -> Iterator[File | SkippedFile]:
         where = f"{location}/{below}" if below else location
         if any(_LITTER.fullmatch(part) for part in below.split("/")):
             yield SkippedFile(source_name(where, root), "A hidden or system file.", failed=False)
+            continue
+        if _UNFINISHED.fullmatch(below):
+            yield SkippedFile(source_name(where, root), _STILL_ARRIVING, failed=False)
             continue
         tag = next((details[key] for key in ("ETag", "etag", "md5Hash") if details.get(key)), None)
         file = File(

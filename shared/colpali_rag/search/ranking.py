@@ -1,5 +1,6 @@
 """Rank pages for one encoded query, as the index stood at one moment."""
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -22,6 +23,8 @@ from colpali_rag.util.vectors import Vectors
 
 _HYBRID_DEPTH = 30
 _ATTEMPTS = 50
+# After this many, a search stops waiting for a pause in the changes to a document's metadata.
+_RELABELLED_ATTEMPTS = 8
 _ROOMY_DEPTH = 2**16  # An engine sets memory aside for a limit, so a larger one is cut to the number of pages.
 
 
@@ -50,7 +53,8 @@ class Ranker:
         """Rank, then check what was assumed: the codebooks, and which versions are visible."""
         hidden: dict[str, str] = {}  # Each version, with its source.
         books = self._codebooks.live or self._codebooks.refresh()
-        for _ in range(_ATTEMPTS):
+        for attempt in range(_ATTEMPTS):
+            started = time.time()
             ranked = self._rank(replace(request, selection=request.selection.without_versions(hidden)), books)
             ranked += self._neighbours(ranked, request)
             shown = {found.version: found.page.source for found in ranked}
@@ -60,10 +64,19 @@ class Ranker:
             books = self._codebooks.refresh()
             same_books = used == [book.generation for book in books]
             if same_books and visible.issuperset(shown) and visible.isdisjoint(hidden):
-                return ranked
+                relabelled = [record for record in records.values() if record.revision and record.version in shown]
+                if not relabelled:
+                    return ranked
+                if not self._documents.relabelling.overlapped(relabelled, started) or attempt >= _RELABELLED_ATTEMPTS:
+                    return self._still_within(ranked, request.selection)
             hidden = {version: source for version, source in (hidden | shown).items() if version not in visible}
             hidden |= self._documents.hidden_versions()
         raise StoreError("The index kept changing during the search. Try again.")
+
+    def _still_within(self, ranked: list[RetrievedPage], selection: Selection) -> list[RetrievedPage]:
+        """Read each page once more under the filter, so that none is shown with metadata that does not pass it."""
+        now = {found.key: found for found in self._pages.all(selection.only(found.key for found in ranked))}
+        return [replace(now[found.key], score=found.score) for found in ranked if found.key in now]
 
     def rerank(
         self, vectors: Vectors, page_ids: list[str], embed: Callable[[list[RetrievedPage]], None]

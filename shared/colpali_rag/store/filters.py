@@ -10,7 +10,7 @@ import json
 import math
 import re
 import unicodedata
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from datetime import UTC, date, datetime
 from typing import Any
 
@@ -47,6 +47,10 @@ def translate(where: Where | None, has_field: Callable[[str], bool]) -> Conditio
     if where is None or (isinstance(where, Mapping) and not where):
         return None
     return _Translation(has_field).clauses(where, 0)
+
+
+def equal_to_any(key: str, values: Iterable[str | int]) -> Condition:
+    return Among("tags", [_tag(key, value) for value in values])
 
 
 def _leaves(value: Any, key: str) -> Iterator[tuple[str, Any]]:

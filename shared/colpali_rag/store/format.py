@@ -2,7 +2,7 @@
 
 from colpali_rag.errors import StoreError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 def check_format(found: object, where: str) -> None:

@@ -1,7 +1,7 @@
-"""From format 1 to format 2, in place, from what is stored alone.
+"""From an older format to today's, in place, from what is stored alone. A killed migration goes on where it stopped.
 
-Each page gets its checksums, and its filter fields and word weights anew; its vectors and image are not
-touched. A page that has a fingerprint is done, so a killed migration goes on where it stopped.
+From format 1, each page gets its checksums, and its filter fields and word weights anew; its vectors and image are not
+touched. A page that has a fingerprint is done. From formats 1 and 2, each record is written again, for its new fields.
 """
 
 import logging
@@ -11,6 +11,7 @@ import numpy as np
 
 from colpali_rag.store.backends.base import ALL_VECTORS, CODES, WORDS, Backend, Point, UnreadableError, scan
 from colpali_rag.store.catalog.documents import Documents
+from colpali_rag.store.format import FORMAT_VERSION
 from colpali_rag.store.integrity.checksums import exact_fingerprint, rounded_fingerprint, unsigned
 from colpali_rag.store.integrity.inspection import read_page
 from colpali_rag.store.pages import Pages
@@ -23,14 +24,26 @@ _BATCH = 8
 _LOG_EVERY = 5000
 
 
-def migrate(backend: Backend, pages: Pages, documents: Documents) -> None:
+def migrate(old_format: int, backend: Backend, pages: Pages, documents: Documents) -> None:
+    logger.warning("Upgrading this index to format %d. Older releases cannot open it afterwards.", FORMAT_VERSION)
+    if old_format == 1:
+        _upgrade_pages(backend, pages, documents)
+
+    for source in [record.source for record in documents.all()]:
+        # Read it afresh, since on a server another process may have finished first.
+        record = documents.get(source)
+        if record:
+            documents.put(record)
+    backend.optimize()
+
+
+def _upgrade_pages(backend: Backend, pages: Pages, documents: Documents) -> None:
     stored = scan(backend.pages, None, ["written", "fingerprint"])
     # Qdrant moves a page to update it. In the order of keys, every compaction would rewrite every segment.
     waiting = sorted(
         (point.payload.get("written", 0), point.id) for point in stored if "fingerprint" not in point.payload
     )
     keys = [key for _, key in waiting]
-    logger.warning("Upgrading this index (%d pages) to format 2. Older releases cannot open it afterwards.", len(keys))
     page_counts = {record.version: record.pages for record in documents.all()}
     moved = 0
     for start in range(0, len(keys), _BATCH):
@@ -44,13 +57,6 @@ def migrate(backend: Backend, pages: Pages, documents: Documents) -> None:
             backend.optimize()
         if start and start % _LOG_EVERY == 0:
             logger.info("%d of %d pages are upgraded.", start, len(keys))
-
-    for source in [record.source for record in documents.all()]:
-        # Read it afresh, since on a server another process may have finished first.
-        record = documents.get(source)
-        if record:
-            documents.put(record)
-    backend.optimize()
 
 
 def _readable(backend: Backend, keys: list[str]) -> list[Point]:

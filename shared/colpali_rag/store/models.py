@@ -54,7 +54,7 @@ class DocumentRecord:
     version: str | None = None
     # These versions are being written, or await removal.
     hidden: list[str] = field(default_factory=list)
-    state: Literal["writing", "cleaning", "settled"] = "settled"
+    state: Literal["writing", "relabelling", "cleaning", "settled"] = "settled"
     content: str | None = None
     pages: int = 0
     metadata: Metadata = field(default_factory=dict)
@@ -63,6 +63,19 @@ class DocumentRecord:
     root: str | None = None
     # For a document given as pages, this is the digest of the file that they were read from.
     file: str | None = None
+    # New metadata is written in place, under the old `version`. This is then the version that the document would have
+    # if it were added afresh.
+    revision: str | None = None
+    # While it is relabelled, these keys of `metadata` are being set on its pages. With None, all of it replaces theirs.
+    changed_keys: list[str] | None = None
+    relabelled_at: float = 0
+    # This is the id of the index that `reindex` copied it from.
+    copied_from: str | None = None
+
+    @property
+    def shown_version(self) -> str | None:
+        """The version that callers see, which changes whenever the content or the metadata does."""
+        return self.version and (self.revision or self.version)
 
     @property
     def versions(self) -> list[str]:
@@ -71,7 +84,7 @@ class DocumentRecord:
         return sorted({*self.hidden, *shown})
 
     def to_document(self) -> Document:
-        return Document(self.source, self.pages, self.metadata, self.version or "")
+        return Document(self.source, self.pages, self.metadata, self.shown_version or "")
 
 
 class OriginalRef(NamedTuple):
@@ -122,6 +135,7 @@ class RetrievedPage:
     pixels: str | None
     score: float = 0.0
     is_pending: bool = False
+    revision: str | None = None
 
 
 class PageKey(NamedTuple):
@@ -133,6 +147,7 @@ class PageKey(NamedTuple):
     source: str
     content: str
     is_pending: bool
+    revision: str | None
 
 
 @dataclass(frozen=True)

@@ -28,18 +28,21 @@ from colpali_rag.store.payloads import (
     page_checksum,
     page_key,
     page_point,
+    relabelled_point,
     size_of,
 )
 from colpali_rag.store.ranges import RangeIndexes
 from colpali_rag.store.selection import ALL_PAGES, PENDING, Selection, condition_of
 from colpali_rag.types import Drawing, Page, Where
+from colpali_rag.util.metadata import Metadata
 from colpali_rag.util.vectors import Sparse, Vectors
 
 logger = logging.getLogger(__name__)
 
-_KEY_FIELDS = ["number", "version", "source", "content", "fingerprint", "generation"]
+_KEY_FIELDS = ["number", "version", "source", "content", "fingerprint", "generation", "revision"]
 _MEND = "Run `colpali-rag repair`."
 _RECOUNT_SECONDS = 30
+_FEW = 256
 # Few are read at once, so that searches get their turn.
 _VECTORS_AT_ONCE = 4
 
@@ -65,6 +68,7 @@ class Pages:
         self._rounded = False
         # This many pages have been written since training last looked.
         self.written_since_check = 0
+        self.relabelled_since_compaction = 0
         self.ranges = RangeIndexes(backend)
 
     # Writing
@@ -116,6 +120,30 @@ class Pages:
         points = [Point(key, {"generation": generation}, sparse={CODES: signed(each)}) for key, each in codes.items()]
         self._table.amend(points)
 
+    def sound_metadata(self, version: str) -> dict[int, Metadata]:
+        """The metadata of each of a version's pages whose text and metadata are not damaged, by number."""
+        return {point.payload["number"]: metadata_of(point.payload) for point in self._sound(version)}
+
+    def relabel(self, record: DocumentRecord) -> None:
+        """Give a document's pages the changes that its record has. Their vectors stay where they are."""
+        points = []
+        for old in self._sound(str(record.version)):
+            metadata = record.metadata
+            if record.changed_keys is not None:
+                metadata = metadata_of(old.payload) | {key: record.metadata[key] for key in record.changed_keys}
+            points.append(relabelled_point(old, metadata, record.revision))
+
+        # In a folder, one call is one step for every reader.
+        self.ranges.cover(points)
+        self._table.amend(points)
+        self.ranges.cover(points)
+        self.relabelled_since_compaction += len(points)
+
+    def _sound(self, version: str) -> Iterator[Point]:
+        """A damaged page is left out, so that it never gets a fresh checksum."""
+        points = scan(self._table, Among("version", [version]), True)
+        return (point for point in points if point.payload.get("checksum") == page_checksum(point.payload))
+
     def delete(self, versions: list[str]) -> None:
         for version in versions:
             its_pages = Among("version", [version])
@@ -149,9 +177,15 @@ class Pages:
                 yield _key_of(point)
 
     def owners(self, selection: Selection) -> dict[str, str]:
-        """The source of each version that has such a page."""
-        points = scan(self._table, condition_of(selection), ["version", "source"])
-        return {point.payload["version"]: point.payload["source"] for point in points}
+        """The source of each version, as callers see it, that has such a page."""
+        payloads = (
+            point.payload for point in scan(self._table, condition_of(selection), ["version", "revision", "source"])
+        )
+        return {each.get("revision") or each["version"]: each["source"] for each in payloads}
+
+    def are_few(self, selection: Selection) -> bool:
+        """Whether reading them all is quick. Unlike a count, this costs the same in an index of any size."""
+        return self._table.scroll(condition_of(selection), False, _FEW, None)[1] is None
 
     def first(self, selection: Selection, limit: int) -> list[PageKey]:
         points, _ = self._table.scroll(condition_of(selection), _KEY_FIELDS, limit, None)
@@ -253,6 +287,7 @@ class Pages:
                 payload.get("pixels"),
                 point.score,
                 is_pending(payload),
+                payload.get("revision"),
             )
         except (KeyError, TypeError, ValueError):
             raise StoreError(f"A page of {payload.get('source', 'the index')} is damaged. {_MEND}") from None
@@ -283,5 +318,11 @@ class Pages:
 def _key_of(point: Point) -> PageKey:
     payload = point.payload
     return PageKey(
-        point.id, payload["version"], payload["number"], payload["source"], payload["content"], is_pending(payload)
+        point.id,
+        payload["version"],
+        payload["number"],
+        payload["source"],
+        payload["content"],
+        is_pending(payload),
+        payload.get("revision"),
     )

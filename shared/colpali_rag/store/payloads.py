@@ -13,8 +13,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from typing import Any
 
-from colpali_rag.store.backends.base import CODES, WORDS, Point, point_id
+from colpali_rag.store.backends.base import CODES, WORDS, Point, point_id, range_fields
 from colpali_rag.store.bm25 import page_words
+from colpali_rag.store.catalog.ordering import order_numbers
 from colpali_rag.store.filters import filter_fields
 from colpali_rag.store.integrity.checksums import checksum, signed
 from colpali_rag.store.models import DocumentRecord, OriginalRef, StoredPage
@@ -31,7 +32,7 @@ Payload = dict[str, Any]
 
 _CHECKED = ["source", "number", "label", "text", "metadata", "version", "content", "pages", "has_image", "image"]
 _CHECKED += ["size", "pixels", "drawn"]
-PAGE_FIELDS = [*_CHECKED, "checksum", "generation"]
+PAGE_FIELDS = [*_CHECKED, "checksum", "generation", "revision"]
 NO_FINGERPRINT = "pending"
 
 
@@ -53,6 +54,7 @@ def page_point(record: DocumentRecord, page: StoredPage) -> Point:
         "text": page.text,
         "metadata": json.dumps(described.metadata),
         "version": record.version,
+        "revision": record.revision,
         "content": record.content,
         # With the fields above, this is enough to make a lost record again.
         "pages": record.pages,
@@ -74,6 +76,14 @@ def page_point(record: DocumentRecord, page: StoredPage) -> Point:
     if page.codes:
         sparse[CODES] = signed(page.codes)
     return Point(page_key(record.version, page.number), payload, None if page.is_pending else page.vectors, sparse)
+
+
+def relabelled_point(old: Point, metadata: Metadata, revision: str | None) -> Point:
+    """The fields of a stored page that change with its metadata. A range field that it no longer has is emptied."""
+    described = Page(old.payload["source"], old.payload["number"], old.payload["label"], metadata=metadata)
+    changes: Payload = {name: [] for name in range_fields(old.payload)}
+    changes |= {"metadata": json.dumps(metadata), "revision": revision, **filter_fields(described.all_metadata())}
+    return Point(old.id, {**changes, "checksum": page_checksum(old.payload | changes)})
 
 
 def pending_generation(text: str) -> int:
@@ -108,7 +118,7 @@ def size_of(payload: Payload) -> tuple[int, int] | None:
 # Records
 
 
-def record_point(key: str, kind: str, value: Payload, **indexed: str | list[str]) -> Point:
+def record_point(key: str, kind: str, value: Payload, **indexed: str | list[str] | list[int]) -> Point:
     text = json.dumps(value)
     return Point(key, {"kind": kind, **indexed, "value": text, "checksum": checksum(key, text)})
 
@@ -131,7 +141,10 @@ def document_key(source: str) -> str:
 def document_point(record: DocumentRecord) -> Point:
     key = document_key(record.source)
     name = lookup_name(record.source)
-    return record_point(key, "document", asdict(record), state=record.state, file_name=name, places=_places(record))
+    order = order_numbers(record.source)
+    return record_point(
+        key, "document", asdict(record), state=record.state, file_name=name, places=_places(record), order=order
+    )
 
 
 def folder_place(root: str, folder: str) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from colpali_rag.errors import InputError
-from colpali_rag.store.backends.base import Backend, Point, is_range_field
+from colpali_rag.store.backends.base import Backend, Point, is_range_field, range_fields
 from colpali_rag.store.backends.conditions import InRange
 from colpali_rag.store.filters import filter_fields
 from colpali_rag.util.metadata import Metadata
@@ -25,7 +25,9 @@ class RangeIndexes:
 
     def check_room(self, metadatas: Iterable[Metadata]) -> None:
         """Refuse metadata that would take the index past its limit, before any work is spent on it."""
-        wanted = {name for metadata in metadatas for name in filter_fields(metadata) if is_range_field(name)}
+        # Every page has a number, which takes an index too.
+        every = [*metadatas, {"page_number": 1}]
+        wanted = {name for metadata in every for name in filter_fields(metadata) if is_range_field(name)}
         if wanted <= self._known or self._fits(wanted):
             return
         self.drop_unused()
@@ -39,7 +41,7 @@ class RangeIndexes:
     def cover(self, points: list[Point]) -> None:
         # Another process may have dropped an index, so nothing is taken as known.
         self._known = set()
-        for field in {name for point in points for name in point.payload if is_range_field(name)}:
+        for field in {name for point in points for name in range_fields(point.payload)}:
             if self._indexes and not self.has(field):
                 self._indexes.index_numbers(field)
                 self._known.add(field)

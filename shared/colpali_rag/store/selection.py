@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from colpali_rag.store.backends.conditions import Among, AnyOf, Condition, HasId, InRange, NoneOf, all_of
+from colpali_rag.store.filters import equal_to_any
 
 # In place of a codebook's generation, for a page that has no vectors yet.
 PENDING = -1
@@ -22,6 +23,13 @@ class Selection:
 
     def of_versions(self, versions: Iterable[str]) -> "Selection":
         return self._and(Among("version", list(versions)))
+
+    def of_sources(self, sources: Iterable[str]) -> "Selection":
+        """Those of these sources, or of another Unicode form of one."""
+        return self._and(equal_to_any("source", sources))
+
+    def numbered(self, number: int) -> "Selection":
+        return self._and(equal_to_any("page_number", [number]))
 
     def with_content(self, content: str) -> "Selection":
         return self._and(Among("content", [content]))

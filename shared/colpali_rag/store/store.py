@@ -1,6 +1,7 @@
 """One index at rest: its settings, documents, pages and codebooks."""
 
 import time
+import uuid
 from contextlib import AbstractContextManager
 from dataclasses import replace
 
@@ -22,6 +23,7 @@ from colpali_rag.util.urls import without_secrets
 
 _FLUSH_SECONDS = 5
 _SETTINGS = "settings"
+_ID = "id"
 
 
 class Store:
@@ -59,9 +61,18 @@ class Store:
 
     def swap_settings(self, old: Settings | None, new: Settings) -> Settings | None:
         """Replace `old`, unless another writer has been quicker. Returns what is then stored."""
+        self._give_id()
         self._values.swap(_SETTINGS, old.to_json() if old else None, new.to_json())
         self._values.keep_spare(_SETTINGS)
         return self.read_settings()
+
+    def id(self) -> str | None:
+        """What tells this index from others, wherever it is moved. It is None until the first write."""
+        return (self._values.get(_ID) or {}).get("id")
+
+    def _give_id(self) -> None:
+        if self.id() is None:
+            self._values.swap(_ID, None, {"id": uuid.uuid4().hex})
 
     def upgrade(self) -> None:
         """Bring an index of an older format to today's. Each step can be repeated after a kill."""
@@ -70,7 +81,8 @@ class Store:
             with self.settings_lock():
                 # Another process may have done it while this one waited for the lock.
                 if settings := self._outdated():
-                    migrate(self._backend, self.pages, self.documents)
+                    migrate(settings.format, self._backend, self.pages, self.documents)
+                    self._give_id()
                     self.flush(force=True)
                     self._values.put(_SETTINGS, replace(settings, format=FORMAT_VERSION).to_json())
                     self._values.keep_spare(_SETTINGS)
@@ -79,8 +91,8 @@ class Store:
         settings = self.read_settings()
         return settings if settings and settings.format < FORMAT_VERSION else None
 
-    def original(self, name: str) -> bytes:
-        record = self.documents.resolve(name)
+    def original(self, name: str, exact: bool) -> bytes:
+        record = self.documents.resolve(name, exact=exact)
         source = without_secrets(record.source)
         drawn = self.pages.drawn(str(record.version))
         if drawn is None:
@@ -108,4 +120,5 @@ class Store:
 
     def compact(self) -> None:
         """Index what is new, and give back the space of what was deleted."""
+        self.pages.relabelled_since_compaction = 0
         self._backend.optimize()

@@ -7,6 +7,10 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
+from filelock import FileLock, Timeout
+
+from colpali_rag.errors import InputError
+
 
 @contextmanager
 def atomic_write(
@@ -29,6 +33,22 @@ def atomic_write(
             temporary.unlink()
         raise
     sync_folder(path.parent)
+
+
+@contextmanager
+def sole_writer(path: Path) -> Iterator[None]:
+    """Refuse at once if another thread or process is making the file or folder at `path`."""
+    lock_path = path.with_name(f".{path.name}.lock")
+    try:
+        held = FileLock(lock_path, thread_local=False).acquire(blocking=False)
+    except Timeout:
+        raise InputError(f"Another run is writing {path}. Wait for it, or choose another name.") from None
+    with held:
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                lock_path.unlink()
 
 
 def sync_folder(folder: Path) -> None:

@@ -5,6 +5,8 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
 
+from colpali_rag.ipc.forks import watch_forks
+
 _T = TypeVar("_T")
 
 
@@ -14,6 +16,11 @@ class LruCache(Generic[_T]):
     def __init__(self, limit: int, size_of: Callable[[_T], int]) -> None:
         self._limit = limit
         self._size_of = size_of
+        self.forked()
+        watch_forks(self)
+
+    def forked(self) -> None:
+        """Another thread may have been changing it at the fork, so the child starts afresh."""
         self._size = 0
         self._items: OrderedDict[Hashable, _T] = OrderedDict()
         self._lock = threading.Lock()

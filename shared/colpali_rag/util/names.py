@@ -1,8 +1,10 @@
 """The names of documents and pages."""
 
+import functools
 import os
 import re
 import unicodedata
+from contextlib import suppress
 from pathlib import PureWindowsPath
 
 from colpali_rag.errors import InputError
@@ -40,3 +42,26 @@ def given_name(name: str) -> str:
 
 def folders_above(source: str) -> set[str]:
     return {"", "/", *(source[:at] for at, letter in enumerate(source) if letter in ("/", os.sep))}
+
+
+def as_cased_on_disk(path: str) -> str:
+    """An absolute path in the case that its folders list it in, on a disk to which `Reports` is `reports`."""
+    folder, name = os.path.split(path)
+    if not name:
+        return path.upper() if re.fullmatch(r"[a-z]:\\", path) else path
+
+    folder = as_cased_on_disk(folder)
+    with suppress(OSError, ValueError):
+        if name != name.swapcase() and os.path.samefile(path, os.path.join(folder, name.swapcase())):
+            listed = _names_in(folder, os.stat(folder).st_mtime_ns).get(name.casefold(), [name])
+            name = name if name in listed else listed[0]
+    return os.path.join(folder, name)
+
+
+@functools.lru_cache(maxsize=64)
+def _names_in(folder: str, changed: int) -> dict[str, list[str]]:
+    """A folder's names by their folded case. It is listed once for as long as it has not `changed`."""
+    names: dict[str, list[str]] = {}
+    for name in os.listdir(folder):
+        names.setdefault(name.casefold(), []).append(name)
+    return names

@@ -38,6 +38,16 @@ def test_the_layout(on_server, client):
     assert len(str(client.scroll(on_server["collection"])[0][0].payload)) < 2000  # The image is elsewhere.
 
 
+def test_a_callers_grpc_client_never_gets_wider_storage_than_float16(on_server, client):
+    options = {"api_key": on_server["api_key"], "grpc_port": on_server["grpc_port"], "check_compatibility": False}
+    with closing(QdrantClient(on_server["location"], prefer_grpc=True, **options)) as theirs:
+        with PageIndex(theirs, collection=on_server["collection"], compression="compact") as index:
+            index.add_vectors("a", [vectors(1)])
+            assert not index.verify().failed
+        visual = client.get_collection(on_server["collection"]).config.params.vectors["visual"]
+    assert visual.datatype in ("float16", "turbo8")
+
+
 def test_the_server_under_test_is_strict(on_server, client):
     with PageIndex(**on_server) as index:
         index.add_vectors("a", [vectors(1)])

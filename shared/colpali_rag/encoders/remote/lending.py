@@ -110,11 +110,13 @@ class Borrowed(ProxyEncoder):
                 continue
             self._idle.append(channel)
             return result_of(reply, ModelError)
-        self.give_back()
+
+        # If it cannot be loaded here, the next call looks for a lender again.
         if self._own is None:
             logger.info("No process lends %s any longer, so it is loaded here.", self.info.name)
             self._own = self._instead(self)
             self.info = self._own.info
+        self.give_back()
         return CALLS[call](self._own, argument)
 
     def _channel(self) -> Channel | None:

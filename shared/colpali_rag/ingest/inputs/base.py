@@ -29,6 +29,8 @@ class DocumentInput(ABC):
     file_digest: str | None = None
     # This is known once the input has been inspected.
     original: Original | None = None
+    # This is the id of the index that it is copied from.
+    copied_from: str | None = None
     needs_model = True
 
     def prepare(self, store: Store) -> None:  # noqa: B027
@@ -51,8 +53,12 @@ class DocumentInput(ABC):
         """Return a page to encode, a finished page, or why this page is left out."""
 
     def version(self, content: str, metadata: Metadata) -> str:
-        """The same inputs give the same version, which is how a second run finds the first one's pages."""
-        return digest([self.source, content, metadata, self.page_metadata])[:32]
+        return version_of(self.source, content, metadata, self.page_metadata)
+
+
+def version_of(source: str, content: str, metadata: Metadata, page_metadata: dict[int, Metadata]) -> str:
+    """The same inputs give the same version, which is how a second run finds the first one's pages."""
+    return digest([source, content, metadata, page_metadata])[:32]
 
 
 def digest(value: object) -> str:

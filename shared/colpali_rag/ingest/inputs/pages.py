@@ -94,7 +94,7 @@ class PagesInput(DocumentInput):
 
     def version(self, content: str, metadata: Metadata) -> str:
         # The same pages may have come by another way, which gave them another version.
-        return str(self._old.version) if self._unchanged else super().version(content, metadata)
+        return str(self._old.shown_version) if self._unchanged else super().version(content, metadata)
 
     def inspect(self, renderer: Renderer) -> tuple[list[int], list[str]]:
         return sorted({*self.pages, *self._kept}), self._warnings

@@ -44,13 +44,15 @@ class StoredInput(DocumentInput):
         return str(self.record.content)
 
     def version(self, content: str, metadata: Metadata) -> str:
-        return str(self.record.version)
+        return str(self.record.shown_version)
 
     def prepare(self, store: Store) -> None:
         try:
             self._pages = self.store.pages.all(ALL_PAGES.of_versions([str(self.record.version)]))
         except StoreError:
             raise ReadError(self.trouble) from None
+        if any(found.revision != self.record.revision for found in self._pages):
+            raise ReadError(self.trouble)
         self.page_metadata = {found.page.number: found.page.metadata for found in self._pages}
 
     def inspect(self, renderer: Renderer) -> tuple[list[int], list[str]]:
@@ -93,18 +95,3 @@ class StoredInput(DocumentInput):
             except (NotFoundError, StoreError):
                 raise ReadError(self.trouble) from None
             yield file
-
-
-def stored_input(store: Store, record: DocumentRecord, reuse: Reuse | None, image_size: int | None) -> StoredInput:
-    return StoredInput(
-        record.source,
-        record.metadata,
-        stamp=record.stamp,
-        root=record.root,
-        weight=record.pages,
-        file_digest=record.file,
-        store=store,
-        record=record,
-        reuse=reuse,
-        image_size=image_size,
-    )

@@ -176,7 +176,7 @@ class PendingEmbedder:
 
     def _write_document(self, source: str, embedded: list[tuple[PageKey, _Task, StoredPage]]) -> None:
         store = self._store
-        record = store.documents.get(source)
+        record = store.documents.get_held(source)
         if record is None or record.version is None:
             return
 
@@ -208,7 +208,7 @@ class PendingEmbedder:
     def _twins(self, page: PageKey) -> list[PageKey]:
         """The same page of other documents, or of other versions of this one."""
         others = ALL_PAGES.with_content(page.content).without_versions([page.version])
-        return [twin for twin in self._store.pages.keys(others) if twin.number == page.number]
+        return list(self._store.pages.keys(others.numbered(page.number)))
 
     def _is_visible(self, page: PageKey) -> bool:
         record = self._store.documents.get(page.source)

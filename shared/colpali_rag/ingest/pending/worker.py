@@ -3,7 +3,10 @@
 import logging
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
+from typing import TypeVar
 
 from colpali_rag.errors import ColPaliRagError, ModelError, ReadError, StoreError
 from colpali_rag.ingest.context import IndexContext
@@ -12,10 +15,14 @@ from colpali_rag.ipc.forks import watch_forks
 from colpali_rag.store.models import RetrievedPage
 from colpali_rag.store.selection import ALL_PAGES, Selection
 from colpali_rag.types import OnProgress, Progress
+from colpali_rag.util.threads import in_thread
 
 logger = logging.getLogger(__name__)
 
+_T = TypeVar("_T")
+
 _POLL_SECONDS = 0.25
+_GRACE_SECONDS = 1.5
 # Closing waits this long for the pages in hand, and not at all for a model that is still loading.
 _CLOSING_SECONDS = 10
 _LISTED = 5
@@ -49,6 +56,7 @@ class EmbeddingWorker:
     def forked(self) -> None:
         """The parent's thread is not in this process."""
         self._lock = threading.Lock()
+        self._awaited = threading.Event()
         self._run = None
 
     def start(self) -> _Run:
@@ -69,8 +77,19 @@ class EmbeddingWorker:
     ) -> dict[str, str] | None:
         """Returns why some documents could not be embedded, by source, or None if the time ran out."""
         deadline = None if timeout is None else time.monotonic() + timeout
+        try:
+            return self._wait(selection, deadline, callback, cancel)
+        except TimeoutError:
+            # The store has not answered in time. The work is to start once it does.
+            self.start()
+            return None
+
+    def _wait(
+        self, selection: Selection, deadline: float | None, callback: OnProgress | None, cancel: threading.Event | None
+    ) -> dict[str, str] | None:
         queue = self._store.queue
-        total = left = queue.count(selection)
+        count = partial(_within_time, deadline, queue.count)
+        total = left = count(selection)
         earlier = run = self._run
         if left:
             self._awaited.set()
@@ -84,17 +103,19 @@ class EmbeddingWorker:
                 raise InterruptedError("Indexing was cancelled.")
             if ended and run.error:
                 return _outcome(run)
-            if run.failures.reasons and not queue.count(run.failures.rest(selection)):
-                return _outcome(run) if queue.count(selection) else {}
+            if run.failures.reasons and not count(run.failures.rest(selection)):
+                return _outcome(run) if count(selection) else {}
             if ended:
                 # Another process has added more.
                 run = self.start()
             if deadline is not None and time.monotonic() >= deadline:
                 # Or a caller who only ever polls would never hear of a failure.
-                unheard = earlier and earlier is not run and not earlier.is_reported and queue.failure()
+                unheard = (
+                    earlier and earlier is not run and not earlier.is_reported and _within_time(deadline, queue.failure)
+                )
                 return (_outcome(earlier) or None) if earlier and unheard else None
             run.ended.wait(_POLL_SECONDS if deadline is None else min(_POLL_SECONDS, deadline - time.monotonic()))
-            now = queue.count(selection)
+            now = count(selection)
             total += max(now - left, 0)
             if callback and now != left:
                 callback(Progress("", 0, 0, total - now, 1 - now / total))
@@ -111,8 +132,10 @@ class EmbeddingWorker:
         if keys:
             self._store.queue.want(keys=keys)
             reasons = self.wait(ALL_PAGES.only(keys))
-            if reasons:
-                raise ReadError(describe(reasons))
+            # The run may have failed on other documents too, which are none of this caller's business.
+            own = {found.page.source for found in pages} & (reasons or {}).keys()
+            if reasons and own:
+                raise ReadError(describe({source: reasons[source] for source in own}))
 
     def close(self) -> None:
         self._stop.set()
@@ -174,6 +197,13 @@ class EmbeddingWorker:
         self._told = reason
         with suppress(StoreError):
             self._store.queue.note_failure(reason)
+
+
+def _within_time(deadline: float | None, call: Callable[..., _T], *args: object) -> _T:
+    """Raise `TimeoutError` if the store, which may be stopped, has not answered shortly after the deadline."""
+    if deadline is None:
+        return call(*args)
+    return in_thread(call, *args).result(max(deadline - time.monotonic(), 0) + _GRACE_SECONDS)
 
 
 def describe(reasons: dict[str, str]) -> str:

@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,8 +12,9 @@ from colpali_rag.reading.sources import File, SkippedFile, fingerprint
 QUIET_SECONDS: float = 2
 # A file that looks unfinished is held this long, since it may only be damaged or end oddly.
 PATIENCE_SECONDS: float = 60
+# Files that went with their folder are held this long, since a drive or a program may bring it back.
+AWAY_SECONDS: float = 30
 
-_TEMPORARY = (".part", ".partial", ".crdownload", ".download", ".filepart", ".tmp")
 # How a file of each format starts, and what stands near the end of a whole one.
 _ENDS = {b"%PDF-": b"%%EOF", b"PK\x03\x04": b"PK\x05\x06", b"\x89PNG": b"IEND", b"\xff\xd8\xff": b"\xff\xd9"}
 _TAIL_BYTES = 1024
@@ -33,7 +35,8 @@ class _Sighting:
 class Debouncer:
     """A debouncer for a watched folder: it holds a file back until that has stopped changing."""
 
-    def __init__(self) -> None:
+    def __init__(self, root: str | None) -> None:
+        self._root = root or ""
         self._seen: dict[str, _Sighting] = {}
         self._is_first = True
 
@@ -100,13 +103,26 @@ class Debouncer:
             may_be_renamed = arriving and (seen.size is None or seen.size in arriving)
             if seen.state is None and may_be_renamed and now - seen.since < PATIENCE_SECONDS:
                 held.add(source)
-        return held
+        return held | self._away_with_their_folder(now)
+
+    def _away_with_their_folder(self, now: float) -> set[str]:
+        """The files whose folder has gone, or has lost several at once and is empty, as a mount point then is."""
+        by_folder: dict[str, set[str]] = defaultdict(set)
+        for source, seen in self._seen.items():
+            if seen.state is None and now - seen.since < AWAY_SECONDS:
+                by_folder[os.path.dirname(os.path.join(self._root, source))].add(source)
+
+        away: set[str] = set()
+        for folder, sources in by_folder.items():
+            with suppress(OSError):
+                if os.listdir(folder) or len(sources) == 1:
+                    continue
+            away |= sources
+        return away
 
 
 def _looks_unfinished(path: str) -> bool:
     """A copy may pause for longer than any quiet time, and part of a PDF may well open."""
-    if path.lower().endswith(_TEMPORARY):
-        return True
     try:
         with open(path, "rb") as file:
             head = file.read(8)

@@ -9,7 +9,7 @@ from colpali_rag.ingest.progress import note
 from colpali_rag.reading.limits import Limits
 from colpali_rag.reading.office.convert import NOT_INSTALLED
 from colpali_rag.reading.reader import Password
-from colpali_rag.reading.sources import File, SkippedFile, name_clash, repeats, source_name
+from colpali_rag.reading.sources import IN_ICLOUD, File, SkippedFile, name_clash, repeats, source_name
 from colpali_rag.store.models import DocumentRecord
 from colpali_rag.types import Entry, Report, UserMetadata
 from colpali_rag.util.metadata import check_metadata
@@ -77,7 +77,7 @@ def departed(
             reason = item.reason if isinstance(item, SkippedFile) else "It is a file, not a folder."
             raise NotFoundError(f"Cannot sync {folder}: {reason} Nothing was removed.")
 
-    present = {item.source for item in found if isinstance(item, File) or item.reason == NOT_INSTALLED}
+    present = {item.source for item in found if isinstance(item, File) or item.reason in (NOT_INSTALLED, IN_ICLOUD)}
     if not present and not allow_empty and any(record.version for record in ours):
         raise NotFoundError(
             f"{folder} holds no files, but {len(ours)} indexed documents came from it. Is its drive mounted? "

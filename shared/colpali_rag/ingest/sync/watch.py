@@ -69,7 +69,7 @@ class Watcher:
         self._options = options
         self._allow_empty = allow_empty
         self._stop = stop
-        self._debouncer = Debouncer()
+        self._debouncer = Debouncer(options.root)
         self._held: set[str] = set()
         self._failures: dict[str, _Failure] = {}
         self._error: str | None = None

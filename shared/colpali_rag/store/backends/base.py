@@ -27,7 +27,7 @@ ALL_VECTORS = (VISUAL, CODES, WORDS)
 # Every field that a condition may name, apart from the range fields.
 INDEXED: dict[str, dict[str, str]] = {
     "pages": {"version": "keyword", "content": "keyword", "tags": "keyword", "generation": "integer"},
-    "records": {"kind": "keyword", "state": "keyword", "file_name": "keyword", "places": "keyword"},
+    "records": {"kind": "keyword", "state": "keyword", "file_name": "keyword", "places": "keyword", "order": "integer"},
     "images": {"version": "keyword"},
 }
 _SCORED_AT_ONCE = 16
@@ -214,6 +214,11 @@ class Backend(Protocol):
 def is_range_field(name: str) -> bool:
     """Each metadata key that holds numbers or dates has a payload field of its own."""
     return name.startswith(("number_", "time_"))
+
+
+def range_fields(payload: dict[str, Any]) -> set[str]:
+    """Those in which a page has a value."""
+    return {name for name, values in payload.items() if values and is_range_field(name)}
 
 
 def point_id(*parts: object) -> str:

@@ -11,6 +11,8 @@ from colpali_rag.errors import NotFoundError, StoreError
 from colpali_rag.store.backends.base import Catalog, scan
 from colpali_rag.store.backends.conditions import Among, Condition, HasId, NoneOf, all_of
 from colpali_rag.store.catalog.names import resolve
+from colpali_rag.store.catalog.ordering import names_between
+from colpali_rag.store.catalog.relabelling import Relabelling
 from colpali_rag.store.catalog.tombstones import Tombstones
 from colpali_rag.store.locks import WriterLocks
 from colpali_rag.store.models import DocumentRecord, RetrievedPage
@@ -25,14 +27,15 @@ from colpali_rag.store.payloads import (
     source_place,
 )
 from colpali_rag.store.selection import ALL_PAGES, Selection
-from colpali_rag.types import Document, Page
+from colpali_rag.types import Page
 from colpali_rag.util.names import lookup_name, split_page_id
 from colpali_rag.util.urls import without_secrets
 
 _ATTEMPTS = 50
 _COUNTING_ATTEMPTS = 3
 _KEYS_AT_ONCE = 256
-_UNSETTLED = Among("state", ["writing", "cleaning"])
+_UNSETTLED = Among("state", ["writing", "relabelling", "cleaning"])
+_LEAST_SAMPLE = 32
 
 
 class Documents:
@@ -43,11 +46,17 @@ class Documents:
         self._pages = pages
         self.writers = writers
         self.removed = Tombstones(catalog)
+        self.relabelling = Relabelling(self, pages)
 
     # Records
 
     def get(self, source: str) -> DocumentRecord | None:
         return self.get_many([source]).get(source)
+
+    def get_held(self, source: str) -> DocumentRecord | None:
+        """For the caller who holds the source. A change of metadata that a kill cut short is finished first."""
+        record = self.get(source)
+        return self.relabelling.finish(record) if record and record.state == "relabelling" else record
 
     def get_many(self, sources: Iterable[str]) -> dict[str, DocumentRecord]:
         keys = [document_key(source) for source in set(sources)]
@@ -60,9 +69,9 @@ class Documents:
     def unsettled(self) -> list[DocumentRecord]:
         return list(self._matching(_UNSETTLED))
 
-    def unfinished(self) -> list[str]:
-        """The sources whose writing has begun and not ended. Their pages are hidden."""
-        return sorted(record.source for record in self._matching(Among("state", ["writing"])))
+    def unfinished(self) -> list[DocumentRecord]:
+        """The documents whose writing or removal has begun and not ended, in order. Those pages are hidden."""
+        return _in_order(record for record in self.unsettled() if record.state == "writing" or not record.version)
 
     def namesakes(self, source: str) -> list[DocumentRecord]:
         """The records that have its file name, however that is spelled."""
@@ -101,7 +110,7 @@ class Documents:
         old = self.get(new.source) or DocumentRecord(new.source)
         hidden = [*old.hidden, str(new.version)]
         if not old.content:
-            old = replace(old, root=new.root)
+            old = replace(old, root=new.root, copied_from=new.copied_from)
         if old.version == new.version:
             # It is being repaired, and stays hidden until it is whole.
             old = replace(old, version=None)
@@ -121,7 +130,7 @@ class Documents:
 
     def abandon(self, source: str) -> None:
         """Free an unfinished write, and keep what was visible before it. The caller holds the source."""
-        record = self.get(source)
+        record = self.get_held(source)
         if record is None or record.state == "settled":
             return
         if record.content and not record.version:
@@ -130,11 +139,13 @@ class Documents:
         self.clean(source)
 
     def clean_idle(self) -> None:
-        """Remove the replaced versions that a killed run has left."""
+        """Remove what killed runs have left of replaced and deleted documents."""
         for record in self.unsettled():
-            with self.writers.holding_if_idle(record.source) as is_idle:
-                if is_idle:
-                    self.clean(record.source)
+            # On a server, a replaced version may be of use to a run that is still going. A deleted one never is.
+            if self.writers.cover_all_writers or not record.version:
+                with self.writers.holding_if_free(record.source) as is_free:
+                    if is_free:
+                        self.clean(record.source)
 
     def is_whole(self, record: DocumentRecord) -> bool:
         return self._pages.count(ALL_PAGES.of_versions([str(record.version)])) == record.pages
@@ -163,7 +174,15 @@ class Documents:
         """The caller holds its source."""
         if record.content and not respelled:
             self.removed.add(record.source)
-        self.put(DocumentRecord(record.source, hidden=record.versions, state="cleaning", root=record.root))
+        self.put(
+            DocumentRecord(
+                record.source,
+                hidden=record.versions,
+                state="cleaning",
+                root=record.root,
+                copied_from=record.copied_from,
+            )
+        )
         self.clean(record.source)
 
     def set_root(self, source: str, root: str | None) -> None:
@@ -174,23 +193,57 @@ class Documents:
 
     # What is visible
 
-    def visible(self) -> list[Document]:
-        records = sorted(self.all(), key=lambda record: record.source)
-        return [record.to_document() for record in records if record.version]
-
-    def having(self, selection: Selection) -> list[DocumentRecord]:
+    def visible(self, selection: Selection = ALL_PAGES) -> list[DocumentRecord]:
         """The visible documents that have such a page, in order of source."""
+        if selection == ALL_PAGES:
+            return _in_order(record for record in self.all() if record.version)
+
         found: dict[str, DocumentRecord] = {}
         for _ in range(_ATTEMPTS):
+            self._await_relabelling()
             owners = self._pages.owners(selection)
             records = self.get_many(owners.values()).values()
-            found |= {record.source: record for record in records if record.version in owners}
+            found |= {record.source: record for record in records if record.shown_version in owners}
+
             # A version that is neither shown nor being written has just been replaced, and its successor may match.
             replaced = [each for each in records if each.source not in found and each.state != "writing"]
             versions = [record.version for record in replaced if record.version]
             if not versions or not self._pages.count(selection.of_versions(versions)):
-                return sorted(found.values(), key=lambda record: record.source)
+                return _in_order(found.values())
         raise StoreError("The index kept changing while its documents were being listed. Try again.")
+
+    def visible_after(self, after: str, limit: int | None, selection: Selection) -> list[DocumentRecord]:
+        """The first `limit` of those whose source comes after that one."""
+        if limit is None or (selection != ALL_PAGES and self._pages.are_few(selection)):
+            return [record for record in self.visible(selection) if record.source > after][:limit]
+
+        found: list[DocumentRecord] = []
+        wanted = limit
+        while len(found) < limit and (batch := self._first_after(after, wanted)):
+            if selection == ALL_PAGES:
+                found += [record for record in batch if record.version]
+            else:
+                sources = {record.source for record in batch}
+                found += [record for record in self.visible(selection.of_sources(sources)) if record.source in sources]
+            after = batch[-1].source
+            wanted = min(4 * wanted, max(limit, 16 * _KEYS_AT_ONCE))
+        return found[:limit]
+
+    def _first_after(self, after: str, count: int) -> list[DocumentRecord]:
+        """Records come in the order of their ids, which is random. Each batch narrows which can still be first."""
+        first: list[DocumentRecord] = []
+        offset = None
+        size = min(max(count, _LEAST_SAMPLE), _KEYS_AT_ONCE)
+        while True:
+            names = names_between(after, first[-1].source if len(first) == count else None)
+            points, offset = self._catalog.scroll(names, ["value", "checksum"], size, offset)
+            first = _in_order([*first, *(record for record in documents_of(points) if record.source > after)])[:count]
+            if offset is None:
+                return first
+
+    def _await_relabelling(self) -> None:
+        for record in self._matching(Among("state", ["relabelling"])):
+            self.relabelling.wait_for(record)
 
     def hidden_versions(self) -> dict[str, str]:
         """Each hidden version, with its source."""
@@ -215,17 +268,19 @@ class Documents:
 
     def count_pages(self, selection: Selection = ALL_PAGES) -> int:
         for _ in range(_ATTEMPTS):
+            if selection != ALL_PAGES:
+                self._await_relabelling()
             hidden = self.hidden_versions()
             total = self._pages.count(selection.without_versions(hidden))
             if hidden == self.hidden_versions():
                 return total
         raise StoreError("The index kept changing while its pages were being counted. Try again.")
 
-    def pages_of(self, name: str) -> list[Page]:
+    def pages_of(self, name: str, exact: bool) -> list[Page]:
         for _ in range(_ATTEMPTS):
-            version = str(self.resolve(name).version)
+            version = str(self.resolve(name, exact=exact).version)
             found = self._pages.all(ALL_PAGES.of_versions([version]))
-            if self.resolve(name).version == version:
+            if self.resolve(name, exact=exact).version == version and len({each.revision for each in found}) < 2:
                 return sorted((each.page for each in found), key=lambda page: page.number)
         raise _restless(name)
 
@@ -241,8 +296,10 @@ class Documents:
                 raise NotFoundError(f"{source} has no page {number}; {record.pages} are indexed.")
         raise _restless(name)
 
-    def resolve(self, typed: str, unfinished: bool = False) -> DocumentRecord:
-        return resolve(self, typed, unfinished)
+    def resolve(self, typed: str, *, unfinished: bool = False, exact: bool = False) -> DocumentRecord:
+        record = resolve(self, typed, unfinished, exact)
+        self.relabelling.wait_for(record)
+        return record
 
     def _matching(self, condition: Condition | None) -> Iterator[DocumentRecord]:
         return documents_of(scan(self._catalog, all_of(Among("kind", ["document"]), condition), True))
@@ -266,3 +323,7 @@ def _batches(keys: list[str]) -> Iterator[list[str]]:
 
 def _restless(name: str) -> StoreError:
     return StoreError(f"{without_secrets(name)} kept changing while it was being read. Try again.")
+
+
+def _in_order(records: Iterable[DocumentRecord]) -> list[DocumentRecord]:
+    return sorted(records, key=lambda record: record.source)

@@ -7,7 +7,7 @@ from typing import Protocol
 from colpali_rag.errors import InputError, NotFoundError
 from colpali_rag.store.catalog.tombstones import Tombstones
 from colpali_rag.store.models import DocumentRecord
-from colpali_rag.util.names import spelling
+from colpali_rag.util.names import as_cased_on_disk, spelling
 from colpali_rag.util.strings import storable_text
 from colpali_rag.util.urls import is_url, path_of, without_fragment, without_secrets
 
@@ -23,12 +23,14 @@ class Records(Protocol):
     def namesakes(self, source: str) -> list[DocumentRecord]: ...
 
 
-def resolve(records: Records, typed: str, unfinished: bool) -> DocumentRecord:
+def resolve(records: Records, typed: str, unfinished: bool, exact: bool) -> DocumentRecord:
     """Find a document by its source, its path from here, or the end of its source, however that is spelled."""
     name = storable_text(typed)
-    exact = records.get(name)
-    if exact and (exact.version or unfinished):
-        return exact
+    as_written = records.get(name)
+    if as_written and (as_written.version or unfinished):
+        return as_written
+    if exact:
+        raise _not_found(name, "is not a source in the index. `documents()` and `info` list what is.", [])
 
     place = _place(name)
     namesakes = records.namesakes(place)
@@ -54,7 +56,11 @@ def resolve(records: Records, typed: str, unfinished: bool) -> DocumentRecord:
 def _place(name: str) -> str:
     """The source that `add` would give it."""
     path = path_of(name)
-    return without_fragment(without_secrets(path)) if is_url(path) else storable_text(os.path.abspath(path))
+    return (
+        without_fragment(without_secrets(path))
+        if is_url(path)
+        else storable_text(as_cased_on_disk(os.path.abspath(path)))
+    )
 
 
 def _only(name: str, matches: list[DocumentRecord]) -> DocumentRecord:

@@ -5,7 +5,7 @@ from enum import StrEnum
 
 import numpy as np
 
-from colpali_rag.store.backends.base import ALL_VECTORS, CODES, WORDS, Backend, Point, UnreadableError, is_range_field
+from colpali_rag.store.backends.base import ALL_VECTORS, CODES, WORDS, Backend, Point, UnreadableError, range_fields
 from colpali_rag.store.integrity.checksums import fits, is_signed, sparse_checksum
 from colpali_rag.store.models import DocumentRecord, StoredPage
 from colpali_rag.store.originals import read_draft
@@ -89,13 +89,17 @@ def inspect_page(backend: Backend, key: str) -> Inspection | None:
     page = replace(page, draft=draft)
     if not _can_be_found(point, page_point(owner, page)):
         faults.add(Fault.LOOKUP)
-    return Inspection(key, frozenset(faults), page, owner, frozenset(filter(is_range_field, payload)))
+    return Inspection(key, frozenset(faults), page, owner, frozenset(range_fields(payload)))
 
 
 def read_page(point: Point, jpeg: bytes | None) -> tuple[DocumentRecord, StoredPage]:
     payload = point.payload
     owner = DocumentRecord(
-        payload["source"], payload["version"], content=payload["content"], pages=payload.get("pages", 0)
+        payload["source"],
+        payload["version"],
+        content=payload["content"],
+        pages=payload.get("pages", 0),
+        revision=payload.get("revision"),
     )
     page = StoredPage(
         payload["number"],
@@ -127,7 +131,7 @@ def _can_be_found(stored: Point, expected: Point) -> bool:
     if generation > 0 and not is_signed(stored.sparse.get(CODES, nothing)):
         return False
 
-    for name in filter(is_range_field, expected.payload):
+    for name in range_fields(expected.payload):
         try:
             np.testing.assert_allclose(stored.payload[name], expected.payload[name], rtol=1e-12)
         except (AssertionError, KeyError, TypeError):

@@ -8,17 +8,27 @@ from pathlib import Path
 
 from colpali_rag.errors import InputError
 from colpali_rag.ipc.forks import watch_forks
+from colpali_rag.ipc.rendezvous import HAS_UNIX_SOCKETS
 from colpali_rag.store.backends.base import Backend, Point, ServerOptions, TableName
 from colpali_rag.store.backends.qdrant_edge import private_files, quarantine
 from colpali_rag.store.backends.qdrant_edge.blobs import FolderBlobs
-from colpali_rag.store.backends.qdrant_edge.folder import collections_in, discard, mark, prepare_folder, write_json
-from colpali_rag.store.backends.qdrant_edge.session import RESERVE_BYTES, Session
+from colpali_rag.store.backends.qdrant_edge.folder import (
+    collections_in,
+    discard,
+    mark,
+    prepare_folder,
+    remove_discarded,
+    write_json,
+)
+from colpali_rag.store.backends.qdrant_edge.session import Session
 from colpali_rag.store.backends.qdrant_edge.shards import Shards
 from colpali_rag.store.backends.qdrant_edge.tables import EdgeCatalog, EdgePages
 
 logger = logging.getLogger(__name__)
 
 _REWRITE_BYTES = 512 << 20
+# Edge asks for this much more than what it rewrites.
+_EMPTY_SEGMENTS_BYTES = 192 << 20
 _SPARE = "spare-settings.json"
 
 
@@ -81,7 +91,10 @@ class EmbeddedBackend(Backend):
 
     def optimize(self) -> None:
         free = self.session.free_bytes()
-        if free < _REWRITE_BYTES and free < RESERVE_BYTES + 2 * private_files.segment_bytes(self.folder / "pages"):
+        spare = free - self.session.reserve
+        if spare < _REWRITE_BYTES and spare < _EMPTY_SEGMENTS_BYTES + 2 * private_files.segment_bytes(
+            self.folder / "pages"
+        ):
             logger.warning("Too little disk space to compact %s; leaving that for later.", self.folder)
         else:
             self.session.call(Shards.optimize)
@@ -95,8 +108,10 @@ class EmbeddedBackend(Backend):
     def drop(self) -> None:
         self.session.check_open()
         with _open.lock:
-            self.shut()
-            discard(self.folder)
+            self.shut(drop=True)
+            if not HAS_UNIX_SOCKETS:
+                discard(self.folder)
+        remove_discarded(self.folder.parent)
 
     def close(self) -> None:
         with _open.lock:
@@ -104,11 +119,11 @@ class EmbeddedBackend(Backend):
             if not self.handles:
                 self.shut()
 
-    def shut(self) -> None:
+    def shut(self, drop: bool = False) -> None:
         """Close it for all its handles."""
         if _open.by_folder.get(self.folder) is self:
             del _open.by_folder[self.folder]
-        self.session.close(before=self.blobs.flush)
+        self.session.close(self.blobs.flush, drop)
 
 
 class _FolderRecovery:

@@ -5,6 +5,7 @@ import hashlib
 import io
 import os
 import shutil
+import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -17,6 +18,7 @@ from colpali_rag.store.backends.qdrant_edge.folder import disk_errors
 from colpali_rag.util.atomic import atomic_write
 
 _CHUNK = 4 << 20
+_LONG_PATH = "\\\\?\\"
 
 
 class _WrongDigestError(Exception):
@@ -27,8 +29,8 @@ class FolderBlobs:
     """Images and whole files in a collection's folder. The two checks raise if it is closed, or its disk is full."""
 
     def __init__(self, folder: Path, check_open: Callable[[], None], need_room: Callable[[int], None]) -> None:
-        self._images = folder / "images"
-        self._files = folder / "originals"
+        self._images = without_length_limit(folder) / "images"
+        self._files = without_length_limit(folder) / "originals"
         self._check_open = check_open
         self._need_room = need_room
         self.forked()
@@ -114,6 +116,14 @@ class FolderBlobs:
         with suppress(FileNotFoundError):
             return list((self._files / owner).glob(f"{name}.*"))
         return []
+
+
+def without_length_limit(folder: Path) -> Path:
+    """An original's name takes a path past the 260 characters that Windows allows without this prefix."""
+    text = str(folder)
+    if sys.platform != "win32" or text.startswith(_LONG_PATH):
+        return folder
+    return Path(f"{_LONG_PATH}UNC{text[1:]}" if text.startswith("\\\\") else f"{_LONG_PATH}{text}")
 
 
 def _remove(folder: Path) -> None:

@@ -1,10 +1,13 @@
 """The engine: the one process that runs Qdrant Edge for a folder, for all its collections and clients."""
 
+import faulthandler
 import os
 import socket
 import sys
 import threading
 import time
+import traceback
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
@@ -15,13 +18,14 @@ from colpali_rag.ipc.channel import Channel, GoneError, reply_of
 from colpali_rag.ipc.rendezvous import LOOK_SECONDS, accept_requests
 from colpali_rag.store.backends.base import Point
 from colpali_rag.store.backends.conditions import Condition
-from colpali_rag.store.backends.qdrant_edge.folder import hold, is_at
+from colpali_rag.store.backends.qdrant_edge.folder import discard, hold, is_at
+from colpali_rag.store.backends.qdrant_edge.liveness import LOCK, Heartbeat
 from colpali_rag.util.vectors import Sparse
 
 SOCKET_NAME = "engine"
-LOCK = "engine.lock"
 CARRIED = (Point, Sparse, *get_args(Condition))
 LEAVE = "leave"
+DROP = "drop"
 
 
 class _Collection:
@@ -49,7 +53,9 @@ class _Collection:
                 self._cleanup = cleanup.pop_all()
         self._clients.add(client)
 
-    def call(self, method: str, args: tuple[Any, ...]) -> Any:
+    def call(self, client: Channel, method: str, args: tuple[Any, ...]) -> Any:
+        if client not in self._clients:
+            raise StoreError(f"The collection {self._folder.name!r} has been dropped. Open it again.")
         if method.startswith("_") or method in ("close", "abandon"):
             raise StoreError(f"The storage engine has no call {method!r}.")
         return getattr(self._shards, method)(*args)
@@ -63,6 +69,12 @@ class _Collection:
                 self._shards.close()
         elif has_joined:
             self._shards.flush()
+
+    def drop(self, client: Channel) -> None:
+        """Close it for all its clients, and take its folder away. The other collections go on as they are."""
+        self._clients &= {client}
+        self.leave(client)
+        discard(self._folder)
 
     def in_place(self) -> bool:
         identity = self._identity
@@ -78,6 +90,7 @@ class _Engine:
     def __init__(self, root: Path, lock: int) -> None:
         self._root = root
         self._identity = os.fstat(lock)
+        self._heartbeat = Heartbeat(lock)
         self._version: str | None = None
         self._collections: dict[str, _Collection] = {}
         self._clients = 0
@@ -100,21 +113,22 @@ class _Engine:
 
     def _attend(self, client: Channel) -> None:
         farewell = None
-        # It has gone, or sent what is no message.
-        with suppress(Exception):
+        try:
             version, name = client.receive()
             collection = self._collection(name)
+            ending = collection.leave
             try:
-                with collection.turn:
-                    self._end_if_moved()
-                    reply = reply_of(partial(self._join, client, version, collection))
+                reply = self._in_turn(collection, partial(self._join, client, version, collection))
                 client.send(reply)
-                if reply[0] is None:
-                    self._serve(client, collection)
+                if reply[0] is None and self._serve(client, collection) == DROP:
+                    ending = collection.drop
             finally:
-                with collection.turn:
-                    self._end_if_moved()
-                    farewell = reply_of(partial(collection.leave, client))
+                farewell = self._in_turn(collection, partial(ending, client))
+        except GoneError:
+            pass
+        except Exception:
+            # The client sent what is no message, or there is a fault here. The others are still served.
+            traceback.print_exc()
 
         with self._guard:
             self._clients -= 1
@@ -125,6 +139,11 @@ class _Engine:
                 os._exit(0)
         _say(client, (farewell, False))
         client.close()
+
+    def _in_turn(self, collection: _Collection, work: Callable[[], object]) -> tuple[str | None, object]:
+        with self._heartbeat.beating(), collection.turn:
+            self._end_if_moved()
+            return reply_of(work)
 
     def _collection(self, name: str) -> _Collection:
         if name not in os.listdir(self._root):
@@ -141,17 +160,19 @@ class _Engine:
             )
         collection.join(client)
 
-    def _serve(self, client: Channel, collection: _Collection) -> None:
+    def _serve(self, client: Channel, collection: _Collection) -> str:
+        """Returns the message with which the client ended."""
         while True:
             method, args = client.receive()
-            if method == LEAVE:
-                return
-            with collection.turn:
+            if method in (LEAVE, DROP):
+                return str(method)
+
+            with self._heartbeat.beating(), collection.turn:
                 # A client sends nothing while it waits for a reply, so any news means that it has gone. Its locks
                 # are free by then, and running its write this late could undo another client's.
                 if client.has_news(0):
                     raise GoneError
-                reply = reply_of(partial(collection.call, method, args))
+                reply = reply_of(partial(collection.call, client, method, args))
             client.send(reply)
 
     def _end_if_moved(self) -> None:
@@ -168,5 +189,6 @@ def _say(client: Channel, message: object) -> None:
 
 def main() -> None:
     """Its starter hands over the folder's lock, already held, and a connection to itself."""
+    faulthandler.enable()
     root, lock, first = sys.argv[1:]
     _Engine(Path(root), int(lock)).run(socket.socket(fileno=int(first)))

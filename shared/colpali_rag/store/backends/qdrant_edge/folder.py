@@ -3,6 +3,8 @@
 import json
 import os
 import shutil
+import sys
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -10,7 +12,7 @@ from pathlib import Path
 
 from filelock import BaseFileLock, FileLock, Timeout
 
-from colpali_rag.errors import NotFoundError, StoreError
+from colpali_rag.errors import InputError, NotFoundError, StoreError
 from colpali_rag.store.backends.qdrant_edge import private_files
 from colpali_rag.store.format import FORMAT_VERSION, check_format
 from colpali_rag.util.atomic import atomic_write
@@ -18,6 +20,7 @@ from colpali_rag.util.atomic import atomic_write
 MARKER = "colpali-rag.json"
 _HARMLESS = {".DS_Store", "lost+found"}
 _DROPPED = ".dropped-"
+_PROBE_BYTES = 1 << 20
 _MEND_MARKER = f"Restore it from a backup, or write {json.dumps({'format': FORMAT_VERSION})} in it."
 
 
@@ -45,8 +48,13 @@ def prepare_folder(root: Path, collection: str, create: bool) -> Path:
             raise StoreError(f"{marker} is missing. {_MEND_MARKER}")
         elif is_used:
             raise StoreError(f"{root} is not an index, and is not empty. Choose a new or empty folder.")
-        for dropped in root.glob(f"{_DROPPED}*"):
-            shutil.rmtree(dropped, ignore_errors=True)
+        with suppress(StoreError):
+            remove_discarded(root)
+        if folder.is_dir() and collection not in os.listdir(root):
+            raise InputError(
+                f"{root} has a collection whose name differs from {collection!r} only in case, and this disk takes the "
+                "two for one. Spell it as `list_collections` does, or choose another name."
+            )
         if not create and not folder.is_dir():
             raise NotFoundError(
                 f"There is no index at {root} (collection {collection!r}). Check the path, or create it "
@@ -64,16 +72,29 @@ def collections_in(root: Path) -> list[str]:
         if not (root / MARKER).exists():
             return []
         _format_of(root)
-        return sorted(path.parent.name for path in root.glob("[!.]*/index.lock"))
+        return sorted(path.parent.name for path in root.glob("[!.]*/records"))
 
 
 def discard(folder: Path) -> None:
-    """One rename takes it away. What a kill leaves of the rest goes when the location is next opened."""
+    """One rename takes it away. What a kill leaves of it goes when the location is next opened."""
     with disk_errors(folder):
-        gone = folder.rename(folder.with_name(f"{_DROPPED}{uuid.uuid4().hex}"))
+        folder.rename(folder.with_name(f"{_DROPPED}{uuid.uuid4().hex}"))
+
+
+def remove_discarded(root: Path) -> None:
+    for dropped in root.glob(f"{_DROPPED}*"):
         # Another process may be removing it too.
-        with suppress(FileNotFoundError):
-            shutil.rmtree(gone)
+        with disk_errors(root), suppress(FileNotFoundError):
+            shutil.rmtree(dropped)
+
+
+def keeps_holes(folder: Path) -> bool:
+    """Whether a file on this disk takes space only for what was written to it."""
+    with suppress(OSError, AttributeError), tempfile.TemporaryFile(dir=folder) as probe:
+        probe.truncate(_PROBE_BYTES)
+        return os.fstat(probe.fileno()).st_blocks * 512 < _PROBE_BYTES
+    # Windows has no `st_blocks`, and a full disk no room for the probe.
+    return sys.platform != "win32"
 
 
 def _is_content(name: str) -> bool:

@@ -64,6 +64,11 @@ def looks_whole(segment: Path) -> bool:
         return False
 
 
+def is_half_made(segment: Path) -> bool:
+    """Edge writes the version mark last. A segment that lacks it, and never had a point, is what a kill leaves."""
+    return not (segment / _VERSION).exists() and not any(file.stat().st_size for file in segment.glob("*id_tracker*"))
+
+
 def holds_dense_vectors(file: Path) -> bool:
     return file.suffix == ".mmap" and file.parent.name.endswith("vectors")
 

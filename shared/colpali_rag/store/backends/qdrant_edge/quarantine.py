@@ -57,7 +57,7 @@ def damaged_parts(folder: Path) -> set[str]:
         if (folder / table).exists() and not private_files.has_log_and_config(folder / table):
             parts.add(table)
         for segment in private_files.segments(folder / table):
-            if not private_files.looks_whole(segment):
+            if not (private_files.looks_whole(segment) or private_files.is_half_made(segment)):
                 parts.add(segment.relative_to(folder).as_posix())
     return {part for part in parts if part in TABLES or part.split("/")[0] not in parts}
 

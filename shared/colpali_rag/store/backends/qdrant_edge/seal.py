@@ -10,6 +10,7 @@ import errno
 import gzip
 import json
 import os
+import sys
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -103,7 +104,8 @@ def _blocks(path: Path) -> Iterator[tuple[int, bytes]]:
     with path.open("rb", buffering=0) as file:
         offset = 0
         while True:
-            if hasattr(os, "SEEK_DATA"):
+            # APFS has called real data a hole, which would make a sound file look damaged.
+            if sys.platform == "linux":
                 try:
                     offset = file.seek(offset, os.SEEK_DATA) // _BLOCK * _BLOCK
                 except OSError as error:

@@ -11,7 +11,17 @@ from typing import Any
 import qdrant_edge as edge
 from filelock import FileLock
 
-from colpali_rag.store.backends.base import CODES, INDEXED, VISUAL, WORDS, Fields, Point, TableName, is_range_field
+from colpali_rag.store.backends.base import (
+    CODES,
+    INDEXED,
+    VISUAL,
+    WORDS,
+    Fields,
+    Point,
+    TableName,
+    is_range_field,
+    range_fields,
+)
 from colpali_rag.store.backends.conditions import AllOf, Among, AnyOf, Condition, HasId, InRange, NoneOf
 from colpali_rag.store.backends.qdrant_edge import private_files, quarantine
 from colpali_rag.store.backends.qdrant_edge.seal import SEAL, TABLES, write_seal
@@ -178,7 +188,7 @@ class Shards:
     def _take_in(self, table: TableName, salvaged: Iterable[Point]) -> None:
         ranges: set[str] = set()
         for point in salvaged:
-            ranges.update(filter(is_range_field, point.payload))
+            ranges |= range_fields(point.payload)
             if not self.retrieve(table, [point.id], False):
                 # Edge refuses a malformed point with a bare Exception.
                 with suppress(Exception):

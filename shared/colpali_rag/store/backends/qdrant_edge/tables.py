@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from colpali_rag.errors import StoreError
 from colpali_rag.store.backends.base import VISUAL, Fields, Point, TableName, UnreadableError
 from colpali_rag.store.backends.conditions import Condition
-from colpali_rag.store.backends.qdrant_edge.session import RESERVE_BYTES, Session
+from colpali_rag.store.backends.qdrant_edge.session import Session
 from colpali_rag.store.backends.qdrant_edge.shards import Shards
 from colpali_rag.util.vectors import Sparse, Vectors
 
@@ -50,8 +50,7 @@ class EdgeCatalog(_EdgeTable):
     _name = "records"
 
     def upsert(self, points: list[Point]) -> None:
-        # Records may use most of the reserve: deleting, which frees space, starts by writing one.
-        self._session.need_room(-RESERVE_BYTES * 3 // 4)
+        self._session.need_room_for_a_record()
         self._call(Shards.upsert, self._name, points)
 
     def upsert_if(self, record: Point, condition: Condition) -> None:
@@ -72,7 +71,7 @@ class EdgePages(_EdgeTable):
         self._call(Shards.upsert, self._name, points)
 
     def amend(self, pages: list[Point]) -> None:
-        self._session.need_room(RESERVE_BYTES)
+        self._session.need_room(self._session.reserve)
         self._call(Shards.amend, pages)
 
     def best_by_sparse(

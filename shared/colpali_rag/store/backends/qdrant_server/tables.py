@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from qdrant_client import models
+from qdrant_client import QdrantClient, models
 
 from colpali_rag.errors import StoreError
 from colpali_rag.store.backends.base import CODES, INDEXED, VISUAL, WORDS, Fields, Point, ServerOptions
@@ -40,13 +40,18 @@ class ServerTable:
 
     def __init__(self, transport: Transport, options: ServerOptions, role: str, name: str) -> None:
         self._transport = transport
-        self._client = transport.client
         self._call = transport.call
         self._options = options
         self._role = role
         self._is_ready = False
         self.name = name
         self.is_outdated = False
+        # A server in strict mode, as Qdrant Cloud is, allows a collection only so many payload indexes.
+        self.max_indexes: int | None = None
+
+    @property
+    def _client(self) -> QdrantClient:
+        return self._transport.client
 
     def upsert(self, points: list[Point]) -> None:
         for batch in _within_limit(points, 4 if self._transport.grpc else _JSON_BYTES_A_FLOAT):
@@ -100,6 +105,9 @@ class ServerTable:
                 "left alone. Choose another name with collection= or --collection."
             )
         check_format(mark[MARK], f"The collection {self.name!r}")
+        self.max_indexes = (
+            strict.max_payload_index_count if (strict := info.config.strict_mode_config) and strict.enabled else None
+        )
         self.is_outdated = mark[MARK] < FORMAT_VERSION
         self._is_ready = self._transport.local or INDEXED[self._role].keys() <= info.payload_schema.keys()
         return self._is_ready

@@ -19,6 +19,7 @@ from qdrant_client.conversions.conversion import payload_to_grpc
 from qdrant_client.http.exceptions import ResponseHandlingException, UnexpectedResponse
 
 from colpali_rag.errors import InputError, StoreError
+from colpali_rag.ipc.forks import watch_forks
 from colpali_rag.store.backends.base import VISUAL, Point, ServerOptions
 from colpali_rag.util.retries import RETRY_STATUSES, TransientError, retrying
 from colpali_rag.util.urls import is_http_url, without_credentials
@@ -58,21 +59,23 @@ class Transport:
     def __init__(self, location: Any, options: ServerOptions) -> None:
         self._owned: list[QdrantClient] = []
         self._closed = False
+        self._options = options
+        self._inherited: list[QdrantClient] = []
         self._guard: contextlib.AbstractContextManager[Any] = contextlib.nullcontext()
         if isinstance(location, QdrantClient):
             self.name = "your QdrantClient's server"
-            self.client = location
+            self._client = location
         elif isinstance(location, str) and is_http_url(location) and without_credentials(location) == location:
             self.name = location
             self._port = _stated_port(location) or self.call(_answering_port, location, retries=2)
-            self.client = self._open(options)
+            self._client = self._open(options)
         else:
             raise InputError(
                 "An index is a folder, a QdrantClient, or an http(s) URL with no credentials in it (use api_key)."
             )
 
         # Collections are made over REST, where a server refuses an option that it does not know.
-        self.admin = self.client
+        self._admin = self._client
         self.local = type(self.client._client).__name__ == "QdrantLocal"
         if self.local:
             # It is not thread-safe.
@@ -88,7 +91,29 @@ class Transport:
         except BaseException:
             self.close()
             raise
-        self.grpc = bool(getattr(self.client._client, "_prefer_grpc", False))
+        watch_forks(self)
+
+    @property
+    def client(self) -> QdrantClient:
+        if self._inherited and not self._owned:
+            self._client = self._admin = self._open(self._options)
+        return self._client
+
+    @property
+    def admin(self) -> QdrantClient:
+        return self.client if self._inherited else self._admin
+
+    @property
+    def grpc(self) -> bool:
+        return bool(getattr(self.client._client, "_prefer_grpc", False))
+
+    def forked(self) -> None:
+        """The child connects for itself, and over REST, since gRPC does not survive a fork.
+
+        It keeps its parent's clients unused, since closing them would end the parent's connections.
+        """
+        self._inherited += self._owned
+        self._owned = []
 
     def call(self, method: Callable[..., _T], *args: Any, retries: int = _RETRIES, **kwargs: Any) -> _T:
         """Every write is idempotent, so any call may be repeated."""
@@ -184,7 +209,7 @@ class Transport:
         client = self._open(options, prefer_grpc=True, grpc_port=port)
         try:
             client.grpc_collections.List(wire.ListCollectionsRequest(), timeout=3)
-            self.client = client
+            self._client = client
         except grpc.RpcError:
             logger.warning("No gRPC on port %d of %s; using REST, which writes more slowly.", port, self.name)
 
