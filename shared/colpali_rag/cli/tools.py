@@ -1,12 +1,13 @@
 """Commands that serve, measure and plan."""
 
 import hashlib
+import json
 import os
 import re
 import sys
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from rich.filesize import decimal
@@ -54,6 +55,9 @@ def serve(
     host: Annotated[str, env("HOST", "Anything but loopback needs an API key.")] = "127.0.0.1",
     port: Annotated[int, env("PORT", "The port to listen on.", min=1, max=65535)] = 8765,
     api_key: Annotated[str | None, env("API_KEY", "Callers send it as a bearer token.")] = None,
+    keys: Annotated[
+        Path | None, env("KEYS", "A JSON file of more keys, each with its scope and right to write.")
+    ] = None,
     base_url: Annotated[str | None, BASE_URL] = None,
     llm: Annotated[str | None, LLM] = None,
     llm_api_key: LlmKey = None,
@@ -76,6 +80,7 @@ def serve(
         warn_unused(context, "root", "metadata", "password", without="--watch")
     config = service.ServiceConfig(
         api_key=api_key,
+        keys=_read_keys(keys) if keys else None,
         base_url=base_url,
         llm=llm,
         llm_api_key=llm_key(llm_api_key, base_url),
@@ -90,6 +95,19 @@ def serve(
         config = replace(config, watch=watch, watch_root=root, watch_metadata=fields, watch_password=password)
     with options.open(create=True, **writing) as index:
         service.serve(index, config, host, port)
+
+
+def _read_keys(path: Path) -> Any:
+    def each_once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        if len(dict(pairs)) < len(pairs):
+            raise ValueError("one key, or one field of an entry, is there twice")
+        return dict(pairs)
+
+    try:
+        # `null` must not pass for "no keys", which would leave the service open.
+        return json.loads(path.read_bytes(), object_pairs_hook=each_once) or {}
+    except (ValueError, RecursionError) as error:
+        raise typer.BadParameter(f"{path} cannot be read as JSON: {error}", param_hint="--keys") from None
 
 
 def _upload_folder(options: IndexOptions, parent: Path | None) -> Path | None:

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import logging
+import mimetypes
 import tempfile
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager
@@ -21,8 +22,10 @@ from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 import colpali_rag
 from colpali_rag import ColPaliRagError, InputError, ModelError, NotFoundError, PageIndex, StoreError
 from colpali_rag.answer.requests import request_fields
+from colpali_rag.service.access import read_keys
 from colpali_rag.service.background import BackgroundWork
 from colpali_rag.service.config import ServiceConfig
+from colpali_rag.service.health import Health
 from colpali_rag.service.middleware.auth import STATIC, Auth, is_loopback
 from colpali_rag.service.middleware.body_limit import JSON_MB, MB, ExplainBodyLimit
 from colpali_rag.service.middleware.metrics import add_metrics
@@ -53,7 +56,7 @@ def create_app(index: PageIndex, config: ServiceConfig | None = None) -> FastAPI
         `config.watch`.
 
     Raises:
-        InputError: If `config` has only one of `base_url` and `llm`, or its watch or `extra_body` cannot be used.
+        InputError: If `config` has only one of `base_url` and `llm`, or another of its settings cannot be used.
         NotFoundError: If `config.watch` is not a folder.
 
     Example:
@@ -78,6 +81,7 @@ def create_app(index: PageIndex, config: ServiceConfig | None = None) -> FastAPI
     request_fields(None, None, config.extra_body)  # Refused now, and not at every question.
     if config.watch is None and (config.watch_root or config.watch_metadata or config.watch_password):
         raise InputError("watch_root, watch_metadata and watch_password are for a watched folder. Give watch too.")
+    keys = read_keys(config, index)
     background = BackgroundWork(index, config)
     cleanup = ExitStack()
     jobs = Jobs(index, Spool(_upload_folder(index, config, cleanup)), config.max_jobs)
@@ -105,15 +109,16 @@ def create_app(index: PageIndex, config: ServiceConfig | None = None) -> FastAPI
     app.include_router(page_routes(index), dependencies=starting)
     app.include_router(upload_routes(jobs, config))
     app.include_router(model_routes(index))
+    # Windows takes these from its registry, where they are often wrong, and a browser then refuses the page's code.
+    for kind, suffix in (("text/javascript", ".js"), ("text/css", ".css"), ("text/html", ".html")):
+        mimetypes.add_type(kind, suffix)
     app.mount("/static", StaticFiles(directory=STATIC))
 
     @app.get("/", include_in_schema=False)
     async def home() -> FileResponse:
         return FileResponse(STATIC / "index.html")
 
-    @app.get("/health")
-    async def health() -> dict[str, str]:
-        return {"status": "ok"}
+    app.add_api_route("/health", Health(index).check, name="health")
 
     @app.exception_handler(ColPaliRagError)
     async def expected(_: Request, error: ColPaliRagError) -> Response:
@@ -138,7 +143,7 @@ def create_app(index: PageIndex, config: ServiceConfig | None = None) -> FastAPI
     # The last added runs first. FastAPI(max_body_size=) would sit outside them all, where no refusal can be reworded.
     app.add_middleware(RequestBodyLimitMiddleware, max_body_size=JSON_MB * MB)
     app.add_middleware(ExplainBodyLimit)
-    app.add_middleware(Auth, config=config, jobs_full=jobs.full)
+    app.add_middleware(Auth, config=config, keys=keys, jobs_full=jobs.full)
     app.add_middleware(ClientTimeouts)
     add_metrics(app, index, jobs)
     return app
@@ -152,14 +157,14 @@ def serve(index: PageIndex, config: ServiceConfig, host: str = "127.0.0.1", port
     Args:
         index: The index to search and add to. The caller still owns it, and closes it.
         config: The key, the answer server and the limits.
-        host: The address to listen on. Anything but loopback needs `config.api_key`.
+        host: The address to listen on. Anything but loopback needs `config.api_key` or `config.keys`.
         port: The port to listen on.
 
     Raises:
         InputError: If `host` needs a key and there is none, or `config` has only one of `base_url` and `llm`.
         ModelError: If the index's model is loaded first, and cannot be.
     """
-    if not config.api_key and not is_loopback(host):
+    if not (config.api_key or config.keys) and not is_loopback(host):
         raise InputError(f"Serving on {host} needs an API key. Set COLPALI_RAG_API_KEY, or use 127.0.0.1.")
     app = create_app(index, config)
     with index.lend_model():

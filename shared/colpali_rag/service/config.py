@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from pydantic import JsonValue
 
-from colpali_rag.types import UserMetadata
+from colpali_rag.types import UserMetadata, Where
 
 
 @dataclass(frozen=True)
@@ -14,8 +14,8 @@ class ServiceConfig:
     """Who may call the service, which server answers questions, and how much work it takes on.
 
     Args:
-        api_key: The key that callers send as `Authorization: Bearer KEY`. Without one, the service answers on
-            localhost only.
+        api_key: The key that callers send as `Authorization: Bearer KEY`. It allows everything. Without it or
+            `keys`, the service answers on localhost only.
         base_url: The OpenAI-compatible server behind `/ask`, such as `http://localhost:8000/v1`. Requests cannot
             name one. Give it with `llm`, or give neither.
         llm: The multimodal model's name on that server.
@@ -31,6 +31,8 @@ class ServiceConfig:
         watch_password: For its locked PDFs.
         extra_body: More fields for each request to the answer server, such as `{"temperature": 0}`. Callers cannot
             send any, since they must not choose what its key pays for.
+        keys: More keys, each with its rights, as in `{"KEY": {"scope": {"tenant": "acme"}, "write": True}}`. A key
+            reaches only the pages that pass its `scope`, and without `write` it may only read.
     """
 
     api_key: str | None = field(default=None, repr=False)
@@ -46,3 +48,4 @@ class ServiceConfig:
     watch_metadata: UserMetadata = field(default=None, hash=False)
     watch_password: str | None = field(default=None, repr=False)
     extra_body: Mapping[str, JsonValue] | None = field(default=None, hash=False)
+    keys: Mapping[str, Mapping[str, Where | bool | None]] | None = field(default=None, repr=False, hash=False)

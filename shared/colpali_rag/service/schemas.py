@@ -2,8 +2,9 @@
 
 import base64
 import io
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
+from fastapi import Query
 from PIL import Image
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -13,6 +14,7 @@ from colpali_rag.answer.prompt import INSTRUCTIONS
 _MAX_PIXELS = 25_000_000
 
 BoxSides = tuple[float, float, float, float]  # Left, top, right and bottom, as shares of the page.
+Exact = Annotated[bool, Query(description="Take `source` as it is written, and never as the end of another.")]
 
 
 class Body(BaseModel):

@@ -11,6 +11,7 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from colpali_rag.service.access import Access
 from colpali_rag.service.config import ServiceConfig
 
 STATIC = Path(__file__).parents[1] / "static"
@@ -33,9 +34,12 @@ def is_loopback(host: str | None) -> bool:
 class Auth:
     """Middleware that checks the key and the origin, turns requests away when there are too many, and sets headers."""
 
-    def __init__(self, app: ASGIApp, config: ServiceConfig, jobs_full: Callable[[], bool]) -> None:
+    def __init__(
+        self, app: ASGIApp, config: ServiceConfig, keys: dict[str, Access], jobs_full: Callable[[], bool]
+    ) -> None:
         self._app = app
         self._config = config
+        self._keys = keys
         self._jobs_full = jobs_full
         self._active = 0
 
@@ -72,7 +76,6 @@ class Auth:
         headers = Headers(scope=scope)
         host = headers.get("host", "")
         origin = headers.get("origin")
-        key = self._config.api_key
         try:
             foreign = origin is not None and urlsplit(origin).netloc != host
             local = is_loopback(urlsplit(f"//{host}").hostname)
@@ -80,17 +83,23 @@ class Auth:
             return HTTPException(400, "The Host or Origin header is malformed.")
         site = headers.get("sec-fetch-site")  # Unlike Host, this survives a proxy.
         if site is not None:
-            foreign = site not in ("same-origin", "none") or (foreign and not key)
+            foreign = site not in ("same-origin", "none") or (foreign and not self._keys)
         if foreign and (scope["method"], path) != ("GET", "/"):
             return HTTPException(403, "Requests from other web sites are refused.")
-        if not key:
+        access: Access | None = None
+        if not self._keys:
+            access = Access()
             # The name matters too: another site's name can be made to resolve to this machine.
             if not local or not is_loopback((scope.get("client") or ("localhost",))[0]):
                 return HTTPException(403, "Without an API key, the service answers on localhost only.")
         elif path not in _OPEN_PATHS:
             given = headers.get("authorization", "").encode("latin-1")
-            if not secrets.compare_digest(given, f"Bearer {key}".encode()):
+            for key, rights in self._keys.items():
+                if secrets.compare_digest(given, f"Bearer {key}".encode()):
+                    access = rights
+            if access is None:
                 return HTTPException(
                     401, "Send the API key as 'Authorization: Bearer KEY'.", {"WWW-Authenticate": "Bearer"}
                 )
+        scope.setdefault("state", {})["colpali_rag_access"] = access
         return None

@@ -7,6 +7,7 @@ from fastapi import FastAPI, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from colpali_rag import PageIndex
+from colpali_rag.service.access import WHOLE_INDEX
 from colpali_rag.service.uploads.jobs import Jobs
 
 
@@ -22,7 +23,7 @@ def add_metrics(app: FastAPI, index: PageIndex, jobs: Jobs) -> None:
     pending.set_function(index.pending)
     app.add_middleware(_Measure, seconds=seconds)
 
-    @app.get("/metrics", response_class=Response)
+    @app.get("/metrics", response_class=Response, dependencies=WHOLE_INDEX)
     def metrics() -> Response:
         return Response(prometheus.generate_latest(registry), media_type=prometheus.CONTENT_TYPE_LATEST)
 

@@ -6,18 +6,21 @@ from fastapi import APIRouter, HTTPException, Request, Response
 from PIL import Image
 
 from colpali_rag import Document, InputError, PageIndex, Report
+from colpali_rag.service.access import CHANGES_WHOLE_INDEX, WHOLE_INDEX, Reader, Writer
 from colpali_rag.service.background import BackgroundWork
 from colpali_rag.service.config import ServiceConfig
 from colpali_rag.service.downloads import download
 from colpali_rag.service.events import stream_answer
 from colpali_rag.service.schemas import (
     AskRequest,
+    Exact,
     FoundPage,
     RepairRequest,
     SearchRequest,
     SearchResponse,
     decode_image,
 )
+from colpali_rag.types import Where
 
 _NO_PASSWORD = RepairRequest()
 
@@ -26,9 +29,11 @@ def index_routes(index: PageIndex, config: ServiceConfig, background: Background
     router = APIRouter()
 
     @router.get("/info")
-    def info() -> dict[str, Any]:
+    def info(access: Reader) -> dict[str, Any]:
         facts = index.info()
         facts["embedding_error"] = facts["embedding_error"] or background.model_error
+        if access.scope is not None:
+            facts |= _own_facts(index, access.scope, has_failed=bool(facts["embedding_error"]))
         return {
             **facts,
             "watch_error": background.watch_error,
@@ -37,7 +42,7 @@ def index_routes(index: PageIndex, config: ServiceConfig, background: Background
         }
 
     @router.post("/search")
-    def search(body: SearchRequest) -> SearchResponse:
+    def search(body: SearchRequest, access: Reader) -> SearchResponse:
         query: str | Image.Image
         if body.query is not None and body.image is None:
             query = body.query
@@ -45,11 +50,12 @@ def index_routes(index: PageIndex, config: ServiceConfig, background: Background
             query = decode_image(body.image)
         else:
             raise InputError("Give either `query` or `image`.")
-        hits = index.search(query, **body.model_dump(exclude={"query", "image"}))
+        options = body.model_dump(exclude={"query", "image", "where"})
+        hits = index.search(query, where=access.where(body.where), **options)
         return SearchResponse(hits=[FoundPage.of(hit) for hit in hits], pending=hits.pending)
 
     @router.post("/ask", response_class=Response, responses={200: {"content": {"text/event-stream": {}}}})
-    async def answer(body: AskRequest, request: Request) -> Response:
+    async def answer(body: AskRequest, request: Request, access: Reader) -> Response:
         """Server-sent events: `pages`, then each `token`, then `done` or `error`.
 
         `done` has `citations`, `finish_reason`, `usage`, `parsed`, `warnings`, and the answer as `html`.
@@ -57,30 +63,50 @@ def index_routes(index: PageIndex, config: ServiceConfig, background: Background
         """
         if not config.base_url:
             raise HTTPException(409, "No answer server is set. Start the service with --base-url and --llm.")
-        return await stream_answer(index, body, config, request)
+        return await stream_answer(index, body.model_copy(update={"where": access.where(body.where)}), config, request)
 
     @router.get("/documents/pages")
-    def page_numbers(source: str) -> list[int]:
+    def page_numbers(source: str, access: Reader, exact: Exact = False) -> list[int]:
         """The numbers of a document's indexed pages, which may have gaps."""
-        return [page.number for page in index.pages(source)]
+        if access.scope is None:
+            return [page.number for page in index.pages(source, exact=exact)]
+        source = access.source(index, source, exact=exact)
+        pages = index.pages(source, exact=True)
+        if not access.has_all_of(index, source):
+            pages = [page for page in pages if index.count(access.where({"page_id": page.id}))]
+        return [page.number for page in pages]
 
     @router.get("/documents/original", response_class=Response, responses={200: {"content": {"*/*": {}}}})
-    def original(source: str) -> Response:
+    def original(source: str, access: Reader, exact: Exact = False) -> Response:
         """The file as it was added."""
-        return download(source, index.original(source))
+        source, exact = access.resolve(index, source, exact=exact)
+        return download(source, index.original(source, exact=exact))
 
     @router.delete("/documents")
-    def delete(source: str) -> Document:
-        return index.delete(source)
+    def delete(source: str, access: Writer, exact: Exact = False) -> Document:
+        source, exact = access.resolve(index, source, exact=exact, to_change=True)
+        return index.delete(source, exact=exact)
 
-    @router.post("/verify")
+    @router.post("/verify", dependencies=WHOLE_INDEX)
     def verify() -> Report:
         """Check every page. Damaged documents are in `failed`, and the status is 200 either way."""
         return index.verify()
 
-    @router.post("/repair")
+    @router.post("/repair", dependencies=CHANGES_WHOLE_INDEX)
     def repair(body: RepairRequest = _NO_PASSWORD) -> Report:
         """Mended documents are in `added`, and those that could not be mended in `failed`."""
         return index.repair(password=body.password)
 
     return router
+
+
+def _own_facts(index: PageIndex, scope: Where, has_failed: bool) -> dict[str, Any]:
+    """What `info` counts or names, for a scope. The cause of a failure may name another's document."""
+    pending = index.pending(scope)
+    return {
+        "documents": len(index.documents(scope)),
+        "pages": index.count(scope),
+        "pending": pending,
+        "unfinished": [],
+        "embedding_error": "Embedding has stopped. See the service's log." if has_failed and pending else None,
+    }

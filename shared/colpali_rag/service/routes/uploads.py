@@ -10,10 +10,11 @@ from pydantic import TypeAdapter, ValidationError
 from starlette.requests import ClientDisconnect
 
 from colpali_rag import InputError
+from colpali_rag.service.access import Reader, Writer
 from colpali_rag.service.config import ServiceConfig
 from colpali_rag.service.middleware.body_limit import MB
 from colpali_rag.service.uploads.form import OPENAPI, UploadForm
-from colpali_rag.service.uploads.jobs import Jobs
+from colpali_rag.service.uploads.jobs import Jobs, Upload
 from colpali_rag.service.uploads.spool import Job
 from colpali_rag.util.metadata import check_metadata
 from colpali_rag.util.strings import json_object
@@ -31,7 +32,7 @@ def upload_routes(jobs: Jobs, config: ServiceConfig) -> APIRouter:
         openapi_extra=OPENAPI,
         responses={422: {"description": "The form has no files."}},
     )
-    async def upload(request: Request) -> Job:
+    async def upload(request: Request, access: Writer) -> Job:
         """Each file's relative path becomes its source, and replaces an earlier document of that name."""
         job_id = uuid.uuid4().hex
         try:
@@ -40,8 +41,9 @@ def upload_routes(jobs: Jobs, config: ServiceConfig) -> APIRouter:
             await form.read(request)
             typed = form.text("metadata")
             metadata = check_metadata(json_object(typed, "metadata")) if typed else None
-            wait = _wait(form.text("wait"))
-            return await run_in_threadpool(jobs.submit, job_id, form.names, metadata, form.text("password"), wait)
+            access.check_labels(metadata or {})
+            sent = Upload(form.names, metadata, form.text("password"), _wait(form.text("wait")))
+            return await run_in_threadpool(jobs.submit, job_id, sent, access)
         except ClientDisconnect:
             raise HTTPException(400, "The upload broke off. Send it again.") from None
         except OSError as error:
@@ -53,8 +55,8 @@ def upload_routes(jobs: Jobs, config: ServiceConfig) -> APIRouter:
             await run_in_threadpool(jobs.discard, job_id)
 
     @router.get("/jobs/{job_id}")
-    def job(job_id: str) -> Job:
-        return jobs.get(job_id)
+    def job(job_id: str, access: Reader) -> Job:
+        return jobs.get(job_id, access)
 
     return router
 

@@ -1,16 +1,19 @@
 """Uploads wait here, and are indexed one at a time."""
 
+import itertools
 import logging
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import asdict
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 from fastapi import HTTPException
 
-from colpali_rag import ColPaliRagError, PageIndex, Progress
+from colpali_rag import ColPaliRagError, InputError, PageIndex, Progress
+from colpali_rag.service.access import Access
 from colpali_rag.service.uploads.names import source_for, with_slashes
 from colpali_rag.service.uploads.spool import Job, Record, Spool
 
@@ -24,7 +27,18 @@ class _StoppingError(Exception):
     """The service is shutting down."""
 
 
+class Upload(NamedTuple):
+    """What a request's form holds, besides the files' bytes."""
+
+    names: list[str]
+    metadata: dict[str, Any] | None
+    password: str | None
+    wait: bool
+
+
 class Jobs:
+    """The queue of uploads, with one worker. It is kept in the spool, so that it outlives a restart."""
+
     def __init__(self, index: PageIndex, spool: Spool, limit: int) -> None:
         self.spool = spool
         self._index = index
@@ -58,21 +72,21 @@ class Jobs:
                 if not record.job.finished:
                     self._worker.submit(self._run, record, None)
 
-    def get(self, job_id: str) -> Job:
+    def get(self, job_id: str, access: Access) -> Job:
         self.resume()
         record = self._records.get(job_id) or self.spool.load(job_id)  # Another service may own it.
-        if record is None:
+        if record is None or access.scope not in (None, record.scope):
             raise HTTPException(404, f"There is no such job. The last {_REMEMBERED} finished jobs are remembered.")
         return record.job
 
-    def submit(
-        self, job_id: str, names: list[str], metadata: dict[str, Any] | None, password: str | None, wait: bool
-    ) -> Job:
+    def submit(self, job_id: str, upload: Upload, access: Access) -> Job:
         """Accept a job whose files are in the spool."""
         self.resume()
-        sources = [source_for(name) for name in names]
-        sent_as = _altered(sources, names)
-        indexed = {document.source for document in self._index.documents()} if sent_as else set()
+        relative = [source_for(name) for name in upload.names]
+        sources = [self._name_in_scope(name, access) for name in relative]
+        altered = _altered(relative, upload.names)
+        sent_as = {source: altered[name] for source, name in zip(sources, relative, strict=True) if name in altered}
+        indexed = {document.source for document in self._index.documents(access.scope)} if sent_as else set()
         with self._lock:
             if self.full():
                 raise HTTPException(429, "The upload queue is full. Try again shortly.", {"Retry-After": "1"})
@@ -81,9 +95,10 @@ class Jobs:
                 job=Job(id=job_id, files=sources),
                 accepted=time.time_ns(),
                 sent_as=sent_as,
-                metadata=metadata,
-                had_password=bool(password),
-                wait=wait,
+                metadata=upload.metadata,
+                had_password=bool(upload.password),
+                wait=upload.wait,
+                scope=None if access.scope is None else dict(access.scope),
             )
             self.spool.accept(record)
             self._records[job_id] = record
@@ -91,7 +106,7 @@ class Jobs:
             for old in finished[:-_REMEMBERED]:
                 del self._records[old]
                 self.spool.forget(old)
-            self._worker.submit(self._run, record, password)
+            self._worker.submit(self._run, record, upload.password)
         return record.job
 
     def discard(self, job_id: str) -> None:
@@ -104,6 +119,27 @@ class Jobs:
         """Stop after the batch in hand. The next start takes up the rest."""
         self._closing = True
         self._worker.shutdown()
+
+    def _name_in_scope(self, name: str, access: Access) -> str:
+        """A scoped key replaces its own document of that name, or else writes to its scope's folder."""
+        if access.scope is None:
+            return name
+        if self._index.count({"source": name}) and access.has_all_of(self._index, name):
+            return name
+
+        # An unscoped key may have put another's document in that folder.
+        names = (access.upload_name(f"{number}/{name}" if number > 1 else name) for number in itertools.count(1))
+        return next(source for source in names if access.has_all_of(self._index, source))
+
+    def _metadata(self, record: Record, source: str) -> dict[str, Any]:
+        """That of a scoped key's file, when its turn comes. An error fails that file alone."""
+        access = Access(record.scope)
+        if not access.has_all_of(self._index, source):
+            raise InputError("Its name was given to another document while it waited. Upload it again.")
+        if record.metadata is not None:
+            return {**record.metadata, **access.labels()}
+        stored = self._index.documents(access.where({"source": source}))
+        return {**access.labels(), **(stored[0].metadata if stored else {})}
 
     def _adopt(self, job_id: str) -> Record | None:
         if not self.spool.acquire(job_id):
@@ -169,8 +205,9 @@ class Jobs:
         with suppress(OSError):  # Counted in advance, and taken back by any orderly end.
             self.spool.save(record.model_copy(update={"crashes": record.crashes + 1}))
         files = self.spool.files(job)
+        metadata = record.metadata if record.scope is None else partial(self._metadata, record)
         report = asdict(
-            self._index.add(files, metadata=record.metadata, password=password, progress=progress, wait=record.wait)
+            self._index.add(files, metadata=metadata, password=password, progress=progress, wait=record.wait)
         )
         for source, name in record.sent_as.items():
             report["warnings"].append(

@@ -44,6 +44,8 @@ class Record(BaseModel):
     had_password: bool = False
     wait: bool = True
     crashes: int = 0
+    # This is the scope of the key that sent it.
+    scope: dict[str, Any] | None = None
 
 
 class Spool:
