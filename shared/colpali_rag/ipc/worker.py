@@ -8,6 +8,7 @@ import contextlib
 import ctypes
 import functools
 import importlib
+import io
 import os
 import pickle
 import signal
@@ -16,9 +17,10 @@ import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import IO, Any
+from typing import IO, Any, cast
 
 from colpali_rag.errors import ColPaliRagError
+from colpali_rag.ipc.forks import no_fork, watch_forks
 
 ParentCallback = Callable[..., Any]
 
@@ -40,6 +42,16 @@ class WorkerProcess:
         self._process: subprocess.Popen[bytes] | None = None
         self._lock = threading.Lock()
         self.owner = os.getpid()
+        watch_forks(self)
+
+    def forked(self) -> None:
+        """Let go of the parent's pipes, or its child would not see it die."""
+        process = self._process
+        self._process = None
+        if process is not None:
+            for pipe in (process.stdin, process.stdout):
+                # Closing the buffer would wait for its lock, and send what the parent had half written.
+                cast(io.BufferedReader, pipe).raw.close()
 
     def call(self, method: str, *args: Any, timeout: float | None = None, answer: ParentCallback | None = None) -> Any:
         """`answer` is called with whatever the child gives to `ask_parent` meanwhile."""
@@ -48,7 +60,8 @@ class WorkerProcess:
         with self._lock:
             if self._process is None or self._process.poll() is not None:
                 self.kill()
-                self._process = _spawn()
+                with no_fork:
+                    self._process = _spawn()
                 try:
                     self._exchange(self._process, (self._target, self._args), None, None)
                 except BaseException:
@@ -59,7 +72,7 @@ class WorkerProcess:
     def kill(self) -> None:
         process = self._process
         self._process = None
-        if process is not None and self.owner == os.getpid():
+        if process is not None:
             process.kill()
             process.wait()
             for pipe in filter(None, (process.stdin, process.stdout)):
@@ -126,8 +139,9 @@ def _spawn() -> subprocess.Popen[bytes]:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 env=environment,
-                # Ctrl-C is the parent's to handle.
+                # Ctrl-C is the parent's to handle. Windows has no sessions, but spares a new group.
                 start_new_session=True,
+                creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
             )
         except OSError as error:
             started.set_exception(WorkerFailedError(f"its process could not start: {error}"))

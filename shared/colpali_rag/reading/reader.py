@@ -2,15 +2,16 @@
 
 import hashlib
 import logging
+import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from typing import IO
 
 from colpali_rag.errors import InputError, ReadError, require_positive
 from colpali_rag.reading.limits import Limits
 from colpali_rag.reading.office.convert import converted, layout_warnings
 from colpali_rag.reading.render import DEFAULT_IMAGE_SIZE, Job, Recipe, Renderer
-from colpali_rag.reading.sources import File, PathLike, SkippedFile, Sources, discover, is_data, locate
+from colpali_rag.reading.sources import File, PathLike, SkippedFile, Sources, discover, fingerprint, is_data, locate
 from colpali_rag.types import Page
 from colpali_rag.util.options import warn_no_effect
 
@@ -48,7 +49,7 @@ def read_pages(
 
     Raises:
         InputError: An option is invalid. While iterating: a source has no name, or lies outside `root`.
-        ReadError: While iterating: a file cannot be read, or is past a limit.
+        ReadError: While iterating: a file cannot be read, is past a limit, or changes while it is read.
 
     Example:
         ```python
@@ -85,6 +86,23 @@ def digest_of_file(path: str) -> str:
         raise ReadError(f"It cannot be read: {error.strerror}.") from None
 
 
+def fingerprint_of_file(path: str) -> str | None:
+    try:
+        return fingerprint(os.stat(path))
+    except OSError:
+        return None
+
+
+@contextmanager
+def unchanged(path: str, seen: str | None) -> Iterator[None]:
+    """Each page is read within this, so that none is ever given the digest of other content."""
+    try:
+        yield
+    finally:
+        if fingerprint_of_file(path) != seen:
+            raise ReadError("The file changed while it was being read. Add it again once it is complete.")
+
+
 def _read_all(files: Iterable[File | SkippedFile], password: Password, edge: int, limits: Limits) -> Iterator[Page]:
     with closing(Renderer()) as renderer:
         for found in files:
@@ -103,6 +121,7 @@ def _read_all(files: Iterable[File | SkippedFile], password: Password, edge: int
 def _read(file: File, renderer: Renderer, password: str | None, edge: int, limits: Limits) -> Iterator[Page]:
     with file.on_disk(limits) as (path, kind), ExitStack() as cleanup:
         job = Job(path, kind, limits, password)
+        seen = fingerprint_of_file(path)
         digest = digest_of_file(path)
         if kind == "office":
             job = Job(cleanup.enter_context(converted(path, file.source, limits)), "pdf", limits)
@@ -112,7 +131,8 @@ def _read(file: File, renderer: Renderer, password: str | None, edge: int, limit
         logged: set[str] = set()
         readable = False
         for number in range(1, count + 1):
-            page = renderer.render(job, number, Recipe(edge))
+            with unchanged(path, seen):
+                page = renderer.render(job, number, Recipe(edge))
             page_warnings = [page] if isinstance(page, str) else page.warnings
             for warning in warnings + page_warnings:
                 if warning not in logged:

@@ -3,10 +3,9 @@
 import io
 import math
 import os
-import threading
 import uuid
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import IO, TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
@@ -15,6 +14,7 @@ from PIL import Image, ImageOps
 from colpali_rag.errors import ReadError
 from colpali_rag.ipc.worker import ParentCallback, WorkerFailedError, WorkerProcess, ask_parent, usable_cores
 from colpali_rag.reading.limits import Limits, past_limit
+from colpali_rag.reading.reopened import ReopenedFile
 from colpali_rag.types.geometry import Box, Layout
 from colpali_rag.util.images import shrink, to_jpeg
 from colpali_rag.util.streams import RangedFile
@@ -101,7 +101,7 @@ def _shape_warnings(size: tuple[float, float]) -> list[str]:
 
 
 class Worker:
-    """The child's side. It keeps one file open between calls."""
+    """The child's side. It keeps one file parsed between calls, but not open: Windows cannot delete an open file."""
 
     def __init__(self) -> None:
         # PDFium, libtiff and Pillow print advice that is not for users. What matters comes back in the replies.
@@ -110,24 +110,25 @@ class Worker:
             os.dup2(nowhere.fileno(), 2)
         self._file: PdfFile | PictureFile | None = None
         self._cleanup = ExitStack()
-        self._token = ""
+        self._on_disk: ReopenedFile | None = None
+        self._identity: tuple[str, str | None] | None = None
         self._uses = 0
 
     def inspect(self, job: Job) -> Survey:
-        file = self._open(job)
-        if file.count > job.limits.max_pages:
-            raise ReadError(past_limit(f"It has {file.count:,} pages", "max_pages", job.limits.max_pages))
-        return Survey(file.count, file.warnings(), file.is_locked)
+        with self._open(job) as file:
+            if file.count > job.limits.max_pages:
+                raise ReadError(past_limit(f"It has {file.count:,} pages", "max_pages", job.limits.max_pages))
+            return Survey(file.count, file.warnings(), file.is_locked)
 
     def render(self, job: Job, number: int, recipe: Recipe) -> Rendered | str:
         """Return the page, or why it alone was left out."""
-        file = self._open(job)
-        try:
-            page = file.page(number, recipe.edge)
-        except ReadError as error:
-            if job.kind != "pdf":
-                raise
-            return str(error)
+        with self._open(job) as file:
+            try:
+                page = file.page(number, recipe.edge)
+            except ReadError as error:
+                if job.kind != "pdf":
+                    raise
+                return str(error)
         if page.image is None:
             warnings = [*page.warnings, *_shape_warnings(page.size)]
             return Rendered(None, None, None, storable_text(page.text), storable_text(page.label), warnings)
@@ -135,38 +136,47 @@ class Worker:
 
     def draw(self, job: Job, number: int, recipe: Recipe) -> Rendered:
         assert recipe.edge
-        return finish(self._open(job).draw(number, recipe.edge), "", "", [], recipe)
+        with self._open(job) as file:
+            return finish(file.draw(number, recipe.edge), "", "", [], recipe)
 
     def crop(self, job: Job, number: int, box: Box, edge: int) -> Image.Image:
-        return self._open(job).crop(number, box, edge)
+        with self._open(job) as file:
+            return file.crop(number, box, edge)
 
     def layout(self, job: Job, number: int) -> Layout:
-        return self._open(job).layout(number)
+        with self._open(job) as file:
+            return file.layout(number)
 
     def release(self) -> None:
         self._file = None
+        self._on_disk = None
         self._cleanup.close()
 
-    def _open(self, job: Job) -> "PdfFile | PictureFile":
+    @contextmanager
+    def _open(self, job: Job) -> Iterator["PdfFile | PictureFile"]:
         # Imported here so that PDFium never loads in the parent.
         from colpali_rag.reading.pdf import PdfFile
         from colpali_rag.reading.pictures import PictureFile
 
         self._uses += 1
-        if self._file is None or self._token != job.token or self._uses > _REOPEN_EVERY:
+        if self._file is None or self._identity != (job.token, job.path) or self._uses > _REOPEN_EVERY:
             self.release()
-            raw = io.FileIO(job.path) if job.path else RangedFile(job.size, ask_parent)
-            stream = self._cleanup.enter_context(io.BufferedReader(raw))
-            is_pdf = job.kind == "pdf"
-            self._file = PdfFile(stream, job.password) if is_pdf else PictureFile(stream, job.kind, job.limits)
-            self._cleanup.callback(self._file.close)
-            self._token = job.token
+            self._on_disk = ReopenedFile(job.path) if job.path else None
+            self._identity = (job.token, job.path)
             self._uses = 0
-        return self._file
+
+        with self._on_disk.opened() if self._on_disk else nullcontext():
+            if self._file is None:
+                raw = self._on_disk or RangedFile(job.size, ask_parent)
+                stream = self._cleanup.enter_context(io.BufferedReader(raw))
+                is_pdf = job.kind == "pdf"
+                self._file = PdfFile(stream, job.password) if is_pdf else PictureFile(stream, job.kind, job.limits)
+                self._cleanup.callback(self._file.close)
+            yield self._file
 
 
+# Threads share this with no lock, which a fork could inherit taken. Each `pop` and `append` is atomic.
 _spare: list[WorkerProcess] = []
-_spare_lock = threading.Lock()
 
 
 class Renderer:
@@ -204,11 +214,9 @@ class Renderer:
                 child.call("release")
             except WorkerFailedError:
                 continue
-            with _spare_lock:
-                if len(_spare) < IDLE_WORKERS:
-                    _spare.append(child)
-                else:
-                    child.kill()
+            _spare.append(child)
+            with suppress(IndexError):
+                _spare.pop(IDLE_WORKERS).kill()
 
     def _lend(self, method: Callable[..., _T], file: OpenFile, *args: Any) -> _T:
         """Of a file that is not on disk, the worker is sent only the parts that it asks for."""
@@ -223,10 +231,7 @@ class Renderer:
         return self._call(method, job, *args, answer=lend)
 
     def _call(self, method: Callable[..., _T], job: Job, *args: Any, answer: ParentCallback | None = None) -> _T:
-        with _spare_lock:
-            _spare[:] = [child for child in _spare if child.owner == os.getpid()]
-            pool = self._idle or _spare
-            child = pool.pop() if pool else WorkerProcess(f"{__name__}:Worker")
+        child = self._take()
         self._busy.add(child)
         try:
             return cast(_T, child.call(method.__name__, job, *args, timeout=job.limits.max_seconds, answer=answer))
@@ -238,3 +243,13 @@ class Renderer:
         finally:
             self._busy.discard(child)
             self._idle.append(child)
+
+    def _take(self) -> WorkerProcess:
+        for pool in (self._idle, _spare):
+            with suppress(IndexError):
+                while True:
+                    child = pool.pop()
+                    # After a fork, the workers that were there are the parent's.
+                    if child.owner == os.getpid():
+                        return child
+        return WorkerProcess(f"{__name__}:Worker")

@@ -3,18 +3,17 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import partial
 
-from colpali_rag.errors import NotFoundError, ReadError, StoreError
+from colpali_rag.errors import NotFoundError, StoreError
 from colpali_rag.ingest.inputs.base import DocumentInput
 from colpali_rag.reading.limits import Limits
 from colpali_rag.reading.office.convert import converted, layout_warnings
-from colpali_rag.reading.reader import digest_of_file, open_file
+from colpali_rag.reading.reader import digest_of_file, fingerprint_of_file, open_file, unchanged
 from colpali_rag.reading.render import Job, Recipe, Rendered, Renderer
-from colpali_rag.reading.sources import File, fingerprint
+from colpali_rag.reading.sources import File
 from colpali_rag.store.originals import CONVERTED, FILE, Original, Originals
 from colpali_rag.store.store import Store
 from colpali_rag.util.strings import check_source
@@ -39,7 +38,7 @@ class FileInput(DocumentInput):
         self._cleanup = cleanup
         self._path, self._kind = cleanup.enter_context(self.file.on_disk(self.limits))
         self._job = Job(self._path, self._kind, self.limits, self.password)
-        self._seen = self._fingerprint()
+        self._seen = fingerprint_of_file(self._path)
         if self.file.path and self.stamp != self._seen:
             self.stamp = None
         self._content = digest_of_file(self._path)
@@ -50,7 +49,7 @@ class FileInput(DocumentInput):
 
     def inspect(self, renderer: Renderer) -> tuple[list[int], list[str]]:
         parts = {FILE: partial(open_file, self._path)}
-        with self._unchanged():
+        with unchanged(self._path, self._seen):
             if self._kind == "office":
                 pdf = self._kept_pdf() or self._cleanup.enter_context(converted(self._path, self.source, self.limits))
                 self._job = Job(pdf, "pdf", self.limits)
@@ -65,7 +64,7 @@ class FileInput(DocumentInput):
         return list(range(1, survey.pages + 1)), survey.warnings
 
     def read(self, number: int, renderer: Renderer, recipe: Recipe) -> Rendered | str:
-        with self._unchanged():
+        with unchanged(self._path, self._seen):
             return renderer.render(self._job, number, recipe)
 
     def _kept_pdf(self) -> str | None:
@@ -80,18 +79,3 @@ class FileInput(DocumentInput):
                     shutil.copyfileobj(kept, copy)
                 return copy.name
         return None
-
-    @contextmanager
-    def _unchanged(self) -> Iterator[None]:
-        # After every page, so that no page is ever stored under the digest of other content.
-        try:
-            yield
-        finally:
-            if self._fingerprint() != self._seen:
-                raise ReadError("The file changed while it was being read. Add it again once it is complete.")
-
-    def _fingerprint(self) -> str | None:
-        try:
-            return fingerprint(os.stat(self._path))
-        except OSError:
-            return None

@@ -2,8 +2,6 @@
 
 import os
 import shutil
-import signal
-import subprocess
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -13,12 +11,15 @@ from colpali_rag.errors import ReadError
 from colpali_rag.reading.limits import Limits
 from colpali_rag.reading.office.formats import PROTECTED, Format, format_of
 from colpali_rag.reading.office.links import copy_unlinked
+from colpali_rag.reading.office.process import run
 
 NOT_INSTALLED = (
-    "Office files need LibreOffice, and its `soffice` is not on PATH. Install it (on Debian or Ubuntu: apt install "
-    "libreoffice-writer libreoffice-calc libreoffice-impress), or export the file to PDF."
+    "Office files need LibreOffice, and its `soffice` is neither on PATH nor in its usual place. Install it (Debian "
+    "or Ubuntu: apt install libreoffice-writer libreoffice-calc libreoffice-impress; macOS or Windows: from "
+    "libreoffice.org), or export the file to PDF."
 )
 _ON_MACOS = "/Applications/LibreOffice.app/Contents/MacOS/soffice"
+_WINDOWS_FOLDERS = ("PROGRAMFILES", "PROGRAMFILES(X86)")
 _MANY_SHEET_PAGES = 50
 _SETTINGS = {
     "Office.Common/Security/Scripting": {
@@ -33,12 +34,13 @@ _SETTINGS = {
 # With these gone, it cannot open an HTTP, WebDAV, FTP or GIO address at all.
 _NETWORK_PROVIDERS = ("3", "4", "4a", "6", "12", "12a", "12b", "999")
 _PROVIDERS = "/org.openoffice.ucb.Configuration/ContentProviders/Local/SecondaryKeys/Office/ProviderData"
-# LibreOffice is several processes, so a parent-death signal would not do. This kills them all when our pipe closes.
-_DIE_WITH_PARENT = 'exec 3<&0; (read _ <&3; kill -s KILL 0) & exec "$@" </dev/null 3<&-'
 
 
 def find_libreoffice() -> str | None:
-    return next(filter(None, map(shutil.which, ("soffice", "libreoffice", _ON_MACOS))), None)
+    """Its installers for macOS and Windows leave PATH alone."""
+    folders = filter(None, map(os.environ.get, _WINDOWS_FOLDERS))
+    on_windows = [os.path.join(folder, "LibreOffice", "program", "soffice.exe") for folder in folders]
+    return next(filter(None, map(shutil.which, ("soffice", "libreoffice", _ON_MACOS, *on_windows))), None)
 
 
 @contextmanager
@@ -47,7 +49,8 @@ def converted(path: str, name: str, limits: Limits) -> Iterator[str]:
     with tempfile.TemporaryDirectory(prefix="colpali-rag-") as folder:
         pdf = os.path.join(folder, "document.pdf")
         try:
-            with tempfile.TemporaryDirectory(dir=folder, ignore_cleanup_errors=True) as work:
+            # It lies apart, since on Windows a LibreOffice that was just killed may still hold files in it.
+            with tempfile.TemporaryDirectory(prefix="colpali-rag-", ignore_cleanup_errors=True) as work:
                 _convert(path, name, Path(work), limits).rename(pdf)
         except OSError as error:
             raise ReadError(f"It cannot be converted: {error.strerror}.") from None
@@ -85,7 +88,7 @@ def _convert(path: str, name: str, work: Path, limits: Limits) -> Path:
         *("--outdir", str(work / "out")),
         str(copy),
     ]
-    status = _run(command, work, limits.max_seconds)
+    status = run(command, work, limits.max_seconds)
     pdf = work / "out" / "document.pdf"
     if status or not pdf.is_file():
         raise ReadError(_why_not(form, status))
@@ -98,7 +101,7 @@ def _why_not(form: Format, status: int) -> str:
     crash = f" (it ended with status {status})" if status else ""
     return (
         f"LibreOffice could not convert it{crash}. It may be damaged: open it and save it again. If no such file "
-        f"converts, install libreoffice-{form.program}."
+        f"converts, install LibreOffice {form.program.title()} (Debian or Ubuntu: libreoffice-{form.program})."
     )
 
 
@@ -116,25 +119,3 @@ def _write_profile(profile: Path) -> None:
     (profile / "user" / "registrymodifications.xcu").write_text(
         f'<oor:items xmlns:oor="http://openoffice.org/2001/registry">{"".join(items)}</oor:items>'
     )
-
-
-def _run(command: list[str], work: Path, seconds: float) -> int:
-    with subprocess.Popen(
-        ["/bin/sh", "-c", _DIE_WITH_PARENT, "sh", *command],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        cwd=work,
-        env={**os.environ, "TMPDIR": str(work)},
-        start_new_session=True,
-    ) as process:
-        try:
-            return process.wait(seconds)
-        except subprocess.TimeoutExpired:
-            raise ReadError(
-                f"LibreOffice timed out after {seconds:g} s on this file. Export it to PDF; if it is only slow, "
-                "raise Limits(max_seconds=...) or --max-seconds."
-            ) from None
-        finally:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
