@@ -6,6 +6,7 @@ import pytest
 from pydantic import BaseModel
 
 from colpali_rag import AnswerError, InputError, Usage, ask
+from colpali_rag.answer.replies import Reply
 from tests.support import INPUTS
 from tests.support.llm import ANSWER, RecordingLlm, chunk, events, status
 
@@ -40,6 +41,9 @@ def counted(prompt_tokens, **more):
         (recorded("empty"), "empty answer"),
         (recorded("reasoning-only"), "only reasoned"),
         (stream('event: error\r\ndata: {"message": "overloaded"}\r\n\r\n'), "overloaded"),
+        (stream('event: error\ndata: {\ndata: "message": "overloaded"}\n\n'), "overloaded"),
+        (stream("event: error\ndata: overloaded"), "failed while answering: overloaded"),
+        (stream(f"data: {{\n\ndata: {chunk({'content': 'Yes.'}, 'stop')}\n\n"), "OpenAI-compatible"),
         (events(chunk({"content": " \n"}, "stop")), "empty answer"),
         (events(chunk({"refusal": "I will not."}, "stop")), "I will not"),
         (events(chunk({"content": "Half"}, "abort")), "abort"),
@@ -57,6 +61,34 @@ def test_an_answer_in_an_unusual_form(asking, llm, name):
     llm.script = [recorded(name)]
     answer = asking()
     assert (answer.text, answer.finish_reason, answer.usage, answer.warnings) == ("At seven.", "stop", None, [])
+
+
+FIRST = chunk({"content": "At "})
+LAST = chunk({"content": "seven."}, "stop")
+SPLIT = "".join(f"data: {line}\n" for line in json.dumps(json.loads(FIRST), indent=1).splitlines())
+FRAMINGS = {
+    "data over several lines": f"{SPLIT}\ndata: {LAST}\n\n",
+    "the same with CRLF and a comment": f"{SPLIT}\ndata: {LAST}\n\n".replace("\n", "\n: ping\n", 1).replace(
+        "\n", "\r\n"
+    ),
+    "CR alone": f"{SPLIT}\ndata: {LAST}\n\n".replace("\n", "\r"),
+    "a byte order mark": f"\ufeffdata: {FIRST}\n\ndata: {LAST}\n\n",
+    "no blank lines": f"data: {FIRST}\ndata:{LAST}\ndata: [DONE]\ndata: noise",
+    "no last line break": f"data: {FIRST}\n\ndata: {LAST}",
+}
+
+
+@pytest.mark.parametrize("name", FRAMINGS)
+def test_each_framing_is_read_wherever_the_packets_end(name):
+    data = FRAMINGS[name].encode()
+    for size in (1, len(data)):
+        packets = (data[at : at + size] for at in range(0, len(data), size))
+        assert list(Reply("server").read("text/event-stream", packets)) == ["At ", "seven."]
+
+
+@pytest.mark.parametrize("timeout", [None, float("inf")])
+def test_there_may_be_no_timeout(asking, timeout):
+    assert asking(timeout=timeout).text == ANSWER
 
 
 def test_a_cut_answer_says_so(asking, llm, caplog):
@@ -142,6 +174,10 @@ def test_instructions_history_and_extra_fields_reach_the_server(asking, llm):
         {"extra_body": {"seed": object()}},
         {"schema": int},
         {"neighbours": -1},
+        {"timeout": "10"},
+        {"timeout": 0},
+        {"timeout": float("nan")},
+        {"max_retries": None},
         {"min_score": 0.5, "mode": "text"},
     ],
 )
@@ -177,3 +213,19 @@ def test_a_schema_is_sent_and_the_answer_held_to_it(asking, llm):
     assert llm.requests[0]["response_format"]["json_schema"]["schema"] == Sheet.model_json_schema()
     with pytest.raises(AnswerError, match="does not fit the schema"):
         asking(schema=Sheet)
+
+
+NOT_STRICT = status(400, '{"error": {"message": "response_format.json_schema.strict: Field required"}}')
+
+
+def test_a_server_that_refuses_the_schema_gets_it_in_the_prompt_alone(asking, llm):
+    llm.script = [NOT_STRICT, '{"note": "a", "numbers": []}']
+    answer = asking(schema=Sheet)
+    assert answer.parsed == Sheet(note="a", numbers=[]) and "did not enforce" in answer.warnings[0]
+    assert "response_format" not in llm.requests[1] and '"numbers"' in llm.text()
+
+
+def test_the_callers_own_response_format_is_never_dropped(asking, llm):
+    llm.script = [NOT_STRICT]
+    with pytest.raises(AnswerError, match="Field required"):
+        asking(extra_body={"response_format": {"type": "json_object"}})

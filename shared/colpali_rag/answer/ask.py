@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from colpali_rag.answer.citations import check_citations
-from colpali_rag.answer.llm_client import LlmClient
+from colpali_rag.answer.llm_client import FormatRefusedError, LlmClient
 from colpali_rag.answer.passages import MAX_IMAGE_SIZE
 from colpali_rag.answer.prompt import INSTRUCTIONS, MAX_IMAGES, TextPart, build_prompt, check_prompt_values
 from colpali_rag.answer.requests import (
@@ -49,7 +49,7 @@ def ask(
     max_images: int = MAX_IMAGES,
     max_image_size: int = MAX_IMAGE_SIZE,
     max_tokens: int | None = None,
-    timeout: float = 300,
+    timeout: float | None = 300,
     max_retries: int = 3,
     cancel: threading.Event | None = None,
     instructions: str | None = INSTRUCTIONS,
@@ -76,7 +76,7 @@ def ask(
         max_images: The most images to send. Later pages are sent as their text.
         max_image_size: The longest edge of each image, in pixels.
         max_tokens: The longest answer. `None` leaves that to the server.
-        timeout: The longest silence from the server, in seconds.
+        timeout: The longest silence from the server, in seconds. `None` is no limit.
         max_retries: How often to try again after a passing failure. An answer that has begun is not retried.
         cancel: Set it from another thread to hang up on the server, even while that is silent.
         instructions: Opens the prompt, in place of the default, which asks for citations like [1].
@@ -86,6 +86,7 @@ def ask(
         min_score: Show only pages with this visual score or more. If none has, the answer says so, has no `hits`,
             and the model is not asked.
         schema: A Pydantic model's class, or a JSON Schema, for the answer to follow. It is then in `parsed`.
+            Only a class is checked; a JSON Schema is left to the server.
         extra_body: More fields for the request, such as `{"temperature": 0}`.
 
     Returns:
@@ -94,7 +95,8 @@ def ask(
     Raises:
         InputError: An argument cannot be used.
         NotFoundError: The search found no pages.
-        AnswerError: The server failed or gave no text, the answer does not fit `schema`, or `cancel` was set.
+        AnswerError: The server failed or gave no text, or `cancel` was set. With `schema`: the answer is not
+            JSON, or does not fit the Pydantic class.
 
     Example:
         ```python
@@ -130,8 +132,18 @@ def ask(
         return Answer(NOTHING_RELEVANT, hits)
     if schema is not None:
         parts.append(TextPart(schema_note(schema)))
-    reply = server.complete({"model": model, "messages": [*earlier, user_message(parts)], **fields}, on_token, cancel)
-    warnings = truncation_warnings(reply, parts)
+    body = {"model": model, "messages": [*earlier, user_message(parts)], **fields}
+    warnings = []
+    try:
+        reply = server.complete(body, on_token, cancel)
+    except FormatRefusedError as error:
+        if schema is None:
+            raise
+        del body["response_format"]
+        reply = server.complete(body, on_token, cancel)
+        warnings.append(f"The schema was only in the prompt, and the server did not enforce it, since {error}")
+
+    warnings += truncation_warnings(reply, parts)
     for warning in warnings:
         logger.warning("%s", warning)
     parsed, cited_text = (None, reply.text) if schema is None else parse(reply.text, schema, warnings)

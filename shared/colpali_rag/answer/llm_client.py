@@ -2,12 +2,14 @@
 
 import ipaddress
 import json
+import math
 import re
 import socket
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from numbers import Integral, Real
 from typing import Any
 
 import httpx
@@ -23,13 +25,17 @@ Body = dict[str, Any]
 _CONNECT_SECONDS = 10
 
 
+class FormatRefusedError(AnswerError):
+    """The server refused a request, and named its `response_format`."""
+
+
 @dataclass(frozen=True)
 class LlmClient:
     """A client of one chat server. It sends that server its own key, and nothing from the environment."""
 
     base_url: str = field(repr=False)
     api_key: str | None = field(repr=False)
-    timeout: float
+    timeout: float | None
     max_retries: int
 
     def __post_init__(self) -> None:
@@ -40,10 +46,20 @@ class LlmClient:
             raise InputError("The password in the server's URL holds ? or #. Write them as %3F and %23.")
         if self.api_key and not re.fullmatch(r"[!-~]+", self.api_key):
             raise InputError("The API key holds a space, a line break or a non-ASCII character. Copy it again.")
+        if not (self.timeout is None or (isinstance(self.timeout, Real) and self.timeout > 0)):
+            raise InputError(f"timeout is a number of seconds above 0, or None for no limit, not {self.timeout!r}.")
+        if not (isinstance(self.max_retries, Integral) and self.max_retries >= 0):
+            raise InputError(f"max_retries must be a whole number of 0 or more, not {self.max_retries!r}.")
 
     @property
     def name(self) -> str:
         return without_secrets(self.base_url).partition("?")[0]
+
+    @property
+    def _timeouts(self) -> httpx.Timeout:
+        if self.timeout is None or math.isinf(self.timeout):
+            return httpx.Timeout(None, connect=_CONNECT_SECONDS)
+        return httpx.Timeout(self.timeout, connect=min(self.timeout, _CONNECT_SECONDS))
 
     def complete(self, body: Body, on_token: Callable[[str], object] | None, cancel: threading.Event | None) -> Reply:
         body = {**body, "stream": True}
@@ -75,7 +91,10 @@ class LlmClient:
                     return reply
                 response.read()
         except httpx.RequestError as error:
-            what = f"timed out after {self.timeout:g} s" if isinstance(error, httpx.TimeoutException) else str(error)
+            what = str(error)
+            if isinstance(error, httpx.TimeoutException):
+                waited = self._timeouts.connect if isinstance(error, httpx.ConnectTimeout) else self._timeouts.read
+                what = f"timed out after {waited:g} s" if waited else "timed out"
             # A second try would repeat what the caller has already shown.
             if reply.pieces:
                 raise AnswerError(f"The answer from {self.name} broke off ({what}). Ask again.") from error
@@ -103,9 +122,8 @@ class LlmClient:
 
         # With a transport of its own, the client looks for no proxy.
         transport = httpx.HTTPTransport(verify=trusted) if _is_this_machine(host) else None
-        timeout = httpx.Timeout(self.timeout, connect=min(self.timeout, _CONNECT_SECONDS))
         try:
-            return httpx.Client(headers=headers, verify=trusted, transport=transport, timeout=timeout)
+            return httpx.Client(headers=headers, verify=trusted, transport=transport, timeout=self._timeouts)
         except (ImportError, ValueError) as error:
             raise AnswerError(
                 f"The proxy in the environment cannot be used ({error}). Mend it, or add {host} to NO_PROXY."
@@ -122,6 +140,8 @@ class LlmClient:
             )
         if status in RETRY_STATUSES:
             return TransientError(f"HTTP {status}: {text}", response.headers.get("retry-after"))
+        if status in (400, 422) and re.search("response.format|json_schema", text):
+            return FormatRefusedError(f"{self.name} answered HTTP {status}: {text}")
         hints = {401: " Check the API key.", 404: " Check the model's name, and that the URL ends in /v1."}
         return AnswerError(f"{self.name} answered HTTP {status}: {text}{hints.get(status, '')}")
 

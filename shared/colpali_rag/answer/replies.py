@@ -4,7 +4,10 @@ It heeds llama.cpp's `error:` lines, passes over a blank `data:` line, and tells
 that has ended.
 """
 
+import codecs
+import itertools
 import json
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -33,18 +36,12 @@ class Reply:
         if "event-stream" not in content_type:
             yield from self._take(b"".join(chunks), streamed=False)
             return
-        event = b""
-        for line in _lines(chunks):
-            name, _, data = line.partition(b":")
-            data = data.strip()
-            if name == b"error" or (name == b"data" and event == b"error"):
+        for is_error, data in _events(_lines(chunks)):
+            if is_error:
                 raise self._failure(data.decode(errors="replace"))
-            if name == b"data" and data == b"[DONE]":
+            if data == b"[DONE]":
                 return
-            if name == b"data" and data:
-                yield from self._take(data, streamed=True)
-            if name == b"event" or not line:
-                event = data
+            yield from self._take(data, streamed=True)
         if not self.finish_reason:
             raise AnswerError(f"The answer from {self.server} broke off before its end. Ask again.")
 
@@ -95,10 +92,45 @@ class Reply:
         return AnswerError(f"{self.server} failed while answering: {message[:500]}")
 
 
+def _events(lines: Iterable[bytes]) -> Iterator[tuple[bool, bytes]]:
+    """Each event's data, after whether it is an error.
+
+    The standard joins `data:` lines until a blank line. Some servers send none, so data also ends once it is whole.
+    """
+    is_error = False
+    data = b""
+    for line in itertools.chain(lines, [b""]):
+        name, _, value = line.removeprefix(codecs.BOM_UTF8).partition(b":")
+        value = value.strip()
+        if name == b"error":
+            yield True, value
+        elif name == b"event":
+            is_error = value == b"error"
+        elif name == b"data":
+            data = b"\n".join([data, value]).strip()
+
+        if name == b"data" and is_error and not data:
+            yield True, b"it gave no reason."
+        if data and (not line or _is_whole(data)):
+            yield is_error, data
+            data = b""
+        if not line:
+            is_error = False
+
+
+def _is_whole(data: bytes) -> bool:
+    try:
+        json.loads(data)
+    except ValueError:
+        return data == b"[DONE]"
+    return True
+
+
 def _lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
     # Split as bytes: a reader of text lines also splits at U+2028, which an answer may contain.
     rest = b""
     for chunk in chunks:
-        *lines, rest = (rest + chunk).split(b"\n")
-        yield from (line.removesuffix(b"\r") for line in lines)
+        # A CR at the end waits, since it may be half of a CRLF.
+        *lines, rest = re.split(rb"\r\n|\n|\r(?!\Z)", rest + chunk)
+        yield from lines
     yield rest
