@@ -5,6 +5,7 @@ import io
 import json
 import os
 import sys
+import threading
 
 import httpx
 import numpy as np
@@ -12,10 +13,10 @@ import pytest
 from mcp import Client, StdioServerParameters
 from PIL import Image
 
-from colpali_rag import InputError, PageIndex
+from colpali_rag import InputError, ModelError, PageIndex
 from colpali_rag.mcp import create_server
 from tests.support import DOOR, SAMPLE
-from tests.support.colours import key_of, noisy_pdf, write
+from tests.support.colours import ColourEncoder, key_of, noisy_pdf, pdf, write
 from tests.support.llm import same_picture
 from tests.support.servers import serving
 
@@ -53,13 +54,79 @@ async def test_the_command_searches_and_zooms_while_the_folder_is_served(sample_
                 assert len(httpx.get(f"{url}/documents").json()) == 1
 
 
-async def test_only_a_visual_search_needs_the_model(library, mocker):
-    encode = mocker.spy(type(library.encoder), "encode_queries")
+async def test_a_search_by_text_and_a_filtered_one(library):
     async with Client(create_server(library)) as client:
         by_text = pictures(await client.call_tool("search_pages", {"query": "w140", "mode": "text"}))
-        assert [key_of(picture) for _, picture in by_text] == [140] and not encode.called
+        assert [key_of(picture) for _, picture in by_text] == [140]
         result = await client.call_tool("search_pages", {"query": "12", "k": 8, "where": {"year": 2023}})
         assert [key_of(picture) for _, picture in pictures(result)][:1] == [12] and len(pictures(result)) == 4
+
+
+class SlowToLoad(ColourEncoder):
+    """Its first query, which is the one that checks it, waits to be let go and may then fail."""
+
+    def __init__(self, fault):
+        super().__init__()
+        self.fault = fault
+        self.reached = threading.Event()
+        self.go = threading.Event()
+
+    def encode_queries(self, texts):
+        if not self.reached.is_set():
+            self.reached.set()
+            self.go.wait(120)
+            if self.fault:
+                raise ModelError(self.fault)
+        return super().encode_queries(texts)
+
+
+@pytest.mark.parametrize("fault", [None, "The hub is down."])
+async def test_the_model_loads_at_the_start_and_holds_up_no_call(in_folder, encoder, mocker, caplog, fault):
+    slow = SlowToLoad(fault)
+    with PageIndex(**in_folder, model=encoder, image_size=64) as index:
+        index.add(("a.pdf", pdf(7, 8)))
+    with PageIndex(**in_folder, model=slow) as index:
+        async with Client(create_server(index)) as client:
+            assert slow.reached.wait(20)
+            assert pictures(await client.call_tool("search_pages", {"query": "w8", "mode": "text"}))
+            mocker.patch("colpali_rag.mcp.warm_up._PATIENCE_SECONDS", 0)
+            early = await client.call_tool("search_pages", {"query": "8"})
+            assert early.is_error and "still loading" in early.content[0].text
+
+            mocker.stopall()
+            slow.go.set()
+            assert key_of(pictures(await client.call_tool("search_pages", {"query": "8"}))[0][1]) == 8
+    assert ("The hub is down." in caplog.text) == bool(fault)
+
+
+async def listing(index, **arguments):
+    async with Client(create_server(index)) as client:
+        return (await client.call_tool("list_documents", arguments)).content[0].text
+
+
+async def test_the_string_null_is_no_argument_unless_a_document_has_that_name(index):
+    index.add([("a.pdf", pdf(1)), ("b.pdf", pdf(2))])
+    assert (await listing(index, where="null", after="null")).count('"source"') == 2
+    assert "Omit `after`" in await listing(index, after="undefined")
+    index.add([("null", pdf(3)), ("z.pdf", pdf(4))])
+    assert json.loads(await listing(index, after="null"))["source"] == "z.pdf"
+
+
+async def test_no_result_has_more_text_than_a_client_shows(encoder, in_folder):
+    with PageIndex(**in_folder, model=encoder, image_size=None) as index:
+        for name, size in (("a", 70_000), ("b", 19_000), ("c", 19_000), ("d", 19_000)):
+            texts = ["word " * 2000] * 2
+            index.add_vectors(name, [np.ones((1, 16))] * 2, texts=texts, metadata={"note": "x" * size})
+        async with Client(create_server(index)) as client:
+            found = await client.call_tool("search_pages", {"query": "word", "mode": "text", "k": 8})
+        assert len(found.content) == 8 and sum(len(block.text) for block in found.content) < 50_000
+
+        listed = []
+        while len(listed) < 4:
+            part = await listing(index, after=listed[-1] if listed else None)
+            assert len(part) < 50_000
+            listed += [json.loads(line)["source"] for line in part.splitlines() if line.startswith("{")]
+    assert listed == ["a", "b", "c", "d"]
 
 
 async def test_documents_are_listed_a_part_at_a_time(library):

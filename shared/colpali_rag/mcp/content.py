@@ -12,7 +12,9 @@ from colpali_rag.util.images import JPEG, resize, shrink, to_jpeg
 # Desktop clients refuse a result over 1 MB, and models scale a longer edge down.
 MAX_EDGE = 1568
 MAX_RESULT_BYTES = 900_000
-_MAX_TEXT = 8_000  # Characters of a page that has no image.
+# Claude Code writes a result with over 50,000 characters of text to a file, where the model does not see it.
+MAX_RESULT_CHARS = 40_000
+_MAX_PAGE_CHARS = 8_000
 
 Content = list[TextContent | ImageContent]
 
@@ -25,14 +27,19 @@ def label(page: Page) -> str:
     return f"{page.file_name}, page {page.number} (page_id: {page.id})"
 
 
+def cut(words: str, most: int) -> str:
+    return words if len(words) <= most else f"{words[: max(most, 0)]} [cut]"
+
+
 def show_pages(pages: Sequence[Page]) -> Content:
     content: Content = []
     for page in pages:
         if page.has_image:
             content += [text(label(page)), picture(page.image(), MAX_RESULT_BYTES // len(pages))]
         else:
-            cut = " [cut]" if len(page.text) > _MAX_TEXT else ""
-            content.append(text(f"{label(page)} has no image. Its text:\n{page.text[:_MAX_TEXT]}{cut}"))
+            heading = f"{label(page)} has no image. Its text:\n"
+            room = min(_MAX_PAGE_CHARS, MAX_RESULT_CHARS // len(pages) - len(heading))
+            content.append(text(heading + cut(page.text, room)))
     return content
 
 
