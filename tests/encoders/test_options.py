@@ -1,5 +1,6 @@
 """An option of `load_encoder` is honoured, or named in a warning. None is dropped in silence."""
 
+import shutil
 from dataclasses import asdict
 
 import httpx
@@ -7,6 +8,7 @@ import pytest
 
 from colpali_rag import InputError, download_model, load_encoder
 from colpali_rag.types import ModelInfo
+from tests.support.forks import stopped_in
 
 URL = "http://127.0.0.1:8765"
 
@@ -66,6 +68,15 @@ def test_the_revision_that_a_folder_was_downloaded_at_passes_quietly(folder, tmp
     (folder / "colpali_rag.json").write_text('{"revision": "abc"}')
     download_model(folder, tmp_path / "copy", revision="abc")
     assert not caplog.text
+
+
+def test_of_two_downloads_to_one_folder_the_second_is_refused(folder, tmp_path, monkeypatch):
+    target = tmp_path / "models" / "copy"
+    first = stopped_in(monkeypatch, shutil, "copyfile", lambda: download_model(folder, target))
+    with first, pytest.raises(InputError, match="Another download"):
+        download_model(folder, target)
+    assert {path.name for path in target.iterdir()} == {"config.json", "model.safetensors", "colpali_rag.json"}
+    assert list(target.parent.iterdir()) == [target]
 
 
 @pytest.mark.slow
