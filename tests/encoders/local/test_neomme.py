@@ -220,6 +220,23 @@ def test_windows_cost_no_square(folder, stock, mocker, caplog):
     assert "Not using" not in caplog.text
 
 
+@pytest.mark.parametrize("side", [150, 600], ids=["within a window", "beyond the windows"])
+def test_no_batch_gets_the_attention_that_older_cards_do_not_fuse(folder, stock, mocker, caplog, side):
+    """That is any with `enable_gqa`. Comparing a shortcut with the stock code may take it for one page."""
+    from torch.nn import functional
+
+    model, processor = stock
+    pages = list(map(Image.fromarray, np.random.default_rng(0).integers(0, 256, (3, side, side, 3), dtype=np.uint8)))
+    expected = [stock_vectors(model, processor.process_images([page])) for page in pages]
+    attention = mocker.spy(functional, "scaled_dot_product_attention")
+    np.testing.assert_allclose(
+        load_encoder(folder, device="cpu", batch_size=3).encode_pages(pages), expected, atol=2e-5
+    )
+    batches = [call for call in attention.call_args_list if len(call.args[0]) == 3]
+    assert batches and not any(call.kwargs.get("enable_gqa") for call in batches)
+    assert "Not using" not in caplog.text
+
+
 def test_bfloat16_keeps_the_bands(folder, stock, images, caplog):
     model, processor = stock
     ours = load_encoder(folder, device="cpu", dtype="bfloat16").encode_pages(images[:1])[0]
@@ -229,7 +246,9 @@ def test_bfloat16_keeps_the_bands(folder, stock, images, caplog):
 
 def test_windows_still_hold_if_the_bands_are_dropped(folder, stock, images, mocker, caplog):
     model, processor = stock
-    mocker.patch("colpali_rag.encoders.local.sliding_window._attend", lambda query, *_: query)
+    mocker.patch(
+        "colpali_rag.encoders.local.sliding_window._attend", lambda grouped, *_, reach: grouped.transpose(1, 2)
+    )
     page = images[0].crop((0, 0, 500, 300))
     expected = stock_vectors(model, processor.process_images([page]))
     np.testing.assert_allclose(load_encoder(folder).encode_pages([page])[0], expected, atol=2e-5)

@@ -24,9 +24,13 @@ _SLICE = 512  # Tokens.
 
 
 class Speedup:
-    """`fast` returns None for a call that it does not apply to."""
+    """`fast` returns None for a call that it does not apply to.
 
-    def __init__(self, name: str, fast: Callable[..., Any]) -> None:
+    With `by_page`, only a batch's first page is compared, since the stock code may need too much memory for all.
+    """
+
+    def __init__(self, name: str, fast: Callable[..., Any], by_page: bool = False) -> None:
+        self._sample = _first_page if by_page else lambda value: value
         self.name = name
         self._fast = fast
         self.verified: bool | None = None
@@ -41,7 +45,7 @@ class Speedup:
         try:
             result = self._fast(module, stock, *args, **kwargs)
             if result is not None and not self.verified:
-                if not _agree(result, stock(*args, **kwargs)):
+                if not _agree(self._sample(result), stock(*self._sample(args), **self._sample(kwargs))):
                     raise ValueError("its result differs from the stock one")
                 self.verified = True
         except Exception as error:
@@ -72,7 +76,10 @@ def speed_up(model: Any, family: Family) -> None:
             Speedup("one tile at a time", _tile_by_tile).install(towers)
         Speedup("the blank tile cache", _BlankTiles()).install(towers)
     if family.model_type == "neomme":
-        Speedup("banded attention", sliding_window.banded_attention).install(sliding_window.defer_masks(model.model))
+        windowed = sliding_window.defer_masks(model.model)
+        Speedup("banded attention", sliding_window.banded_attention, by_page=True).install(windowed)
+        attentions = [layer.self_attn for layer in model.model.layers]
+        Speedup("heads as rows", sliding_window.whole_attention, by_page=True).install(attentions)
         if model.device.type == "cpu":
             mlps = [layer.mlp for layer in model.model.layers]
             Speedup("a slice of tokens at a time", _slice_by_slice).install(mlps)
@@ -90,6 +97,14 @@ def _last_state_only(stock: Any, *args: Any, output_hidden_states: bool | None =
     if output_hidden_states:
         output["hidden_states"] = (output.last_hidden_state,)
     return output
+
+
+def _first_page(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple(map(_first_page, value))
+    if isinstance(value, dict):
+        return {name: _first_page(each) for name, each in value.items()}
+    return value[:1] if torch.is_tensor(value) else value
 
 
 def _agree(ours: Any, theirs: Any) -> bool:
