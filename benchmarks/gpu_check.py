@@ -23,10 +23,14 @@ MODELS = ("neomme", "colsmol", "colqwen2.5", "colpali")  # The default first, in
 _NEED_A_DOWNLOAD = {"tiny", "tiled"}  # Fixtures.
 _LARGEST_SHARE = 0.4  # Of the budget, so that one step that hangs leaves time for others.
 _CLEANING_SECONDS = 5
-_COLUMNS = ("Step", "Pages/s", "x usual", "Query ms", "x usual", "Busy p95 ms", "Peak GiB", "Cosine", "Seconds")
+_COLUMNS = (
+    *("Step", "Pages/s", "x usual", "New shape ms", "Query ms", "x usual"),
+    *("Busy p95 ms", "Peak GiB", "Cosine", "Seconds"),
+)
 _FIGURES = {
     "pages_per_second": ".1f",
     "page_ratio": ".2f",
+    "new_shape_ms": ".0f",
     "query_ms": ".1f",
     "query_ratio": ".2f",
     "busy_query_ms": ".1f",

@@ -60,6 +60,19 @@ def cosine(ours: Any, stock: Any) -> float:
     return float((ours * stock).sum(axis=1).mean()) if ours.shape == stock.shape else 0.0
 
 
+def new_shape_ms(encoder: Any, image: Any) -> float:
+    """How much longer a page takes the first time that its shape is seen, which pages of one size would hide."""
+    extra = []
+    for share in (0.85, 0.7, 0.55):
+        page = image.crop((0, 0, round(image.width * share), image.height))
+        start = now()
+        encoder.encode_pages([page])
+        first = now()
+        encoder.encode_pages([page])
+        extra.append((first - start) - (now() - first))
+    return 1000 * float(np.median(extra))
+
+
 def measure(name: str, work: Path, rehearse: bool) -> tuple[dict[str, float], list[str]]:
     """The figures, and what is wrong. A second call with the same `work` reuses the checkpoint and the baseline."""
     saved = work / "usual.pickle"
@@ -98,6 +111,7 @@ def measure(name: str, work: Path, rehearse: bool) -> tuple[dict[str, float], li
     figures = {
         "pages_per_second": speed,
         "page_ratio": speed / usual.pages_per_second,
+        "new_shape_ms": new_shape_ms(encoder, usual.image),
         "query_ms": idle,
         "query_ratio": usual.query_ms / idle,
         "busy_query_ms": float(np.percentile(waits, 95)),

@@ -7,8 +7,9 @@ import pytest
 from colpali_rag import ModelError, PageIndex, load_encoder
 from colpali_rag.encoders import self_test
 from colpali_rag.encoders.options import DEFAULT_MODEL
+from colpali_rag.evaluation.diagnosis import diagnose
 from tests.support import INPUTS
-from tests.support.checkpoints import edit_json, edit_weights
+from tests.support.checkpoints import edit_json, edit_weights, save_merged
 
 pytestmark = pytest.mark.slow
 
@@ -51,6 +52,22 @@ def test_our_default_is_refused_unless_the_user_insists(blind, tmp_path, monkeyp
         assert index.count() == 0
         monkeypatch.setenv("COLPALI_RAG_SKIP_CHECK", "1")
         assert index.add(INPUTS / "clean.pdf").added
+
+
+@pytest.mark.parametrize("family", ["neomme", "qwen2_vl", "idefics3"])
+def test_the_users_resolution_does_not_decide_the_check(family, tmp_path, images, mocker):
+    save_merged(family, tmp_path)
+    retrieve = mocker.spy(self_test, "_retrieve")
+    mocker.patch.object(self_test.FirstUseCheck, "_has_passed", return_value=False)
+    small, large = (len(load_encoder(tmp_path, resolution=edge).encode_pages(images[:1])[0]) for edge in (64, 600))
+    first, second = retrieve.spy_return_list
+    assert small < first.vectors_per_page == second.vectors_per_page and small < large
+
+
+def test_check_still_measures_at_the_users_resolution(merged):
+    small, large = (diagnose(str(merged), resolution=edge) for edge in (64, 600))
+    assert small["vectors_per_page"] < large["vectors_per_page"] and small["resolution"] == 64
+    assert small["retrieved"] == large["retrieved"] and small["retrieved_at_resolution"].endswith("of 3")
 
 
 @pytest.mark.long

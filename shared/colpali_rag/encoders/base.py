@@ -1,12 +1,12 @@
 """What an encoder is, and what an index remembers about one. Imports no torch."""
 
 import asyncio
-import functools
+import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol, Self, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -75,6 +75,7 @@ class BaseEncoder(ABC):
     batch_size: int = 4
     page_edge: int = 1536
     prepare: Callable[[Image.Image], Prepared] | None = None
+    _packed_probe: dict[str, str] | None = None
     _guard: "Callable[[BaseEncoder], None] | None" = None
     _as_recorded: "Callable[[ModelInfo], BaseEncoder] | None" = None  # The same checkpoint, run as an index ran it.
 
@@ -196,14 +197,24 @@ class BaseEncoder(ABC):
         """
         return []
 
-    @functools.cached_property
+    @property
     def probe(self) -> dict[str, str]:
         """A few vectors for fixed inputs. If they change, the model has."""
-        packed = {}
-        for name, vectors in self._probe().items():
-            step = math.ceil(len(vectors) / _PROBE_ROWS)
-            packed[name] = pack(vectors[::step])
-        return packed
+        # Python 3.11's `cached_property` holds a lock meanwhile, which a fork would inherit taken.
+        if self._packed_probe is None:
+            found = self._probe().items()
+            self._packed_probe = {name: pack(rows[:: math.ceil(len(rows) / _PROBE_ROWS)]) for name, rows in found}
+        return self._packed_probe
+
+    @probe.setter
+    def probe(self, packed: dict[str, str]) -> None:
+        self._packed_probe = packed
+
+    def _for_trial(self) -> Self:
+        """The same model with no guard, at the resolution at which it is tried."""
+        twin = copy.copy(self)
+        twin._guard = None
+        return twin
 
     def _before_pages(self) -> None:
         if self._guard:

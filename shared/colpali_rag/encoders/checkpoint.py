@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from colpali_rag.encoders.families import FAMILIES, Family
+from colpali_rag.encoders.options import DEFAULT_MODEL, DEFAULT_REVISION
 from colpali_rag.errors import InputError, ModelError
 from colpali_rag.util.options import warn_no_effect
 from colpali_rag.util.urls import is_url
@@ -117,6 +118,8 @@ def find_checkpoint(
             f"{name} is a base that retrievers are trained from; alone it ranks at random. Name the adapter "
             "that was trained on it, such as vidore/colqwen2-v1.0."
         )
+    if revision is None and name.lower() == DEFAULT_MODEL.lower():
+        revision = DEFAULT_REVISION
     folder, commit = _fetch(name, revision, _CONFIGS)
     manifest = read_json(folder / MANIFEST)
     found = Checkpoint(name, folder, commit or manifest.get("revision"), folder)

@@ -43,7 +43,8 @@ def load_encoder(
     Args:
         model: A hub name, a folder, or the URL of `colpali-rag serve`. With none, a warning names the
             model that version 0.1 chose for the device. A new `PageIndex` has a better default.
-        revision: The branch, tag or commit of a hub model. By default, the latest.
+        revision: The branch, tag or commit of a hub model. By default, the latest, or a pinned commit
+            for the model that a new index gets.
         device: `"cpu"`, `"mps"`, `"cuda"` or `"cuda:N"`. By default, a GPU if there is one.
         dtype: `"float32"`, `"bfloat16"` or `"float16"`, or the same as a `torch.dtype`. By default, half
             precision on a CUDA GPU where it is safe, and float32 elsewhere.
@@ -51,8 +52,8 @@ def load_encoder(
             default, the checkpoint's own, or 1024 for an unnamed model on a CPU.
         dim: Keep the first `dim` numbers of each vector, made unit length again. It suits models that were
             trained for it, and the widest need it to fit in Qdrant.
-        batch_size: How many pages to encode at once. It is halved when memory runs out. By default, 1 on a
-            CPU and up to 16 on a GPU.
+        batch_size: How many pages to encode at once. It is halved while memory is short. By default, up to
+            16 on a CUDA GPU, and 1 elsewhere.
         max_gpu_memory: The most that this process may take of the GPU: a size such as `"12GB"`, a number
             of bytes, or a share up to 1.
         base_revision: The branch, tag or commit of the hub model under an adapter.

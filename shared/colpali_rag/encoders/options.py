@@ -5,7 +5,10 @@ from dataclasses import dataclass
 from colpali_rag.errors import InputError, require_positive
 
 DEFAULT_MODEL = "Hcompany/NeoMME-260M-Retriever"
-DEFAULT_CPU_RESOLUTION = 1024  # A fifth of the time that its own 2048 takes.
+# A later commit could change the model's template, which would be refused, or its vectors.
+DEFAULT_REVISION = "481083153ac22931afbd614e672212bffbcb666e"
+# This takes a fifth of the time that its own 2048 takes.
+RESOLUTION_WITHOUT_CUDA = 1024
 FIRST_DEFAULTS_DIM = 128  # Of the models that version 0.1 chose.
 _RESOLUTIONS = range(64, 4097)
 

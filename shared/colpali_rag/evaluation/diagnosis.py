@@ -9,7 +9,7 @@ from typing import Any
 
 from colpali_rag.encoders.loading import load
 from colpali_rag.encoders.options import LoadOptions
-from colpali_rag.encoders.self_test import run_trial
+from colpali_rag.encoders.self_test import run_trial, run_trial_as_loaded
 
 _LIBRARIES = (
     "colpali-rag",
@@ -38,15 +38,17 @@ def diagnose(
     dim = int(encoder.probe["query"].partition(":")[0])  # Also warms it up.
     loaded = time.perf_counter()
     trial = run_trial(encoder)
+    as_loaded = trial if trial.resolution == encoder.info.resolution else run_trial_as_loaded(encoder)
     installed = {each.name.replace("_", "-").lower(): each.version for each in metadata.distributions()}
     return {
         "ok": trial.passed,
         "retrieved": f"{trial.found} of {trial.asked}",
+        "retrieved_at_resolution": f"{as_loaded.found} of {as_loaded.asked}",
         **{key: value for key, value in asdict(encoder.info).items() if value and key != "kind"},
         "dim": dim,
-        "vectors_per_page": trial.vectors_per_page,
+        "vectors_per_page": as_loaded.vectors_per_page,
         "load_seconds": round(loaded - start, 1),
-        "pages_per_second": round(1 / trial.seconds_per_page, 3),
+        "pages_per_second": round(1 / as_loaded.seconds_per_page, 3),
         "query_ms": round(1000 * trial.seconds_per_query, 1),
         **_memory(encoder.info.device if encoder.info.kind == "checkpoint" else None),
         "python": platform.python_version(),

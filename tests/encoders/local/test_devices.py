@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from colpali_rag import ModelError
+from colpali_rag import ModelError, load_encoder
 
 NO_CODE = "CUDA error: no kernel image is available for execution on the device"
 FAULTS = {
@@ -90,6 +90,18 @@ def test_a_working_gpu_is_chosen_even_if_full(devices, machine, caplog, kernel):
     assert str(devices.choose_device(None)) == "cuda:0" and not caplog.records
     with pytest.raises(ModelError, match="sees 1 CUDA devices"):
         devices.choose_device("cuda:1")
+
+
+def test_attention_on_a_gpu_builds_no_plan_for_each_shape(machine, tmp_path, request):
+    from torch.backends import cuda
+
+    machine(available=True)
+    request.addfinalizer(lambda: cuda.enable_cudnn_sdp(True))
+    for device in ("cpu", "cuda"):
+        with pytest.raises(ModelError, match="does not exist"):
+            load_encoder(tmp_path / "absent", device=device)
+        assert cuda.cudnn_sdp_enabled() == (device == "cpu")
+    assert cuda.flash_sdp_enabled() and cuda.mem_efficient_sdp_enabled()
 
 
 @pytest.mark.parametrize("name", ["cuda:0", "mps"])

@@ -97,6 +97,36 @@ def test_out_of_memory_halves_the_batch(merged, images):
             encoder.encode_pages(images[:1])
 
 
+def test_the_batch_grows_again_and_tries_less_often_while_memory_stays_short(merged, images):
+    import torch
+
+    encoder = load_encoder(merged, batch_size=2)
+    sizes = []
+    room = 1
+
+    def limit(kwargs):
+        sizes.append(len(kwargs["input_ids"]))
+        if sizes[-1] > room:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+
+    with before_forward(encoder, limit):
+        for _ in range(25):
+            encoder.encode_pages(images[3:] * 2)
+        assert [at for at, size in enumerate(sizes) if size == 2] == [0, 17, 50]
+        room = 2
+        for _ in range(33):
+            encoder.encode_pages(images[3:] * 2)
+    assert sizes[-1] == encoder.batch_size == 2
+
+
+def test_on_an_apple_gpu_a_query_waits_for_one_page_at_most(merged, mocker):
+    import torch
+
+    loaded = load_encoder(merged)
+    mocker.patch.object(type(loaded._model), "device", torch.device("mps"))
+    assert load_encoder(merged, resolution=256).batch_size == 1
+
+
 def test_a_probe_that_runs_out_of_memory_says_so_and_can_be_tried_again(merged):
     import torch
 

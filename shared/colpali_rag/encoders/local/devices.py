@@ -3,12 +3,12 @@
 import contextlib
 import logging
 import re
-import threading
 from typing import Any
 
 import torch
 
-from colpali_rag.encoders.local import cuda
+from colpali_rag.encoders.local import cuda, forks
+from colpali_rag.encoders.locks import ForkSafeLock
 from colpali_rag.errors import InputError, ModelError
 from colpali_rag.util.options import warn_no_effect
 
@@ -19,7 +19,7 @@ _UNITS = {"MB": 10**6, "GB": 10**9, "MIB": 2**20, "GIB": 2**30}
 _ROOM_FOR_COLQWEN2 = 8 * 2**30
 _caps: dict[torch.device, float] = {}  # In bytes. Like torch's own, each lasts as long as the process.
 # Two threads that launch work on MPS can crash the process, whichever models they run (pytorch#197805).
-_LOCKS = {"mps": threading.RLock()}
+_LOCKS = {"mps": ForkSafeLock()}
 
 
 def choose_device(device: str | None) -> torch.device:
@@ -108,6 +108,16 @@ def limit_memory(device: torch.device, limit: float | str | None) -> None:
         warn_no_effect("max_gpu_memory", "the model runs on the CPU")
 
 
+def avoid_planned_attention(device: torch.device) -> None:
+    """On an H100 or later, torch prefers cuDNN's attention, which stops to build a plan for each new shape.
+
+    Pages, batches and queries bring new shapes all the time. The switch is the process's, so two threads could not
+    each set and restore it.
+    """
+    if device.type == "cuda":
+        torch.backends.cuda.enable_cudnn_sdp(False)
+
+
 def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, torch.OutOfMemoryError | MemoryError) or (
         isinstance(error, RuntimeError) and bool(re.search("out of memory|can't allocate memory", str(error)))
@@ -120,4 +130,5 @@ def peak_gpu_memory(device: str) -> int:
 
 def device_lock(device: torch.device) -> contextlib.AbstractContextManager[Any]:
     """Hold it from the first copy to the device until the last copy back, and wait for no other thread meanwhile."""
+    forks.claim(device)
     return _LOCKS.get(device.type) or contextlib.nullcontext()

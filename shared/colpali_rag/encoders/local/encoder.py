@@ -2,21 +2,21 @@
 
 import asyncio
 import contextlib
-import logging
 import os
 import traceback
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from PIL import Image
 
-from colpali_rag.encoders.base import PROBE_QUERY, BaseEncoder, Prepared, QueryWord, checked, probe_page
+from colpali_rag.encoders.base import PROBE_QUERY, Prepared, QueryWord, checked, probe_page
+from colpali_rag.encoders.elastic import ElasticEncoder
 from colpali_rag.encoders.families import Family, Prompts
 from colpali_rag.encoders.local.devices import device_lock, dtype_name, is_out_of_memory
 from colpali_rag.encoders.local.inputs.pages import Inputs, PageInputs, shape_of
@@ -24,20 +24,20 @@ from colpali_rag.encoders.local.inputs.processors import set_prompts
 from colpali_rag.encoders.local.inputs.queries import QueryInputs
 from colpali_rag.encoders.local.query_batcher import QueryBatcher
 from colpali_rag.errors import ModelError
+from colpali_rag.ipc.forks import watch_forks
 from colpali_rag.types import ModelInfo
 from colpali_rag.util.strings import check_queries
 from colpali_rag.util.vectors import Vectors
 
-logger = logging.getLogger(__name__)
-
-_GPU_BATCH = 16
+# Elsewhere a batch is one page: it fills a CPU, and on MPS a query waits for the whole batch.
+_CUDA_BATCH = 16
 
 
 class _NoRoomError(ModelError):
     """The device ran out of memory."""
 
 
-class TorchEncoder(BaseEncoder):
+class TorchEncoder(ElasticEncoder):
     """Pages and queries run on a thread each, over one copy of the weights."""
 
     def __init__(
@@ -55,10 +55,9 @@ class TorchEncoder(BaseEncoder):
         experimental = model.device.type == "cuda" and os.environ.get("COLPALI_RAG_EXPERIMENTAL_GPU") == "1"
         self._pages = PageInputs(processor, family, info.resolution, model.device, pinned=experimental)
         self._query_stream = torch.cuda.Stream(model.device, priority=-1) if experimental else None
-        self._page_lane = ThreadPoolExecutor(1, "colpali-rag-pages")
         self._query_batcher = QueryBatcher()
         self.page_edge = self._pages.page_edge
-        self.batch_size = batch_size or (1 if model.device.type == "cpu" else _GPU_BATCH)
+        self.batch_size = batch_size or (_CUDA_BATCH if model.device.type == "cuda" else 1)
         self.info = replace(
             info,
             family=family.name,
@@ -67,6 +66,11 @@ class TorchEncoder(BaseEncoder):
             device=str(model.device),
             dtype=dtype_name(model.dtype),
         )
+        self.forked()
+        watch_forks(self)
+
+    def forked(self) -> None:
+        self._page_lane = ThreadPoolExecutor(1, "colpali-rag-pages")
 
     @property
     def prepare(self) -> Callable[[Image.Image], Prepared] | None:  # type: ignore[override]
@@ -103,6 +107,12 @@ class TorchEncoder(BaseEncoder):
     def words(self, query: str) -> list[QueryWord]:
         return self._queries.words(query)
 
+    def _for_trial(self) -> Self:
+        twin = super()._for_trial()
+        twin._pages = self._pages.for_trial()
+        twin.info = replace(self.info, resolution=twin._pages.resolution)
+        return twin
+
     def _probe(self) -> dict[str, Vectors]:
         # On the page lane, so that it does not compete with a batch for memory.
         return self._page_lane.submit(self._run_probe).result()
@@ -120,12 +130,15 @@ class TorchEncoder(BaseEncoder):
         """None if memory ran out and the batch size has been halved."""
         try:
             with self._on_device("One page"):
-                return self._run(self._pages.batch(pages))
+                vectors = self._run(self._pages.batch(pages))
         except _NoRoomError:
             if len(pages) == 1:
                 raise
-        self.batch_size = len(pages) // 2
-        logger.warning("Out of memory; going on with batches of %d pages.", self.batch_size)
+        else:
+            self._note_fit()
+            return vectors
+
+        self._shrink(len(pages))
         torch.cuda.empty_cache()
         return None
 

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import threading
 import weakref
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
@@ -14,7 +13,8 @@ from colpali_rag.encoders.base import BaseEncoder
 from colpali_rag.encoders.checkpoint import Checkpoint, find_checkpoint
 from colpali_rag.encoders.families import Family, Prompts
 from colpali_rag.encoders.local import devices
-from colpali_rag.encoders.options import DEFAULT_CPU_RESOLUTION, DEFAULT_MODEL, LoadOptions
+from colpali_rag.encoders.locks import ForkSafeLock
+from colpali_rag.encoders.options import DEFAULT_MODEL, RESOLUTION_WITHOUT_CUDA, LoadOptions
 from colpali_rag.encoders.refusals import refuse_by_config, refuse_for_sentence_transformers
 from colpali_rag.encoders.self_test import FirstUseCheck
 from colpali_rag.encoders.training import needs_bidirectional, needs_grid_positions, prompts_of
@@ -26,7 +26,7 @@ logger = logging.getLogger(__name__)
 # Weak, so that a model's memory comes back when its last user has gone.
 _encoders: weakref.WeakValueDictionary[Hashable, BaseEncoder] = weakref.WeakValueDictionary()
 _models: weakref.WeakValueDictionary[Hashable, torch.nn.Module] = weakref.WeakValueDictionary()
-_lock = threading.RLock()
+_lock = ForkSafeLock()
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,7 @@ def load_local(model: str | os.PathLike[str] | None, options: LoadOptions, recor
     device = devices.choose_device(options.device)
     asked_dtype = devices.parse_dtype(options.dtype)  # Now, so that a misspelling does not wait for a download.
     devices.limit_memory(device, options.max_gpu_memory)
+    devices.avoid_planned_attention(device)
     if model is None:
         model, resolution = _default(device, options)
         options = replace(options, resolution=resolution)
@@ -79,7 +80,7 @@ def _default(device: torch.device, options: LoadOptions) -> tuple[str, int | Non
             DEFAULT_MODEL,
         )
         return model, options.resolution or resolution
-    resolution = options.resolution or (DEFAULT_CPU_RESOLUTION if device.type == "cpu" else None)
+    resolution = options.resolution or (None if device.type == "cuda" else RESOLUTION_WITHOUT_CUDA)
     logger.info("No model was named: using %s on %s, at resolution %s.", DEFAULT_MODEL, device, resolution or "native")
     return DEFAULT_MODEL, resolution
 

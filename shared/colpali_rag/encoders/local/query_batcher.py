@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
+from colpali_rag.ipc.forks import watch_forks
 from colpali_rag.util.cache import LruCache
 from colpali_rag.util.vectors import Vectors
 
@@ -20,9 +21,13 @@ class _Query(NamedTuple):
 
 class QueryBatcher:
     def __init__(self) -> None:
+        self._recent = LruCache[Vectors](_REMEMBERED, lambda _: 1)
+        self.forked()
+        watch_forks(self)
+
+    def forked(self) -> None:
         self._thread = ThreadPoolExecutor(1, "colpali-rag-queries")
         self._waiting: list[_Query] = []
-        self._recent = LruCache[Vectors](_REMEMBERED, lambda _: 1)
         self._lock = threading.Lock()
 
     def submit(

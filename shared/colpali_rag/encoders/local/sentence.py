@@ -2,16 +2,17 @@
 
 import copy
 import functools
-import threading
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import torch
 
-from colpali_rag.encoders.base import BaseEncoder, checked
+from colpali_rag.encoders.base import checked
 from colpali_rag.encoders.checkpoint import Checkpoint
+from colpali_rag.encoders.elastic import ElasticEncoder
 from colpali_rag.encoders.local.devices import device_lock, dtype_name, is_out_of_memory
+from colpali_rag.encoders.locks import ForkSafeLock
 from colpali_rag.encoders.options import DEFAULT_MODEL
 from colpali_rag.errors import ModelError, needs_extra
 from colpali_rag.types import ModelInfo
@@ -21,7 +22,7 @@ from colpali_rag.util.vectors import Vectors
 _NEOMME_QUERY = 12  # Its marker, a word and ten masks.
 
 
-class SentenceEncoder(BaseEncoder):
+class SentenceEncoder(ElasticEncoder):
     def __init__(
         self,
         checkpoint: Checkpoint,
@@ -56,9 +57,9 @@ class SentenceEncoder(BaseEncoder):
                 functools.partial(_on_the_grid, network, network.forward)
             )
         self._device = device
-        self._page_lock = threading.Lock()
-        self._query_lock = threading.Lock()
-        self.batch_size = batch_size or (1 if device.type == "cpu" else 8)
+        self._page_lock = ForkSafeLock()
+        self._query_lock = ForkSafeLock()
+        self.batch_size = batch_size or (8 if device.type == "cuda" else 1)
         prompts = {key: value for key, value in self._model.prompts.items() if value}
         self.info = replace(
             info, family="sentence-transformers", prompts=prompts, device=str(device), dtype=dtype_name(dtype)
@@ -77,11 +78,12 @@ class SentenceEncoder(BaseEncoder):
                     output = self._model.encode_document(
                         list(pages), batch_size=self.batch_size, show_progress_bar=False
                     )
+                self._note_fit()
                 return checked(output, len(pages), self.info.name)
             except RuntimeError as error:
                 if not is_out_of_memory(error) or self.batch_size == 1:
                     raise ModelError(f"{self.info.name} failed on a page: {error}") from error
-                self.batch_size //= 2
+                self._shrink(self.batch_size)
 
     def encode_queries(self, texts: Sequence[str]) -> list[Vectors]:
         # As dictionaries, or a query that looks like a path or URL is fetched as an image. One at a time,

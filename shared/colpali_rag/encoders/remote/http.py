@@ -11,6 +11,7 @@ from PIL import Image
 from colpali_rag.encoders.base import checked
 from colpali_rag.encoders.remote.calls import ProxyEncoder
 from colpali_rag.errors import InputError, ModelError
+from colpali_rag.ipc.forks import watch_forks
 from colpali_rag.types import ModelInfo
 from colpali_rag.util.images import to_png
 from colpali_rag.util.retries import RETRY_STATUSES, TransientError, retrying
@@ -27,12 +28,18 @@ class RemoteEncoder(ProxyEncoder):
             raise InputError("The index would record the credentials in this URL. Set COLPALI_RAG_API_KEY instead.")
         key = api_key or os.environ.get("COLPALI_RAG_API_KEY")
         self._url = url
-        self._client = httpx.Client(headers={"Authorization": f"Bearer {key}"} if key else {}, timeout=600)
+        self._headers = {"Authorization": f"Bearer {key}"} if key else {}
+        self.forked()
+        watch_forks(self)
         described = self._request("GET", "model")
         known = {each.name: described["info"].get(each.name) for each in fields(ModelInfo)}
         self.info = replace(ModelInfo(**known), name=url, kind="service", origin=known["origin"] or known["name"])
         self.page_edge = described["page_edge"]
         self.probe = described["probe"]
+
+    def forked(self) -> None:
+        """On a connection that two processes share, each could read the other's reply."""
+        self._client: httpx.Client | None = None
 
     def _call(self, call: str, argument: Any) -> Any:
         if call == "pages":
@@ -57,9 +64,11 @@ class RemoteEncoder(ProxyEncoder):
         return checked([unpack(each, "<f4") for each in reply["vectors"]], len(inputs), self._url)
 
     def _request(self, method: str, path: str, **request: Any) -> Any:
+        client = self._client = self._client or httpx.Client(headers=self._headers, timeout=600)
+
         def send() -> httpx.Response:
             try:
-                response = self._client.request(method, f"{self._url}/{path}", **request)
+                response = client.request(method, f"{self._url}/{path}", **request)
             except httpx.TransportError as error:
                 raise TransientError(f"{type(error).__name__}: {error}") from error
             if response.status_code in RETRY_STATUSES:

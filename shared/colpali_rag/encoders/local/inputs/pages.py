@@ -5,10 +5,8 @@ before it is used, and the stock processor does the work wherever the two differ
 """
 
 import copy
-import functools
 import logging
 import math
-import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -20,12 +18,15 @@ from PIL import Image
 from colpali_rag.encoders.base import Prepared, probe_page
 from colpali_rag.encoders.families import Family
 from colpali_rag.encoders.local.inputs.geometry import Dynamic, Fixed, Geometry, Padded, Preparer, Size, Tiled
+from colpali_rag.encoders.locks import ForkSafeLock
 from colpali_rag.errors import InputError, ModelError
 
 logger = logging.getLogger(__name__)
 
 Inputs = dict[str, torch.Tensor]
 _NEOMME_RESOLUTION = 2048  # That of its published scores, for a checkpoint that names none.
+# A model is tried at these, whatever its user chose. Tiles cost the most, and one is enough.
+_TRIAL_RESOLUTIONS = {"fixed": None, "tiled": 512, "dynamic": 1024, "padded": 1024}
 
 
 class _Fit(NamedTuple):
@@ -39,18 +40,37 @@ class PageInputs:
         self, processor: Any, family: Family, resolution: int | None, device: torch.device, pinned: bool
     ) -> None:
         self._processor = processor
+        self._family = family
         self._device = device
         self._pinned = pinned
-        self._lock = threading.Lock()  # Fast tokenizers are not thread-safe.
+        # Fast tokenizers are not thread-safe.
+        self._lock = ForkSafeLock()
+        self._is_compared = False
+        self._prepare: Preparer | None = None
         self._templates: dict[tuple[int, ...], Inputs] = {}
         fit = _configure(processor.image_processor, family, resolution)
         self.geometry = fit.geometry
         self.resolution = fit.resolution
         self.page_edge = fit.page_edge
 
-    @functools.cached_property
+    @property
     def prepare(self) -> Callable[[Image.Image], Prepared] | None:
         """The torch-free resize, if it gives what the installed processor does."""
+        if not self._is_compared:
+            self._prepare = self._checked_preparer()
+            self._is_compared = True
+        return self._prepare
+
+    def for_trial(self) -> "PageInputs":
+        resolution = _TRIAL_RESOLUTIONS[self._family.layout]
+        if resolution in (None, self.resolution):
+            return self
+
+        with self._lock:
+            processor = copy.deepcopy(self._processor)
+        return PageInputs(processor, self._family, resolution, self._device, self._pinned)
+
+    def _checked_preparer(self) -> Preparer | None:
         try:
             for size in ((600, 777), (800, 450)):
                 image = probe_page().resize(size)

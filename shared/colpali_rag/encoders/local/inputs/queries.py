@@ -4,7 +4,6 @@ import copy
 import itertools
 import os
 import re
-import threading
 from typing import Any
 
 import torch
@@ -13,6 +12,7 @@ from torch.nn.utils.rnn import pad_sequence
 from colpali_rag.encoders.base import QueryWord
 from colpali_rag.encoders.families import Family, Prompts
 from colpali_rag.encoders.local.inputs.pages import Inputs
+from colpali_rag.encoders.locks import ForkSafeLock
 from colpali_rag.errors import InputError
 
 MAX_QUERY_TOKENS = 512
@@ -22,7 +22,7 @@ class QueryInputs:
     def __init__(self, processor: Any, family: Family, prompts: Prompts, device: torch.device) -> None:
         # A tokenizer of its own, so that a query never waits for the page lane's.
         self._processor = copy.deepcopy(processor)
-        self._lock = threading.Lock()
+        self._lock = ForkSafeLock()
         self._family = family
         self._prompts = prompts
         self._device = device
