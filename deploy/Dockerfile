@@ -1,11 +1,12 @@
 # From the repository's root:
-#   docker build -f deploy/Dockerfile --build-arg MODEL=vidore/colqwen2-v1.0 -t colpali-rag .
-FROM python:3.11-slim
+#   docker build -f deploy/Dockerfile --build-arg MODEL=Hcompany/NeoMME-260M-Retriever -t colpali-rag .
+FROM python:3.11.14-slim-bookworm
 
-# PDFs that embed no fonts are drawn with these fonts. LibreOffice converts Office files.
+# PDFs that embed no fonts are drawn with these fonts. LibreOffice converts Office files, and tini reaps the
+# processes that it leaves.
 RUN apt-get update \
     && apt-get install -y --no-install-recommends fonts-liberation fonts-noto-cjk \
-        libreoffice-writer libreoffice-calc libreoffice-impress \
+        libreoffice-writer libreoffice-calc libreoffice-impress tini \
     && rm -rf /var/lib/apt/lists/*
 
 COPY pyproject.toml constraints.txt README.md LICENSE /src/
@@ -26,5 +27,5 @@ ENV XDG_STATE_HOME=/data/state
 
 EXPOSE 8765
 HEALTHCHECK --start-period=10m CMD ["python", "-c", "import httpx; httpx.get('http://127.0.0.1:8765/health').raise_for_status()"]
-ENTRYPOINT ["colpali-rag"]
+ENTRYPOINT ["tini", "-s", "--", "colpali-rag"]
 CMD ["serve"]

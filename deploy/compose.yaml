@@ -27,7 +27,7 @@ services:
     restart: unless-stopped
 
   vllm:
-    image: vllm/vllm-openai:${VLLM_VERSION:-latest}
+    image: vllm/vllm-openai:${VLLM_VERSION:-v0.26.0}
     command:
       - ${LLM:-Qwen/Qwen2.5-VL-7B-Instruct}
       - --limit-mm-per-prompt={"image":8}
@@ -50,20 +50,23 @@ services:
       context: ..
       dockerfile: deploy/Dockerfile
       args:
-        MODEL: ${MODEL:-vidore/colqwen2-v1.0}
+        MODEL: ${MODEL:-Hcompany/NeoMME-260M-Retriever}
+    init: true
     environment:
       COLPALI_RAG_API_KEY: ${COLPALI_RAG_API_KEY:?choose a key for the service}
       COLPALI_RAG_INDEX: http://qdrant:6333
       COLPALI_RAG_BASE_URL: http://vllm:8000/v1
       COLPALI_RAG_LLM: ${LLM:-Qwen/Qwen2.5-VL-7B-Instruct}
+      # Without this, a GPU that cannot be used would give a healthy service on the CPU.
+      COLPALI_RAG_DEVICE: ${DEVICE:-cuda}
       COLPALI_RAG_MAX_GPU_MEMORY: ${MAX_GPU_MEMORY:-10GB}
     volumes:
       - service:/data # Uploads wait here, and outlive the container.
     ports:
       - 127.0.0.1:8765:8765
+    # Only answers need vLLM, so search does not wait for it.
     depends_on:
       qdrant: { condition: service_healthy }
-      vllm: { condition: service_healthy }
     stop_grace_period: 1m
     deploy: *gpu
     restart: unless-stopped

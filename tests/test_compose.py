@@ -1,5 +1,6 @@
 """The Compose file's health checks, run outside their images against servers of our own."""
 
+import re
 import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -7,6 +8,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 import yaml
 
+from colpali_rag.encoders.options import DEFAULT_MODEL
 from tests.support import ROOT
 from tests.support.servers import Qdrant
 
@@ -21,10 +23,28 @@ def healthy(service, port):
     return subprocess.run(command, capture_output=True, timeout=30).returncode == 0
 
 
-@pytest.mark.parametrize(("service", "path"), [("qdrant", "/readyz"), ("vllm", "/health")])
-def test_the_service_waits_until_each_is_ready(service, path):
-    assert SERVICES["service"]["depends_on"][service] == {"condition": "service_healthy"}
+def default(value):
+    return re.sub(r"\$\{\w+:-(.*?)\}", r"\1", value)
 
+
+def test_the_service_runs_the_default_model_on_the_gpu_under_an_init():
+    service = SERVICES["service"]
+    assert default(service["build"]["args"]["MODEL"]) == DEFAULT_MODEL
+    assert default(service["environment"]["COLPALI_RAG_DEVICE"]) == "cuda" and service["init"]
+
+
+def test_search_waits_for_qdrant_alone():
+    assert SERVICES["service"]["depends_on"] == {"qdrant": {"condition": "service_healthy"}}
+
+
+def test_every_image_is_pinned():
+    images = [default(each["image"]) for each in SERVICES.values() if "image" in each]
+    images += re.findall(r"^FROM (\S+)", (ROOT / "deploy" / "Dockerfile").read_text(), re.MULTILINE)
+    assert len(images) == 3 and all(re.search(r":v?\d+\.\d+\.\d+", image) for image in images)
+
+
+@pytest.mark.parametrize(("service", "path"), [("qdrant", "/readyz"), ("vllm", "/health")])
+def test_each_is_healthy_once_it_is_ready(service, path):
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             self.send_response(status if self.path == path else 404)
