@@ -1,5 +1,12 @@
+# On Windows, run make from a POSIX shell such as Git Bash.
+ifeq ($(OS),Windows_NT)
+PYTHON ?= python
+BIN := .venv/Scripts
+EXE := .exe
+else
 PYTHON ?= python3
 BIN := .venv/bin
+endif
 INSTALL := $(BIN)/python .ci/install.py --constraint constraints.txt
 # Tests often wait for the disk or for a process, so four workers pay even on two cores.
 PYTEST := $(BIN)/python -m pytest --numprocesses 4 --dist loadfile --no-loadscope-reorder
@@ -34,17 +41,17 @@ lint: .venv/dev-ready
 docs: .venv/dev-ready
 	$(BIN)/python -m mkdocs build --strict
 
-$(BIN)/python:
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "This needs Python 3.11 or later. Try: make PYTHON=python3.12")'
+$(BIN)/python$(EXE):
+	@$(PYTHON) deploy/platforms.py
 	$(PYTHON) -m venv .venv
 
-$(BIN)/uv: | $(BIN)/python
+$(BIN)/uv$(EXE): | $(BIN)/python$(EXE)
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt uv
 
-.venv/demo-ready: pyproject.toml constraints.txt | $(BIN)/uv
+.venv/demo-ready: pyproject.toml constraints.txt | $(BIN)/uv$(EXE)
 	$(INSTALL) --editable '.[serve]'
 	touch $@
 
-.venv/dev-ready: pyproject.toml constraints.txt | $(BIN)/uv
+.venv/dev-ready: pyproject.toml constraints.txt | $(BIN)/uv$(EXE)
 	$(INSTALL) --editable '.[dev]'
 	touch $@ .venv/demo-ready

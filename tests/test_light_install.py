@@ -60,6 +60,7 @@ def test_it_is_the_full_project_less_torch(wheel, light):
     project = FULL["project"]
     assert (light.name, light.version) == ("colpali-rag-light", project["version"])
     assert {point.name: point.value for point in light.entry_points} == project["scripts"]
+    assert light.metadata["Requires-Python"] == ">=3.11" != project["requires-python"]
     extras = light.metadata.get_all("Provides-Extra")
     assert sorted(extras) == sorted(project["optional-dependencies"])
     brought = needed(light.requires, extras)

@@ -1,5 +1,6 @@
 """Build colpali-rag-light from the full project's own metadata and files, so that the two cannot drift."""
 
+import runpy
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 from hatchling.builders.wheel import WheelBuilder
 from hatchling.metadata.plugin.interface import MetadataHookInterface
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 # torch, what brings it in, and what only a local model uses.
@@ -21,6 +23,7 @@ LEFT_OUT = {
     "torchvision",
     "transformers",
 }
+PLATFORMS = "deploy/platforms.py"
 IN_SDIST = "full"  # An sdist cannot reach outside itself, so it carries the full project in this folder.
 
 
@@ -47,7 +50,10 @@ class Metadata(MetadataHookInterface):
         if unlisted := full.keys() - metadata.keys() - set(metadata["dynamic"]):
             raise ValueError(f"Add {sorted(unlisted)} to `dynamic` in deploy/light/pyproject.toml.")
         extras = {name: lighten(each) for name, each in full["optional-dependencies"].items()}
+        # Only what is left out needs a cap on Python.
+        floor = [str(each) for each in SpecifierSet(full["requires-python"]) if not each.operator.startswith("<")]
         light = full | {
+            "requires-python": ",".join(floor),
             "description": f"{full['description']} (without torch, for a model that is served)",
             "readme": {"text": (source / full["readme"]).read_text("utf-8"), "content-type": "text/markdown"},
             "dependencies": lighten(full["dependencies"]),
@@ -61,8 +67,9 @@ class Files(BuildHookInterface):
         source = full_project(self.root)
         files = list(WheelBuilder(str(source)).recurse_included_files())
         if self.target_name == "sdist":
-            names = [file.relative_path for file in files] + ["pyproject.toml", "README.md", "LICENSE"]
+            names = [file.relative_path for file in files] + ["pyproject.toml", "README.md", "LICENSE", PLATFORMS]
             build_data["force_include"].update({str(source / name): f"{IN_SDIST}/{name}" for name in names})
         else:
+            runpy.run_path(str(source / PLATFORMS))["require"](needs_torch=False)
             build_data["force_include"].update({file.path: file.distribution_path for file in files})
             build_data["extra_metadata"][str(source / "LICENSE")] = "LICENSE"
