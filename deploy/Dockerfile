@@ -10,6 +10,7 @@ RUN apt-get update \
     && rm -rf /var/lib/apt/lists/*
 
 COPY pyproject.toml constraints.txt README.md LICENSE /src/
+COPY deploy/platforms.py /src/deploy/
 COPY shared /src/shared
 COPY integrations /src/integrations
 RUN pip install --no-cache-dir --constraint /src/constraints.txt "/src[serve]"

@@ -89,3 +89,11 @@ def test_make_finds_the_environment_where_each_system_puts_it(tmp_path, system, 
     for program in ("python", "uv"):
         (tmp_path / ".venv" / folder / f"{program}{suffix}").touch()
     assert "-m venv" not in commands() and "-m pip" not in commands()
+
+
+@pytest.mark.slow
+def test_building_the_package_explains_it_too(tmp_path):
+    command = [sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, ROOT]
+    on_arm = os.environ | {"_PYTHON_HOST_PLATFORM": "win-arm64"}
+    built = subprocess.run(command, env=on_arm, capture_output=True, text=True)
+    assert built.returncode and "Windows on ARM" in built.stdout + built.stderr
