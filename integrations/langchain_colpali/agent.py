@@ -32,6 +32,7 @@ _INSTRUCTIONS = (
 class _LayoutOptions(TypedDict, total=False):
     max_image_size: int
     instructions: str | None
+    with_text: bool
 
 
 class ColPaliMiddleware(AgentMiddleware[Any, Any]):
@@ -42,7 +43,7 @@ class ColPaliMiddleware(AgentMiddleware[Any, Any]):
     Args:
         index: The index that `ColPaliSearchTool` searches.
         max_images: How many pages to show as images. The rest are sent as their text.
-        **options: `max_image_size` and `instructions`, as `build_prompt` takes them.
+        **options: `max_image_size`, `instructions` and `with_text`, as `build_prompt` takes them.
 
     Raises:
         InputError: An option is unknown, or its value cannot be used.

@@ -20,15 +20,16 @@ from langchain_core.runnables import (
     RunnablePassthrough,
     RunnableSequence,
 )
+from PIL import Image
 from pydantic import BaseModel
 
 from colpali_rag import InputError
 from colpali_rag.adapters import (
     PromptOptions,
     check_prompt_options,
+    checked_text,
     cite,
     standalone_request,
-    strings_in,
     unique_contexts,
 )
 from langchain_colpali.documents import documents_to_content
@@ -46,7 +47,7 @@ def create_multimodal_documents_chain(
     Args:
         llm: A chat model that takes images.
         system_prompt: Sent as a system message, before any history.
-        **options: `max_images`, `max_image_size` and `instructions`, as `build_prompt` takes them.
+        **options: `max_images`, `max_image_size`, `instructions` and `with_text`, as for `build_prompt`.
 
     Returns:
         A chain from `input`, `context` and optionally `chat_history` to the answer: its text, or what a model
@@ -93,7 +94,7 @@ def create_multimodal_rag_chain(
         llm: A chat model that takes images.
         condense: Have `llm` rewrite a follow-up to stand alone, for the search only.
         system_prompt: Sent as a system message, before any history.
-        **options: `max_images`, `max_image_size` and `instructions`, as `build_prompt` takes them.
+        **options: `max_images`, `max_image_size`, `instructions` and `with_text`, as for `build_prompt`.
 
     Returns:
         A chain from a question, or `input` and optionally `chat_history` and `filter`, to those with `context`,
@@ -119,7 +120,7 @@ def create_multimodal_rag_chain(
 
     query: Runnable[Inputs, str] = RunnableBranch(
         (
-            lambda inputs: condense and bool(inputs.get("chat_history")),
+            lambda inputs: condense and bool(inputs.get("chat_history")) and isinstance(inputs["input"], str),
             RunnableLambda(rewrite_messages) | _unstructured(llm) | StrOutputParser(),
         ),
         itemgetter("input"),
@@ -157,7 +158,7 @@ def _output(output: object) -> object:
 def _words_of(answer: object) -> str:
     if isinstance(answer, dict) and "parsing_error" in answer:  # From include_raw=True.
         answer = answer.get("parsed")
-    return "\n".join(strings_in(answer.model_dump(mode="json") if isinstance(answer, BaseModel) else answer))
+    return checked_text(answer.model_dump(mode="json") if isinstance(answer, BaseModel) else answer)
 
 
 def _unstructured(llm: Any) -> Any:
@@ -170,8 +171,8 @@ def _unstructured(llm: Any) -> Any:
     return llm
 
 
-def _as_inputs(given: Inputs | str) -> Inputs:
-    inputs = {"input": given} if isinstance(given, str) else given
+def _as_inputs(given: Inputs | str | Image.Image) -> Inputs:
+    inputs = {"input": given} if isinstance(given, str | Image.Image) else given
     if "input" not in inputs:
         raise InputError(f'The chain takes {{"input": question}}, but was given the keys {list(inputs)}.')
     return inputs

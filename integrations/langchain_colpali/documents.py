@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Self, Unpack
 
 from langchain_core.documents import Document
+from PIL import Image
 from pydantic import PrivateAttr
 
 from colpali_rag import Page, TextPart, build_prompt
@@ -49,14 +50,16 @@ def to_document(
 
 
 def documents_to_content(
-    documents: Iterable[Document | Page | str], question: str | None = None, **options: Unpack[PromptOptions]
+    documents: Iterable[Document | Page | str],
+    question: str | Image.Image | None = None,
+    **options: Unpack[PromptOptions],
 ) -> list[str | dict[str, Any]]:
     """Lay out pages for a message of your own, with each image after its numbered label.
 
     Args:
         documents: Retrieved documents, pages or plain text. What is not a page is sent as its text.
-        question: Ends the message. `None` leaves it out.
-        **options: `max_images`, `max_image_size` and `instructions`, as `build_prompt` takes them.
+        question: Text or a PIL image, which ends the message. `None` leaves it out.
+        **options: `max_images`, `max_image_size`, `instructions` and `with_text`, as for `build_prompt`.
 
     Returns:
         The content of a `HumanMessage`.

@@ -15,15 +15,15 @@ from colpali_rag.adapters import (
     Sources,
     check_search_options,
     fixed_scope,
-    log_pending,
     retriever_from_files,
+    search_for,
     within,
 )
 from colpali_rag.errors import UnknownOptionError
-from colpali_rag.types import Mode, SearchOptions, Where
+from colpali_rag.types import Mode, Reranker, SearchOptions, Where
 from langchain_colpali.documents import to_document
 
-_SEARCH = ("k", "mode", "max_per_document", "min_score", "neighbours")
+_SEARCH = ("k", "mode", "max_per_document", "min_score", "neighbours", "contains", "reranker", "candidates")
 _PER_CALL = (*_SEARCH, "filter", "scope", "lazy_images")
 
 
@@ -40,6 +40,9 @@ class ColPaliRetriever(BaseRetriever):
         max_per_document: The most pages to take from one document.
         min_score: Leave out pages with a lower visual score.
         neighbours: After the hits, add this many pages before and after each.
+        contains: Only pages whose text has this phrase.
+        reranker: A model that reorders the best pages, as `PageIndex.search` takes it.
+        candidates: How many pages the reranker reads.
         scope: A filter that no call, chain or tool can widen, such as `{"tenant": "acme"}`.
         lazy_images: Load each image only when a prompt is built, so that the documents in traces carry none.
 
@@ -69,6 +72,10 @@ class ColPaliRetriever(BaseRetriever):
     max_per_document: int | None = Field(default=None, ge=1)
     min_score: float | None = None
     neighbours: int = 0
+    contains: str | None = None
+    # Pydantic cannot check a protocol, and `SearchOptions` does.
+    reranker: Any = None
+    candidates: int | None = None
     scope: Where | None = None
     lazy_images: bool = False
 
@@ -96,6 +103,9 @@ class ColPaliRetriever(BaseRetriever):
         max_per_document: int | None = None,
         min_score: float | None = None,
         neighbours: int = 0,
+        contains: str | None = None,
+        reranker: Reranker | str | None = None,
+        candidates: int | None = None,
         scope: Where | None = None,
         lazy_images: bool = False,
         **options: Unpack[FromFilesOptions],
@@ -113,6 +123,9 @@ class ColPaliRetriever(BaseRetriever):
             max_per_document: The most pages to take from one document.
             min_score: Leave out pages with a lower visual score.
             neighbours: After the hits, add this many pages before and after each.
+            contains: Only pages whose text has this phrase.
+            reranker: A model that reorders the best pages, as `PageIndex.search` takes it.
+            candidates: How many pages the reranker reads.
             scope: A filter that no call, chain or tool can widen, such as `{"tenant": "acme"}`.
             lazy_images: Load each image only when a prompt is built, so that the documents in traces carry none.
             **options: The keyword arguments of `PageIndex` and of its `add`. With an open `index`, one of
@@ -143,6 +156,9 @@ class ColPaliRetriever(BaseRetriever):
                 max_per_document=max_per_document,
                 min_score=min_score,
                 neighbours=neighbours,
+                contains=contains,
+                reranker=reranker,
+                candidates=candidates,
                 scope=scope,
                 lazy_images=lazy_images,
             ),
@@ -161,8 +177,7 @@ class ColPaliRetriever(BaseRetriever):
             options = {**filters_of(query), **options}
             query = query["input"]
         lazy = options.get("lazy_images", self.lazy_images)
-        hits = self.index.search(query, **self._search_options(options).keywords())
-        log_pending(hits)
+        hits = search_for(self.index, query, self._search_options(options))
         return [to_document(hit.page, hit.score, lazy=lazy) for hit in hits]
 
     async def _aget_relevant_documents(self, query: Any, *, run_manager: Any = None, **options: Any) -> list[Document]:

@@ -30,7 +30,7 @@ class ColPaliChatEngine(BaseChatEngine):
         memory: Keeps the conversation's words. By default, a new `Memory`.
         system_prompt: Sent as a system message, after the model's own and before the history.
         condense: Have `llm` rewrite a follow-up to stand alone, for the search only.
-        **options: `max_images`, `max_image_size` and `instructions`, as `build_prompt` takes them.
+        **options: `max_images`, `max_image_size`, `instructions` and `with_text`, as for `build_prompt`.
 
     Raises:
         InputError: `llm` is not a chat model, or an option is unknown or cannot be used.

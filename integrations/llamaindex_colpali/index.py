@@ -18,7 +18,7 @@ from pydantic import BaseModel
 
 from colpali_rag import PageIndex
 from colpali_rag.adapters import Location, PromptOptions, to_page
-from colpali_rag.types import Mode, Where
+from colpali_rag.types import Mode, Reranker, Where
 from llamaindex_colpali.chat import ColPaliChatEngine
 from llamaindex_colpali.retriever import ColPaliRetriever
 
@@ -30,6 +30,9 @@ class RetrieverOptions(TypedDict, total=False):
     max_per_document: int | None
     min_score: float | None
     neighbours: int
+    contains: str | None
+    reranker: Reranker | str | None
+    candidates: int | None
     scope: MetadataFilters | Where | None
     callback_manager: CallbackManager | None
 

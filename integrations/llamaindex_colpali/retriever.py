@@ -28,17 +28,16 @@ from colpali_rag.adapters import (
     check_search_options,
     fixed_scope,
     list_sources,
-    log_pending,
-    open_image,
     retriever_from_files,
+    search_for,
     within,
 )
 from colpali_rag.errors import require_positive
-from colpali_rag.types import Mode, SearchOptions, Where
+from colpali_rag.types import Mode, Reranker, SearchOptions, Where
 from llamaindex_colpali.chat import ColPaliChatEngine
 from llamaindex_colpali.filters import to_where
 from llamaindex_colpali.nodes import to_scored
-from llamaindex_colpali.synthesizer import ColPaliSynthesizer
+from llamaindex_colpali.synthesizer import ColPaliSynthesizer, image_of
 
 
 class ColPaliRetriever(BaseRetriever):
@@ -52,6 +51,9 @@ class ColPaliRetriever(BaseRetriever):
         max_per_document: The most pages to take from one document.
         min_score: Leave out pages with a lower visual score.
         neighbours: After the hits, add this many pages before and after each.
+        contains: Only pages whose text has this phrase.
+        reranker: A model that reorders the best pages, as `PageIndex.search` takes it.
+        candidates: How many pages the reranker reads.
         scope: A filter that no other filter, engine or tool can widen, such as `{"tenant": "acme"}`.
         callback_manager: Receives the events. By default, that of `Settings`.
 
@@ -82,6 +84,9 @@ class ColPaliRetriever(BaseRetriever):
         max_per_document: int | None = None,
         min_score: float | None = None,
         neighbours: int = 0,
+        contains: str | None = None,
+        reranker: Reranker | str | None = None,
+        candidates: int | None = None,
         scope: MetadataFilters | Where | None = None,
         callback_manager: CallbackManager | None = None,
     ) -> None:
@@ -89,7 +94,15 @@ class ColPaliRetriever(BaseRetriever):
         where = within(None if scope is None else fixed_scope(to_where(scope) or {}), to_where(filters))
         require_positive("similarity_top_k", similarity_top_k)
         self._options = SearchOptions(
-            where=where, mode=mode, max_per_document=max_per_document, min_score=min_score, neighbours=neighbours
+            k=similarity_top_k,
+            where=where,
+            mode=mode,
+            max_per_document=max_per_document,
+            min_score=min_score,
+            neighbours=neighbours,
+            contains=contains,
+            reranker=reranker,
+            candidates=candidates,
         )
         check_search_options(index, self._options)
         self.index = index
@@ -108,6 +121,9 @@ class ColPaliRetriever(BaseRetriever):
         max_per_document: int | None = None,
         min_score: float | None = None,
         neighbours: int = 0,
+        contains: str | None = None,
+        reranker: Reranker | str | None = None,
+        candidates: int | None = None,
         scope: MetadataFilters | Where | None = None,
         callback_manager: CallbackManager | None = None,
         **options: Unpack[FromFilesOptions],
@@ -125,6 +141,9 @@ class ColPaliRetriever(BaseRetriever):
             max_per_document: The most pages to take from one document.
             min_score: Leave out pages with a lower visual score.
             neighbours: After the hits, add this many pages before and after each.
+            contains: Only pages whose text has this phrase.
+            reranker: A model that reorders the best pages, as `PageIndex.search` takes it.
+            candidates: How many pages the reranker reads.
             scope: A filter that no other filter, engine or tool can widen, such as `{"tenant": "acme"}`.
             callback_manager: Receives the events. By default, that of `Settings`.
             **options: The keyword arguments of `PageIndex` and of its `add`. With an open `index`, one of
@@ -155,6 +174,9 @@ class ColPaliRetriever(BaseRetriever):
                 max_per_document=max_per_document,
                 min_score=min_score,
                 neighbours=neighbours,
+                contains=contains,
+                reranker=reranker,
+                candidates=candidates,
                 scope=scope,
                 callback_manager=callback_manager,
             ),
@@ -182,7 +204,7 @@ class ColPaliRetriever(BaseRetriever):
             node_postprocessors: Run on the pages before the model sees them.
             output_cls: A Pydantic class for the answer to follow. It is then the response's `response`.
             name_pages: Write each [n] as its file and page, as an answer under `SubQuestionQueryEngine` needs.
-            **options: `max_images`, `max_image_size` and `instructions`, as `build_prompt` takes them.
+            **options: `max_images`, `max_image_size`, `instructions` and `with_text`, as for `build_prompt`.
 
         Returns:
             The engine. A citation [n] in an answer is `source_nodes[n - 1]`, and is checked in the response's
@@ -230,7 +252,7 @@ class ColPaliRetriever(BaseRetriever):
             memory: Keeps the conversation's words. By default, a new `Memory`.
             system_prompt: Sent as a system message, before the history.
             condense: Have `llm` rewrite a follow-up to stand alone, for the search only.
-            **options: `max_images`, `max_image_size` and `instructions`, as `build_prompt` takes them.
+            **options: `max_images`, `max_image_size`, `instructions` and `with_text`, as for `build_prompt`.
 
         Returns:
             The engine.
@@ -272,7 +294,7 @@ class ColPaliRetriever(BaseRetriever):
             description: Tells the agent when to use it. Say what the documents are about.
             streaming: Have `llm` stream its answer. The agent still gets it whole.
             node_postprocessors: Run on the pages before the model sees them.
-            **options: `max_images`, `max_image_size` and `instructions`, as `build_prompt` takes them.
+            **options: `max_images`, `max_image_size`, `instructions` and `with_text`, as for `build_prompt`.
 
         Returns:
             A tool whose result is an answer, then the file and page of each citation.
@@ -325,10 +347,8 @@ class ColPaliRetriever(BaseRetriever):
         return await self.aretrieve(_bundle(image))
 
     def _retrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
-        image = getattr(query_bundle, "image", None) or query_bundle.image_path
-        query = open_image(image) if image else query_bundle.query_str
-        hits = self.index.search(query, **replace(self._options, k=self.similarity_top_k).keywords())
-        log_pending(hits)
+        query = image_of(query_bundle) or query_bundle.query_str
+        hits = search_for(self.index, query, replace(self._options, k=self.similarity_top_k))
         return [to_scored(hit) for hit in hits]
 
     async def _aretrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:

@@ -17,6 +17,7 @@ from llama_index.core.llms.structured_llm import StructuredLLM
 from llama_index.core.response_synthesizers import BaseSynthesizer
 from llama_index.core.schema import NodeWithScore, QueryBundle
 from llama_index.core.types import RESPONSE_TEXT_TYPE
+from PIL import Image
 from pydantic import BaseModel
 
 from colpali_rag import InputError, PageIndex, build_prompt
@@ -24,10 +25,11 @@ from colpali_rag.adapters import (
     PromptOptions,
     as_context,
     check_prompt_options,
+    checked_text,
     json_schema,
+    open_image,
     parse,
     schema_note,
-    strings_in,
     unique_contexts,
 )
 from colpali_rag.errors import UnknownOptionError
@@ -53,7 +55,14 @@ def system_messages(llm: LLM, *more: str | None) -> list[ChatMessage]:
     return [ChatMessage(role=llm.metadata.system_role, content=prompt)] if prompt else []
 
 
-def page_message(question: str, nodes: Sequence[NodeWithScore | str], options: PromptOptions) -> ChatMessage:
+def image_of(query: str | QueryBundle) -> Image.Image | None:
+    image = getattr(query, "image", None) or getattr(query, "image_path", None)
+    return open_image(image) if image else None
+
+
+def page_message(
+    question: str | Image.Image, nodes: Sequence[NodeWithScore | str], options: PromptOptions
+) -> ChatMessage:
     return ChatMessage(role="user", blocks=to_blocks(build_prompt(question, map(as_context, nodes), **options)))
 
 
@@ -69,7 +78,7 @@ class ColPaliSynthesizer(BaseSynthesizer):
         index: Where the pages come from. Without it, citations have no boxes.
         output_cls: A Pydantic class for the answer to follow. It is then the response's `response`.
         name_pages: Write each [n] as its file and page, for an answer that is joined with others.
-        **options: `max_images`, `max_image_size` and `instructions`, as `build_prompt` takes them.
+        **options: `max_images`, `max_image_size`, `instructions` and `with_text`, as for `build_prompt`.
 
     Raises:
         InputError: `llm` is not a chat model, or an option is unknown or cannot be used.
@@ -140,7 +149,7 @@ class ColPaliSynthesizer(BaseSynthesizer):
         """
         _refuse(*args, *kwargs)
         nodes = unique_contexts(nodes)
-        response = super().synthesize(query, nodes, additional_source_nodes, pages=nodes)
+        response = super().synthesize(query, nodes, additional_source_nodes, pages=nodes, image=image_of(query))
         citing = Citing(nodes, self._index)
         citing.attach(response)
         if isinstance(response, StreamingResponse):
@@ -171,7 +180,7 @@ class ColPaliSynthesizer(BaseSynthesizer):
         """
         _refuse(*args, *kwargs)
         nodes = unique_contexts(nodes)
-        response = await super().asynthesize(query, nodes, additional_source_nodes, pages=nodes)
+        response = await super().asynthesize(query, nodes, additional_source_nodes, pages=nodes, image=image_of(query))
         citing = Citing(nodes, self._index)
         citing.attach(response)
         if isinstance(response, AsyncStreamingResponse):
@@ -186,6 +195,7 @@ class ColPaliSynthesizer(BaseSynthesizer):
         text_chunks: Sequence[str],
         *,
         pages: Sequence[NodeWithScore] | None = None,
+        image: Image.Image | None = None,
         **kwargs: object,
     ) -> RESPONSE_TEXT_TYPE:
         """Ask the model. `synthesize` calls this.
@@ -194,13 +204,14 @@ class ColPaliSynthesizer(BaseSynthesizer):
             query_str: The question.
             text_chunks: Passages to answer from, if there are no `pages`.
             pages: The nodes that the chunks came from, which are sent in their place.
+            image: The picture that the question was asked with, if it was.
             **kwargs: Refused. Give options to the constructor.
 
         Returns:
             The answer's text, or with `streaming` a generator of its pieces.
         """
         _refuse(*kwargs)
-        messages = self._messages(query_str, text_chunks if pages is None else pages)
+        messages = self._messages(query_str, text_chunks if pages is None else pages, image)
         if self._streaming:
             return (chunk.delta or "" for chunk in self._llm.stream_chat(messages))
         return self._read(self._llm.chat(messages, **self._format).message)
@@ -211,6 +222,7 @@ class ColPaliSynthesizer(BaseSynthesizer):
         text_chunks: Sequence[str],
         *,
         pages: Sequence[NodeWithScore] | None = None,
+        image: Image.Image | None = None,
         **kwargs: object,
     ) -> RESPONSE_TEXT_TYPE:
         """`get_response`, without blocking the event loop.
@@ -219,13 +231,14 @@ class ColPaliSynthesizer(BaseSynthesizer):
             query_str: The question.
             text_chunks: Passages to answer from, if there are no `pages`.
             pages: The nodes that the chunks came from, which are sent in their place.
+            image: The picture that the question was asked with, if it was.
             **kwargs: Refused. Give options to the constructor.
 
         Returns:
             The answer's text, or with `streaming` an asynchronous generator of its pieces.
         """
         _refuse(*kwargs)
-        messages = await asyncio.to_thread(self._messages, query_str, text_chunks if pages is None else pages)
+        messages = await asyncio.to_thread(self._messages, query_str, text_chunks if pages is None else pages, image)
         if not self._streaming:
             return self._read((await self._llm.achat(messages, **self._format)).message)
 
@@ -235,8 +248,12 @@ class ColPaliSynthesizer(BaseSynthesizer):
 
         return stream()
 
-    def _messages(self, question: str, contexts: Sequence[NodeWithScore | str]) -> list[ChatMessage]:
-        message = page_message(question, contexts, self._options)
+    def _messages(
+        self, question: str, contexts: Sequence[NodeWithScore | str], image: Image.Image | None
+    ) -> list[ChatMessage]:
+        message = page_message(question if image is None else image, contexts, self._options)
+        if image is not None and question:
+            message.blocks.append(TextBlock(text=f"It comes with these words: {question}"))
         if self._output_cls:
             message.blocks.append(TextBlock(text=schema_note(self._output_cls)))
         return [*system_messages(self._llm), message]
@@ -247,7 +264,7 @@ class ColPaliSynthesizer(BaseSynthesizer):
 
     def _finish(self, response: Any, citing: Citing) -> None:
         answer = response.response
-        citing.check("\n".join(strings_in(answer.model_dump(mode="json") if isinstance(answer, BaseModel) else answer)))
+        citing.check(checked_text(answer.model_dump(mode="json") if isinstance(answer, BaseModel) else answer))
         if self._name_pages and answer:
             response.response = citing.with_names(answer)
 

@@ -16,12 +16,14 @@ from colpali_rag.errors import (
 # Names load on first use, since each child process imports this package for the sake of one module.
 _HOMES = {
     "ask": "answer.ask",
+    "extract": "answer.extraction.extract",
     "ImagePart": "answer.prompt",
     "TextPart": "answer.prompt",
     "build_prompt": "answer.prompt",
     "Encoder": "encoders.base",
     "download_model": "encoders.download",
     "load_encoder": "encoders.loading",
+    "load_reranker": "encoders.rerankers.loading",
     "PageIndex": "index",
     "list_collections": "index.collections",
     "Limits": "reading.limits",
@@ -31,7 +33,7 @@ _HOMES = {
     "Word": "types",
     "Citation": "types",
     "Usage": "types",
-    "check_citations": "answer.citations",
+    "check_citations": "answer.checking.citations",
     "Document": "types",
     "Explanation": "types",
     "Hit": "types",
@@ -39,15 +41,22 @@ _HOMES = {
     "Page": "types",
     "Progress": "types",
     "Report": "types",
+    "Coverage": "types",
+    "Reranker": "types",
+    "Cell": "types",
+    "Row": "types",
+    "Table": "types",
 }
 
 if TYPE_CHECKING:
     from colpali_rag.answer.ask import ask
-    from colpali_rag.answer.citations import check_citations
+    from colpali_rag.answer.checking.citations import check_citations
+    from colpali_rag.answer.extraction.extract import extract
     from colpali_rag.answer.prompt import ImagePart, TextPart, build_prompt
     from colpali_rag.encoders.base import Encoder
     from colpali_rag.encoders.download import download_model
     from colpali_rag.encoders.loading import load_encoder
+    from colpali_rag.encoders.rerankers.loading import load_reranker
     from colpali_rag.index import PageIndex
     from colpali_rag.index.collections import list_collections
     from colpali_rag.reading.limits import Limits
@@ -55,7 +64,9 @@ if TYPE_CHECKING:
     from colpali_rag.types import (
         Answer,
         Box,
+        Cell,
         Citation,
+        Coverage,
         Document,
         Explanation,
         Hit,
@@ -63,6 +74,9 @@ if TYPE_CHECKING:
         Page,
         Progress,
         Report,
+        Reranker,
+        Row,
+        Table,
         Usage,
         Word,
     )
@@ -88,8 +102,10 @@ __all__ = [
     "Answer",
     "AnswerError",
     "Box",
+    "Cell",
     "Citation",
     "ColPaliRagError",
+    "Coverage",
     "Document",
     "Encoder",
     "Explanation",
@@ -105,7 +121,10 @@ __all__ = [
     "Progress",
     "ReadError",
     "Report",
+    "Reranker",
+    "Row",
     "StoreError",
+    "Table",
     "TextPart",
     "Usage",
     "Word",
@@ -113,7 +132,9 @@ __all__ = [
     "build_prompt",
     "check_citations",
     "download_model",
+    "extract",
     "list_collections",
     "load_encoder",
+    "load_reranker",
     "read_pages",
 ]

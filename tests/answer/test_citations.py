@@ -58,7 +58,8 @@ def test_what_is_not_is_missing(claim):
         ("Crew 120 of 99 [1-2].", "found found"),
         ("Crew 120 of 99 [1]. Total 99 [2].", "missing found"),
         ("Crew 120. [1] Total 99.[2] Rent 5 [2]", "found found missing"),
-        ("There were 77. [1] says 120.", "found"),
+        ("There were 77. [1] says 120.", "missing"),
+        ("There were 77.\n\n[1] says 120.", "found"),
         ("Crew was 121.\n\nSource: [1]", "missing"),
         ("It was 121 in the U.S. Navy [1].", "missing"),
         ('It says "Early. From 11 to 20" [1].', "missing"),
@@ -76,7 +77,7 @@ def test_sentences_and_marks(text, expected):
 def test_a_citation_says_what_and_where():
     text = "Hello. Freight and fuel came to 8,647.30, of which 7,412.80 was freight [2]."
     (citation,) = check_citations(text, ["A passage.", LEDGER])
-    assert (citation.page, citation.claim, citation.missing) == (LEDGER, text[7:], ["8,647.30"])
+    assert (citation.page, citation.claim, citation.missing) == (LEDGER, text, ["8,647.30"])
     assert text[slice(*citation.span)] == "[2]" and statuses("It is 5 [1].", ["5 ships"]) == "found"
 
 

@@ -10,7 +10,7 @@ import pytest
 from colpali_rag import InputError, Page
 from colpali_rag.service import ServiceConfig, create_app
 from tests.support.colours import pdf, picture
-from tests.support.servers import serving, upload
+from tests.support.servers import finished, serving, upload
 
 KEYS = {
     "acme-key": {"scope": {"tenant": "acme"}, "write": True},
@@ -37,6 +37,9 @@ ATTEMPTS = {
     "DELETE /documents": ({"params": {"source": THEIRS}}, 404),
     "PATCH /documents": ({"params": {"source": THEIRS}, "json": {"metadata": {"a": 1}}}, 404),
     "GET /jobs/{job_id}": ({}, 404),
+    "POST /extract": ({"json": {"fields": {"a": ""}, "where": {"tenant": "globex"}}}, 404),
+    "POST /jobs/{job_id}/cancel": ({}, 404),
+    "GET /jobs/{job_id}/csv": ({}, 404),
     "GET /pages": ({"params": PAGE}, 404),
     "GET /pages/image": ({"params": PAGE}, 404),
     "GET /pages/crop": ({"params": {**PAGE, "left": 0, "top": 0, "right": 1, "bottom": 1}}, 404),
@@ -57,6 +60,7 @@ ATTEMPTS = {
     "POST /embeddings": ({"json": {"queries": ["1"]}}, 200),
 }
 ONLY_READ = {"POST /search", "POST /ask", "POST /verify", "POST /model/words", "POST /embeddings"}
+ONLY_READ |= {"POST /extract", "POST /jobs/{job_id}/cancel"}
 
 
 @pytest.fixture
@@ -100,6 +104,16 @@ def test_a_scope_holds_on_every_route(as_key, index, llm):
             assert as_key("wrong").request(method, path, **request).status_code == 401, route
 
     assert "secret" not in json.dumps(llm.requests) and index.documents({"tenant": "globex"}) == before
+
+
+def test_an_extraction_reads_its_scope_and_is_seen_by_that_alone(as_key, llm):
+    llm.script = ["{}"]
+    job = finished(as_key("globex-key"), as_key("globex-key").post("/extract", json={"fields": {"a": ""}}).json())
+    assert [row["source"] for row in job["rows"]] == [THEIRS]
+    acme, path = as_key("acme-key"), f"/jobs/{job['id']}"
+    resuming = acme.post("/extract", json={"fields": {"a": ""}, "resume": job["id"]})
+    replies = [acme.get(path), acme.get(f"{path}/csv"), acme.post(f"{path}/cancel"), resuming]
+    assert {reply.status_code for reply in replies} == {404}
 
 
 def test_a_key_reaches_and_counts_its_own(as_key):

@@ -1,20 +1,28 @@
-"""The web page in a real browser. Set SCREENSHOTS to a folder to keep pictures of it."""
+"""The web page in a real browser."""
 
-import os
 import re
-import shutil
 import threading
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 from pathlib import Path
 
 import httpx
 import pytest
 import typer.main
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from colpali_rag import Document, Limits, PageIndex, cli
 from tests.support import DOOR, INPUTS, SAMPLE
+from tests.support.browser import (
+    DESKTOP,
+    PHONE,
+    ask,
+    at_both_widths,
+    drop_a_folder,
+    enter,
+    images_loaded,
+    press,
+    shoot,
+    upload,
+)
 from tests.support.colours import HeldEncoder, pdf, write
 from tests.support.llm import chunk, events, status
 from tests.support.servers import serving
@@ -23,81 +31,6 @@ pytestmark = pytest.mark.slow
 
 MARKUP = "<img src=x onerror=alert(1)>"
 KEY = "open\u2013sesame"
-DESKTOP = 1200
-PHONE = 375
-at_both_widths = pytest.mark.parametrize("width", [DESKTOP, PHONE])
-
-
-@pytest.fixture(scope="module")
-def browse():
-    """Run a function of a page. In a thread, since Playwright and pytest-asyncio each want this one's event loop."""
-    chromium = shutil.which("chromium") or shutil.which("google-chrome")
-    if not chromium:
-        pytest.skip("needs chromium on PATH")
-    stack = ExitStack()
-
-    def launch():
-        expect.set_options(timeout=60_000)
-        playwright = stack.enter_context(sync_playwright())
-        return playwright.chromium.launch(executable_path=chromium, args=["--disable-quic"])
-
-    def visit(url, steps, width):
-        problems = []
-        with browser.new_context(viewport={"width": width, "height": 860}) as context:
-            page = context.new_page()
-            page.set_default_timeout(60_000)
-            page.on("pageerror", lambda error: problems.append(error))
-            page.on("console", lambda line: "Security Policy" in line.text and problems.append(line))
-            page.on("request", lambda sent: sent.url.removeprefix("blob:").startswith(url) or problems.append(sent))
-            page.goto(url)
-            steps(page)
-        assert problems == []
-
-    with ThreadPoolExecutor(1) as thread:
-        browser = thread.submit(launch).result()
-        yield lambda url, steps, width=DESKTOP: thread.submit(visit, url, steps, width).result()
-        thread.submit(stack.close).result()
-
-
-def shoot(page, name):
-    width = page.viewport_size["width"]
-    assert page.evaluate("document.documentElement.scrollWidth") <= width
-    if folder := os.environ.get("SCREENSHOTS"):
-        page.screenshot(path=f"{folder}/{name}-{width}.png")
-
-
-def press(page, name):
-    """By the keyboard, as nearly everything here is done."""
-    page.get_by_role("button", name=name, exact=True).press("Enter")
-
-
-def enter(page, label, text, key="Enter"):
-    field = page.get_by_label(label)
-    field.fill(text)
-    field.press(key)
-
-
-def ask(page, question):
-    enter(page, "Question", question, "Control+Enter")
-
-
-def upload(page, **files):
-    page.locator("#files").set_input_files(
-        [{"name": f"{name}.pdf", "mimeType": "application/pdf", "buffer": data} for name, data in files.items()]
-    )
-
-
-def images_loaded(page, selector):
-    for image in page.locator(selector).all():
-        expect(image).to_have_attribute("src", re.compile("^blob:"))
-        expect(image).not_to_have_js_property("naturalWidth", 0)
-
-
-def drop_a_folder(page, folder):
-    session = page.context.new_cdp_session(page)
-    data = {"items": [], "files": [str(folder)], "dragOperationsMask": 1}
-    for kind in ("dragEnter", "dragOver", "drop"):
-        session.send("Input.dispatchDragEvent", {"type": kind, "x": 50, "y": 50, "data": data})
 
 
 @at_both_widths
@@ -314,6 +247,14 @@ def test_heat_maps_and_evidence_with_the_real_model(browse, sample, llm):
             page.locator("#words").get_by_role("button", name="passengers").press("Enter")
         assert heatmap.value.ok
         expect(page.locator("#viewer-note")).to_contain_text("Orange marks")
+        for size in (PHONE, DESKTOP):
+            page.set_viewport_size({"width": size, "height": 860})
+            for _ in range(2):
+                press(page, "Zoom in")
+            page.wait_for_function(
+                "i => i.naturalWidth * 1.05 >= i.clientWidth", arg=page.query_selector("#viewer-image")
+            )
+        assert page.locator("#viewer-image").evaluate("image => image.naturalWidth") > 2000
         page.keyboard.press("Escape")
 
         llm.script = ["Aurora carries the most: 820 passengers, against 640 on Petrel [1]."]

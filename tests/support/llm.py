@@ -85,7 +85,7 @@ def chunk(delta, finish=None, key="delta"):
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         llm = self.server.llm
-        body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        body = self.body = json.loads(self.rfile.read(int(self.headers["content-length"])))
         llm.requests.append(body)
         llm.headers.append(self.headers)
         llm.paths.append(self.path)

@@ -5,12 +5,12 @@ from colpali_rag.adapters.from_files import FromFilesOptions, retriever_from_fil
 from colpali_rag.adapters.images import open_image
 from colpali_rag.adapters.metadata import flat_metadata
 from colpali_rag.adapters.options import ReadOptions, check_prompt_options, check_read_options, check_search_options
-from colpali_rag.adapters.pending import log_pending
 from colpali_rag.adapters.reranking import rerank_by_page
 from colpali_rag.adapters.scopes import fixed_scope, page_of_id, page_within, within
+from colpali_rag.adapters.searching import search_for
 from colpali_rag.answer.passages import image_base64, list_sources, unique_contexts
 from colpali_rag.answer.prompt import MAX_IMAGES, PromptOptions, standalone_request
-from colpali_rag.answer.requests import json_schema, parse, schema_note, strings_in
+from colpali_rag.answer.requests import checked_text, json_schema, parse, schema_note
 from colpali_rag.reading.nodes import as_context, page_text, to_page
 from colpali_rag.reading.sources import Sources
 from colpali_rag.store.connect import Location
@@ -36,6 +36,7 @@ __all__ = [
     "check_prompt_options",
     "check_read_options",
     "check_search_options",
+    "checked_text",
     "cite",
     "fixed_scope",
     "flat_citation",
@@ -44,7 +45,6 @@ __all__ = [
     "image_base64",
     "json_schema",
     "list_sources",
-    "log_pending",
     "open_image",
     "page_of_id",
     "page_text",
@@ -53,9 +53,9 @@ __all__ = [
     "rerank_by_page",
     "retriever_from_files",
     "schema_note",
+    "search_for",
     "shown",
     "standalone_request",
-    "strings_in",
     "to_page",
     "unique_contexts",
     "verdict",

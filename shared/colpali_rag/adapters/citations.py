@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
 
-from colpali_rag.answer.citations import check_citations
+from colpali_rag.answer.checking.citations import check_citations
 from colpali_rag.answer.passages import unique_contexts
 from colpali_rag.errors import InputError, NotFoundError
 from colpali_rag.index import PageIndex
@@ -35,6 +35,8 @@ def flat_outcome(answer: Answer) -> dict[str, Any]:
         "usage": asdict(answer.usage) if answer.usage else None,
         "parsed": answer.parsed,
         "warnings": answer.warnings,
+        "unsupported": answer.unsupported,
+        "coverage": asdict(answer.coverage),
     }
 
 
@@ -62,4 +64,4 @@ def verdict(citation: Citation) -> str:
         return "The model was shown no page with this number."
     if citation.page and not citation.page.text.strip():
         return "Not checked, since the page has no text."
-    return "Not checked, since it has no figure or quotation that can be looked up."
+    return "Not checked: it has no figure or quotation, or only another cited page prints them."

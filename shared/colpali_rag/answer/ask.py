@@ -1,47 +1,48 @@
 """`ask`: search, then put the pages and the question to an OpenAI-compatible server."""
 
-import itertools
 import logging
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
-from colpali_rag.answer.citations import check_citations
-from colpali_rag.answer.llm_client import FormatRefusedError, LlmClient
+from PIL import Image
+
+from colpali_rag.answer.checking.citations import check_answer
+from colpali_rag.answer.coverage import coverage_of, sample_note
+from colpali_rag.answer.llm_client import LlmClient
 from colpali_rag.answer.passages import MAX_IMAGE_SIZE
-from colpali_rag.answer.prompt import INSTRUCTIONS, MAX_IMAGES, TextPart, build_prompt, check_prompt_values
+from colpali_rag.answer.prompt import INSTRUCTIONS, MAX_IMAGES, PromptLayout, TextPart, check_prompt_values
 from colpali_rag.answer.requests import (
-    Message,
     Schema,
     Turn,
     earlier_messages,
     parse,
     request_fields,
+    require_model,
     schema_note,
     user_message,
 )
-from colpali_rag.answer.truncation import truncation_warnings
+from colpali_rag.answer.retrieval import Retrieval
+from colpali_rag.answer.truncation import reply_warnings
 from colpali_rag.errors import ColPaliRagError, InputError, NotFoundError
 from colpali_rag.index import PageIndex
-from colpali_rag.types import Answer, Citation, Hits, Mode, Page, SearchOptions, Where
+from colpali_rag.types import Answer, Citation, Hits, Mode, Reranker, SearchOptions, Where
 
 logger = logging.getLogger(__name__)
 
 NOTHING_RELEVANT = "Nothing in these documents is relevant to the question."
-_SHORT_QUESTION = 5  # Words. One this short seldom stands without the question before it.
-_EARLIER_CHARS = 300
 
 
 def ask(
     index: PageIndex,
-    question: str,
+    question: str | Image.Image,
     *,
     base_url: str,
     model: str,
     api_key: str | None = None,
-    k: int = 3,
+    k: int | Literal["all"] = 3,
     where: Where | None = None,
     mode: Mode = "visual",
     on_hits: Callable[[Hits], object] | None = None,
@@ -58,17 +59,23 @@ def ask(
     min_score: float | None = None,
     schema: Schema | None = None,
     extra_body: Mapping[str, Any] | None = None,
+    with_text: bool = False,
+    contains: str | None = None,
+    reranker: Reranker | str | None = None,
+    candidates: int | None = None,
 ) -> Answer:
     """Search an index, and have a vision language model answer from the best pages.
 
     Args:
         index: Where to search.
-        question: What to search for, and to ask.
+        question: What to search for, and to ask: text, or a PIL image. Text that is too long for the search is cut
+            for that alone.
         base_url: An OpenAI-compatible server, such as `http://localhost:8000/v1`.
         model: The language model's name on that server.
         api_key: The server's key. It is never read from the environment, so that a key meant for one server
             cannot reach another.
-        k: How many pages to show the model.
+        k: How many pages to show the model. With "all" there is no search: it is shown every page that passes `where`,
+            in reading order, and more than `max_images` are refused.
         where: Only pages whose metadata passes this filter, as `PageIndex.search` takes it.
         mode: Rank by the pages' images (`"visual"`), their words (`"text"`) or both (`"hybrid"`).
         on_hits: Called with the hits, before the model is asked.
@@ -81,16 +88,21 @@ def ask(
         cancel: Set it from another thread to hang up on the server, even while that is silent.
         instructions: Opens the prompt, in place of the default, which asks for citations like [1].
         history: The conversation so far: `(question, answer)` pairs, or messages with a `role` and a `content`. The
-            search then also tries the question together with the one before.
-        neighbours: Also show this many pages before and after each hit, for tables that run over pages.
+            search then also tries the question together with those before it.
+        neighbours: Also show this many pages before and after each hit, for tables that run over pages. Each run of
+            pages is then in reading order.
         min_score: Show only pages with this visual score or more. If none has, the answer says so, has no `hits`,
             and the model is not asked.
         schema: A Pydantic model's class, or a JSON Schema, for the answer to follow. It is then in `parsed`.
             Only a class is checked; a JSON Schema is left to the server.
         extra_body: More fields for the request, such as `{"temperature": 0}`.
+        with_text: Send each page's text after its image.
+        contains: Only pages whose text has this phrase.
+        reranker: A model that reorders the best pages, as `PageIndex.search` takes it.
+        candidates: How many pages the reranker reads.
 
     Returns:
-        The answer, with the pages that it cites as [n], and each citation checked against its page.
+        The answer, with the pages that it cites as [n], each citation checked against its page, and how much was read.
 
     Raises:
         InputError: An argument cannot be used.
@@ -110,69 +122,64 @@ def ask(
             print(answer.text, [page.number for page in answer.pages])
         ```
     """
-    server = LlmClient(base_url, api_key, timeout, max_retries)
-    if not model:
-        raise InputError("Name the answer server and its model, such as http://localhost:8000/v1 for vLLM.")
-    check_prompt_values(max_images, max_image_size, instructions)
+    server = LlmClient(base_url, api_key, timeout, max_retries, has_schema_in_prompt=schema is not None)
+    require_model(model)
+    if not isinstance(question, str | Image.Image) or (isinstance(question, str) and not question.strip()):
+        raise InputError("The question is empty, or is neither text nor a PIL image. Ask something.")
+    check_prompt_values(max_images, max_image_size, instructions, with_text)
+    layout = PromptLayout(max_images, max_image_size, instructions, with_text)
     fields = request_fields(max_tokens, schema, extra_body)
     earlier = earlier_messages(history)
-
-    options = SearchOptions(k=k, where=where, mode=mode, min_score=min_score, neighbours=neighbours)
-    hits = _search(index, question, earlier, options)
-    if not hits and min_score is None:
-        raise NotFoundError("No pages were found to answer from. Add documents, or loosen the filter.")
-    parts = build_prompt(
-        question, hits, max_images=max_images, max_image_size=max_image_size, instructions=instructions
+    options = SearchOptions(
+        k=1 if k == "all" else k,
+        where=where,
+        mode=mode,
+        min_score=min_score,
+        neighbours=neighbours,
+        contains=contains,
+        reranker=reranker,
+        candidates=candidates,
     )
+
+    retrieval = Retrieval(index, options)
+    best_first = retrieval.every_page(layout.room(question)) if k == "all" else retrieval.best(question, earlier)
+    if not best_first and min_score is None:
+        raise NotFoundError("No pages were found to answer from. Add documents, or loosen the filter.")
+    hits = retrieval.in_reading_order(best_first)
+    coverage = coverage_of(index, hits, where)
+    note = None if k == "all" else sample_note(coverage, index.count(where))
+    parts = layout.parts(question, [hit.page for hit in hits], best_first=[hit.page for hit in best_first], note=note)
     if on_hits:
         on_hits(hits)
     if not hits:
         if on_token:
             on_token(NOTHING_RELEVANT)
-        return Answer(NOTHING_RELEVANT, hits)
+        return Answer(NOTHING_RELEVANT, hits, coverage=coverage)
+
     if schema is not None:
         parts.append(TextPart(schema_note(schema)))
-    body = {"model": model, "messages": [*earlier, user_message(parts)], **fields}
-    warnings = []
-    try:
-        reply = server.complete(body, on_token, cancel)
-    except FormatRefusedError as error:
-        if schema is None:
-            raise
-        del body["response_format"]
-        reply = server.complete(body, on_token, cancel)
-        warnings.append(f"The schema was only in the prompt, and the server did not enforce it, since {error}")
-
-    warnings += truncation_warnings(reply, parts)
+    reply = server.complete({"model": model, "messages": [*earlier, user_message(parts)], **fields}, on_token, cancel)
+    warnings = retrieval.warnings + reply_warnings(reply, parts)
     for warning in warnings:
         logger.warning("%s", warning)
+
     parsed, cited_text = (None, reply.text) if schema is None else parse(reply.text, schema, warnings)
-    citations = check_citations(cited_text, hits)
-    if mode != "text" and not hits.pending:  # Otherwise a heat map would have to wait for the model.
-        citations = _with_regions(index, question, citations)
-    return Answer(reply.text, hits, citations, reply.finish_reason, reply.usage, parsed, warnings)
-
-
-def _search(index: PageIndex, question: str, earlier: list[Message], options: SearchOptions) -> Hits:
-    """A follow-up may lean on the question before it, or change the subject. The two readings take turns."""
-    alone = index.search(question, **options.keywords())
-    before = [message["content"] for message in earlier if message["role"] == "user"]
-    if not before:
-        return alone
-    together = index.search(f"{before[-1][:_EARLIER_CHARS]} {question}", **options.keywords())
-    readings = (together, alone) if len(question.split()) <= _SHORT_QUESTION else (alone, together)
-    in_turn = list({hit.page: hit for turn in itertools.zip_longest(*readings) for hit in turn if hit}.values())
-    best = in_turn[: options.k]
-    hits = Hits(best)
-    hits += [
-        hit for hit in in_turn[options.k :] if any(_is_near(hit.page, kept.page, options.neighbours) for kept in best)
-    ]
-    hits.pending = alone.pending
-    return hits
-
-
-def _is_near(one: Page, other: Page, reach: int) -> bool:
-    return one.source == other.source and abs(one.number - other.number) <= reach
+    asked = question if isinstance(question, str) else ""
+    citations, unsupported = check_answer(cited_text, hits, asked, note or "")
+    # Otherwise a heat map would have to wait for the model.
+    if asked and k != "all" and mode != "text" and not hits.pending:
+        citations = _with_regions(index, asked, citations)
+    return Answer(
+        reply.text,
+        hits,
+        citations=citations,
+        finish_reason=reply.finish_reason,
+        usage=reply.usage,
+        parsed=parsed,
+        warnings=warnings,
+        unsupported=unsupported,
+        coverage=coverage,
+    )
 
 
 def _with_regions(index: PageIndex, question: str, citations: list[Citation]) -> list[Citation]:

@@ -1,6 +1,5 @@
 """Put one request to the OpenAI-compatible server that the caller named, and to no other."""
 
-import ipaddress
 import json
 import math
 import re
@@ -17,6 +16,7 @@ import httpx
 from colpali_rag.answer.prompt import MAX_IMAGES
 from colpali_rag.answer.replies import Reply
 from colpali_rag.errors import AnswerError, InputError
+from colpali_rag.util.http import check_access, client_for, without_base64
 from colpali_rag.util.retries import RETRY_STATUSES, TransientError, retrying
 from colpali_rag.util.urls import is_http_url, is_url, split_url, without_secrets
 
@@ -25,7 +25,7 @@ Body = dict[str, Any]
 _CONNECT_SECONDS = 10
 
 
-class FormatRefusedError(AnswerError):
+class _FormatRefusedError(AnswerError):
     """The server refused a request, and named its `response_format`."""
 
 
@@ -37,15 +37,13 @@ class LlmClient:
     api_key: str | None = field(repr=False)
     timeout: float | None
     max_retries: int
+    # If so, a server that refuses `response_format` is asked without it.
+    has_schema_in_prompt: bool = False
 
     def __post_init__(self) -> None:
         if not (self.base_url and is_url(self.base_url) and is_http_url(self.base_url)):
             raise InputError("Name the answer server and its model, such as http://localhost:8000/v1 for vLLM.")
-        parts = split_url(self.base_url)
-        if "@" in parts.query or "@" in parts.fragment:  # Read as part of the address, it would show in errors.
-            raise InputError("The password in the server's URL holds ? or #. Write them as %3F and %23.")
-        if self.api_key and not re.fullmatch(r"[!-~]+", self.api_key):
-            raise InputError("The API key holds a space, a line break or a non-ASCII character. Copy it again.")
+        check_access(self.base_url, self.api_key)
         if not (self.timeout is None or (isinstance(self.timeout, Real) and self.timeout > 0)):
             raise InputError(f"timeout is a number of seconds above 0, or None for no limit, not {self.timeout!r}.")
         if not (isinstance(self.max_retries, Integral) and self.max_retries >= 0):
@@ -62,6 +60,16 @@ class LlmClient:
         return httpx.Timeout(self.timeout, connect=min(self.timeout, _CONNECT_SECONDS))
 
     def complete(self, body: Body, on_token: Callable[[str], object] | None, cancel: threading.Event | None) -> Reply:
+        try:
+            return self._complete(body, on_token, cancel)
+        except _FormatRefusedError as error:
+            if not self.has_schema_in_prompt:
+                raise
+            reply = self._complete({key: body[key] for key in body if key != "response_format"}, on_token, cancel)
+            reply.schema_refusal = str(error)
+            return reply
+
+    def _complete(self, body: Body, on_token: Callable[[str], object] | None, cancel: threading.Event | None) -> Reply:
         body = {**body, "stream": True}
         policy = retrying(self.max_retries)
         if cancel:
@@ -81,7 +89,7 @@ class LlmClient:
         try:
             with (
                 _cancellable(cancel) as extensions,
-                self._client() as client,
+                client_for(self.base_url, self.api_key, self._timeouts, AnswerError) as client,
                 client.stream("POST", self._endpoint(), content=json.dumps(body), extensions=extensions) as response,
             ):
                 if response.is_success:
@@ -110,28 +118,9 @@ class LlmClient:
         path = parts.path.rstrip("/").removesuffix("/chat/completions")
         return parts._replace(path=f"{path}/chat/completions", fragment="").geturl()
 
-    def _client(self) -> httpx.Client:
-        host = split_url(self.base_url).hostname or ""
-        headers = {"Content-Type": "application/json", "User-Agent": "colpali-rag"}
-        if self.api_key:
-            headers["Authorization"] = f"Bearer {self.api_key}"
-
-        # A company's own server is often signed by an authority that only the system knows.
-        trusted = httpx.create_ssl_context()
-        trusted.load_default_certs()
-
-        # With a transport of its own, the client looks for no proxy.
-        transport = httpx.HTTPTransport(verify=trusted) if _is_this_machine(host) else None
-        try:
-            return httpx.Client(headers=headers, verify=trusted, transport=transport, timeout=self._timeouts)
-        except (ImportError, ValueError) as error:
-            raise AnswerError(
-                f"The proxy in the environment cannot be used ({error}). Mend it, or add {host} to NO_PROXY."
-            ) from None
-
     def _refusal(self, response: httpx.Response) -> Exception:
         status = response.status_code
-        text = re.sub(r"[A-Za-z0-9+/=]{200,}", "...", response.text)[:500]  # Some servers echo the request.
+        text = without_base64(response.text)
         limit = re.search(r"At most (\d+) image", text)
         if limit:
             return AnswerError(
@@ -141,7 +130,7 @@ class LlmClient:
         if status in RETRY_STATUSES:
             return TransientError(f"HTTP {status}: {text}", response.headers.get("retry-after"))
         if status in (400, 422) and re.search("response.format|json_schema", text):
-            return FormatRefusedError(f"{self.name} answered HTTP {status}: {text}")
+            return _FormatRefusedError(f"{self.name} answered HTTP {status}: {text}")
         hints = {401: " Check the API key.", 404: " Check the model's name, and that the URL ends in /v1."}
         return AnswerError(f"{self.name} answered HTTP {status}: {text}{hints.get(status, '')}")
 
@@ -152,14 +141,6 @@ def _adapt(body: Body, complaint: str) -> bool:
         body["max_completion_tokens"] = body.pop("max_tokens")
         return True
     return "stream_options" in complaint and body.pop("stream_options", None) is not None
-
-
-def _is_this_machine(host: str) -> bool:
-    try:
-        address = ipaddress.ip_address(host)
-    except ValueError:
-        return host.rstrip(".").rpartition(".")[2] == "localhost"
-    return address.is_loopback or address.is_unspecified
 
 
 @contextmanager

@@ -26,6 +26,8 @@ class Reply:
     fingerprint: str = ""
     reasoned: bool = False
     refusal: str = ""
+    # The server refused a schema in these words, and was asked again without it.
+    schema_refusal: str = ""
 
     @property
     def text(self) -> str:

@@ -57,6 +57,11 @@ def user_message(parts: list[Part]) -> Message:
     return {"role": "user", "content": content}
 
 
+def require_model(model: str) -> None:
+    if not model:
+        raise InputError("Name the answer server and its model, such as http://localhost:8000/v1 for vLLM.")
+
+
 def request_fields(
     max_tokens: int | None, schema: Schema | None, extra_body: Mapping[str, Any] | None
 ) -> dict[str, Any]:
@@ -92,7 +97,7 @@ def schema_note(schema: Schema) -> str:
 
 
 def parse(text: str, schema: Schema, warnings: list[str]) -> tuple[Any, str]:
-    """The answer as the schema's type, and the strings in it, where its citations are."""
+    """The answer as the schema's type, and the text in it, where its citations are."""
     fenced = _FENCED.fullmatch(text)
     data = fenced[1] if fenced else text
     try:
@@ -103,12 +108,17 @@ def parse(text: str, schema: Schema, warnings: list[str]) -> tuple[Any, str]:
         raise AnswerError(
             f"The answer does not fit the schema ({str(error)[:500]}). {why} It was: {text[:500]!r}"
         ) from error
-    return parsed, "\n".join(strings_in(value))
+    return parsed, checked_text(value)
 
 
-def strings_in(value: object) -> Iterator[str]:
-    if isinstance(value, str):
+def checked_text(value: object) -> str:
+    """A JSON answer's strings and numbers, each as a paragraph, so that a mark in one does not answer for another."""
+    return "\n\n".join(str(each) for each in leaves(value) if not isinstance(each, bool))
+
+
+def leaves(value: object) -> Iterator[str | float]:
+    if isinstance(value, str | int | float):
         yield value
     elif isinstance(value, dict | list):
         for each in value.values() if isinstance(value, dict) else value:
-            yield from strings_in(each)
+            yield from leaves(each)

@@ -1,4 +1,4 @@
-"""Signs in a reply that its answer is not whole, or was not made from the whole prompt."""
+"""Signs in a reply that its answer is not whole, or was not made from the whole request."""
 
 import base64
 import io
@@ -19,8 +19,12 @@ _FEWEST_TOKENS_AN_IMAGE = 60
 _PIXELS_A_TOKEN = 28 * 28  # Qwen-VL's.
 
 
-def truncation_warnings(reply: Reply, parts: list[Part]) -> list[str]:
+def reply_warnings(reply: Reply, parts: list[Part]) -> list[str]:
     found = []
+    if reply.schema_refusal:
+        found.append(
+            f"The schema was only in the prompt, and the server did not enforce it, since {reply.schema_refusal}"
+        )
     if reply.finish_reason not in _WHOLE:
         found.append(
             _CUT.get(str(reply.finish_reason), f"The answer may be cut short: it ended by {reply.finish_reason!r}.")

@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal, TypedDict, Unpack
 
 import typer
 
-from colpali_rag import InputError, Limits, PageIndex
+from colpali_rag import InputError, Limits, PageIndex, Reranker, load_reranker
 from colpali_rag.util import strings
 from colpali_rag.util.urls import is_url, split_url
 
@@ -41,6 +41,13 @@ class Compression(enum.StrEnum):
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON alone on stdout.")]
 K = Annotated[int, typer.Option("-k", "--k", min=1, help="How many pages.")]
+KOrAll = Annotated[str, typer.Option("-k", "--k", metavar="N|all", help="How many pages to show the model.")]
+WithText = Annotated[bool, typer.Option("--with-text", help="Send each page's text beside its image.")]
+MaxImages = Annotated[int, typer.Option(min=0, help="Later pages are sent as text.")]
+MaxImageSize = Annotated[int, typer.Option(min=1, help="The longest edge of each image.")]
+MaxTokens = Annotated[int | None, typer.Option(min=1, help="The longest answer, in tokens.")]
+Timeout = Annotated[float, typer.Option(min=0.001, help="The longest silence, in seconds.")]
+Instructions = Annotated[str | None, typer.Option(help="Opens the prompt, in place of the usual words.")]
 Exact = Annotated[bool, typer.Option("--exact", help="Take the source as it is written, not as the end of another.")]
 Where = Annotated[str | None, typer.Option(help='A filter in JSON, such as {"year": {"$gte": 2024}}.')]
 SearchMode = Annotated[Mode, typer.Option(help="Match the page image, its text layer, or both.")]
@@ -57,6 +64,10 @@ Replicas = Annotated[int | None, typer.Option(min=1, help="How many copies a new
 Originals = Annotated[
     bool | None,
     typer.Option("--originals/--no-originals", help="Keep each file and draw pages from it, or store page images."),
+]
+Candidates = Annotated[int | None, typer.Option(min=1, help="How many pages the reranker reads; 20 by default.")]
+ExtraBody = Annotated[
+    str | None, typer.Option(help="A JSON object with more fields for each request to the answer server.")
 ]
 BASE_URL = env("BASE_URL", "An OpenAI-compatible server, such as http://localhost:8000/v1.")
 LLM = env("LLM", "The multimodal model's name on that server.", "--llm", "--llm-model")
@@ -152,17 +163,55 @@ class WritingOptions:
         return writing
 
 
+@dataclass
+class RerankingOptions:
+    reranker: Annotated[str | None, env("RERANKER", "A cross-encoder's name or folder, or a /rerank URL.")] = None
+    reranker_model: Annotated[str | None, env("RERANKER_MODEL", "The model's name on the rerank server.")] = None
+    reranker_api_key: Annotated[str | None, env("RERANKER_API_KEY", "The rerank server's key.")] = None
+    rerank_images: Annotated[
+        bool | None, typer.Option("--rerank-images/--rerank-text", help="What the reranker is shown of a page.")
+    ] = None
+
+    def load(self, options: IndexOptions) -> Reranker | None:
+        if not self.reranker:
+            if self.rerank_images is not None or self.reranker_model:
+                raise typer.BadParameter("The reranker's options need --reranker.")
+            return None
+        if is_url(self.reranker):
+            return load_reranker(
+                self.reranker, images=self.rerank_images, model=self.reranker_model, api_key=self.reranker_api_key
+            )
+        return load_reranker(
+            self.reranker,
+            images=self.rerank_images,
+            model=self.reranker_model,
+            device=options.device,
+            trust_remote_code=options.trust_remote_code,
+        )
+
+
 def with_writing(command: Callable[..., None]) -> Callable[..., None]:
-    """Below `with_index`: give a command each field of `WritingOptions`, gathered into its second parameter."""
-    shared = _parameters(WritingOptions)
+    """Below `with_index`: give a command each field of `WritingOptions`, gathered into its parameter `writing`."""
+    return _with_group(command, "writing", WritingOptions, lambda group, _: group.keywords())
+
+
+def with_reranker(command: Callable[..., None]) -> Callable[..., None]:
+    """Below `with_index`: give a command each field of `RerankingOptions`, and the result as `loaded_reranker`."""
+    return _with_group(command, "loaded_reranker", RerankingOptions, RerankingOptions.load)
+
+
+def _with_group(
+    command: Callable[..., None], name: str, group: type, result: Callable[[Any, IndexOptions], object]
+) -> Callable[..., None]:
+    shared = _parameters(group)
 
     @functools.wraps(command)
     def run(options: IndexOptions, **values: Any) -> None:
-        writing = WritingOptions(**{each.name: values.pop(each.name) for each in shared})
-        command(options, writing.keywords(), **values)
+        given = group(**{each.name: values.pop(each.name) for each in shared})
+        command(options, **{name: result(given, options)}, **values)
 
-    first, _, *rest = inspect.signature(command).parameters.values()
-    run.__signature__ = inspect.Signature([first, *rest, *shared])  # type: ignore[attr-defined]
+    own = [each for each in inspect.signature(command).parameters.values() if each.name != name]
+    run.__signature__ = inspect.Signature([*own, *shared])  # type: ignore[attr-defined]
     return run
 
 
@@ -213,6 +262,14 @@ def json_object(text: str | None, flag: str) -> dict[str, Any] | None:
         return None if text is None else strings.json_object(text, "It")
     except InputError as error:
         raise typer.BadParameter(str(error), param_hint=flag) from None
+
+
+def count_or_all(text: str) -> int | Literal["all"]:
+    if text == "all":
+        return "all"
+    if not text.strip().lstrip("+").isdecimal() or int(text) < 1:
+        raise typer.BadParameter(f'{text!r} is neither a whole number of 1 or more, nor "all".', param_hint="--k")
+    return int(text)
 
 
 def llm_key(given: str | None, base_url: str | None) -> str | None:

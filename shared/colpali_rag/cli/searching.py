@@ -14,29 +14,43 @@ from colpali_rag.answer.prompt import INSTRUCTIONS
 from colpali_rag.cli.options import (
     BASE_URL,
     LLM,
+    Candidates,
+    ExtraBody,
     IndexOptions,
+    Instructions,
     Json,
     K,
+    KOrAll,
     LlmKey,
+    MaxImages,
+    MaxImageSize,
+    MaxTokens,
     Mode,
     SearchMode,
+    Timeout,
     Where,
+    WithText,
+    count_or_all,
     json_object,
     llm_key,
     with_index,
+    with_reranker,
 )
 from colpali_rag.cli.output import print_json, print_table, printable
 from colpali_rag.cli.waiting import say_pending
 
 app = typer.Typer()
 MinScore = Annotated[float | None, typer.Option(help="Leave out pages with a lower visual score.")]
+Contains = Annotated[str | None, typer.Option(help="Only pages whose text has this phrase.")]
 Neighbours = Annotated[int, typer.Option(min=0, help="Add this many pages before and after each hit.")]
 
 
 @app.command()
 @with_index
+@with_reranker
 def search(
     options: IndexOptions,
+    loaded_reranker: colpali_rag.Reranker | None,
     query: Annotated[str, typer.Argument(help="What to look for.")],
     k: K = 4,
     where: Where = None,
@@ -47,6 +61,8 @@ def search(
     ] = None,
     min_score: MinScore = None,
     neighbours: Neighbours = 0,
+    contains: Contains = None,
+    candidates: Candidates = None,
     save_images: Annotated[Path | None, typer.Option(help="Save the page images in this folder.")] = None,
     save_heatmaps: Annotated[Path | None, typer.Option(help="Save heat maps in this folder.")] = None,
     as_json: Json = False,
@@ -63,6 +79,9 @@ def search(
             max_per_document=max_per_document,
             min_score=min_score,
             neighbours=neighbours,
+            contains=contains,
+            reranker=loaded_reranker,
+            candidates=candidates,
         )
         say_pending(hits.pending, "")
         for rank, hit in enumerate(hits, 1):
@@ -85,25 +104,30 @@ def search(
 
 @app.command()
 @with_index
+@with_reranker
 def ask(
     options: IndexOptions,
+    loaded_reranker: colpali_rag.Reranker | None,
     question: Annotated[str, typer.Argument(help="What to ask of the pages.")],
     base_url: Annotated[str, BASE_URL],
     llm: Annotated[str, LLM],
     llm_api_key: LlmKey = None,
-    k: K = 3,
+    k: KOrAll = "3",
     where: Where = None,
     mode: SearchMode = Mode.visual,
-    max_images: Annotated[int, typer.Option(min=0, help="Later pages are sent as text.")] = 8,
-    max_tokens: Annotated[int | None, typer.Option(min=1, help="The longest answer, in tokens.")] = None,
-    timeout: Annotated[float, typer.Option(min=0.001, help="The longest silence, in seconds.")] = 300,
-    max_image_size: Annotated[int, typer.Option(min=1, help="The longest edge of each image.")] = 1536,
-    instructions: Annotated[str | None, typer.Option(help="Opens the prompt, in place of the usual words.")] = None,
+    max_images: MaxImages = 8,
+    max_tokens: MaxTokens = None,
+    timeout: Timeout = 300,
+    max_image_size: MaxImageSize = 1536,
+    instructions: Instructions = None,
+    with_text: WithText = False,
     history: Annotated[Path | None, typer.Option(help="A JSON file with the earlier messages.")] = None,
     neighbours: Neighbours = 0,
+    contains: Contains = None,
+    candidates: Candidates = None,
     min_score: MinScore = None,
     schema: Annotated[str | None, typer.Option(help="A JSON Schema for the answer to follow.")] = None,
-    extra_body: Annotated[str | None, typer.Option(help="A JSON object with more fields for the request.")] = None,
+    extra_body: ExtraBody = None,
     as_json: Json = False,
 ) -> None:
     """Answer a question from the best pages, with a multimodal model on a server that you name."""
@@ -115,18 +139,22 @@ def ask(
             base_url=base_url,
             model=llm,
             api_key=llm_key(llm_api_key, base_url),
-            k=k,
+            k=count_or_all(k),
             where=condition,
             mode=mode.value,
             on_hits=lambda hits: say_pending(hits.pending, ""),
             on_token=None if as_json else lambda text: print(printable(text), end="", flush=True),
             max_images=max_images,
+            with_text=with_text,
             max_tokens=max_tokens,
             timeout=timeout,
             max_image_size=max_image_size,
             instructions=INSTRUCTIONS if instructions is None else instructions,
             history=_read_history(history) if history else None,
             neighbours=neighbours,
+            contains=contains,
+            reranker=loaded_reranker,
+            candidates=candidates,
             min_score=min_score,
             schema=json_object(schema, "--schema"),
             extra_body=json_object(extra_body, "--extra-body"),
@@ -146,6 +174,9 @@ def _print_sources(answer: colpali_rag.Answer) -> None:
     for citation in answer.citations:  # Not on stdout, which scripts read as the answer and its pages.
         claim = " ".join(citation.claim.split())
         print(printable(f"\n[{citation.number}] {citation.status}: {claim}\n    {verdict(citation)}"), file=sys.stderr)
+    if answer.unsupported:
+        print(printable(f"\nNot printed on its pages: {'; '.join(answer.unsupported)}"), file=sys.stderr)
+    print(f"\n{answer.coverage}", file=sys.stderr)
 
 
 def _read_history(path: Path) -> Any:

@@ -12,11 +12,13 @@ from typing import Annotated, Any
 import typer
 from rich.filesize import decimal
 
-from colpali_rag import InputError
+from colpali_rag import InputError, Reranker
 from colpali_rag.cli.options import (
     BASE_URL,
     LLM,
+    Candidates,
     Device,
+    ExtraBody,
     IndexOptions,
     Json,
     K,
@@ -32,6 +34,7 @@ from colpali_rag.cli.options import (
     llm_key,
     warn_unused,
     with_index,
+    with_reranker,
     with_writing,
 )
 from colpali_rag.cli.output import print_json, print_table, printable
@@ -43,9 +46,11 @@ app = typer.Typer()
 
 @app.command()
 @with_index
+@with_reranker
 @with_writing
 def serve(
     options: IndexOptions,
+    loaded_reranker: Reranker | None,
     writing: Writing,
     context: typer.Context,
     watch: Annotated[str | None, env("WATCH", "Sync this folder, now and whenever it changes.")] = None,
@@ -61,9 +66,7 @@ def serve(
     base_url: Annotated[str | None, BASE_URL] = None,
     llm: Annotated[str | None, LLM] = None,
     llm_api_key: LlmKey = None,
-    extra_body: Annotated[
-        str | None, typer.Option(help="A JSON object with more fields for each request to the answer server.")
-    ] = None,
+    extra_body: ExtraBody = None,
     max_upload_mb: Annotated[int, typer.Option(min=1, help="The largest upload request, in MiB.")] = 256,
     max_jobs: Annotated[int, typer.Option(min=1, help="Uploads waiting or running.")] = 16,
     max_requests: Annotated[int, typer.Option(min=1, help="Requests under way at once.")] = 128,
@@ -81,6 +84,7 @@ def serve(
     config = service.ServiceConfig(
         api_key=api_key,
         keys=_read_keys(keys) if keys else None,
+        reranker=loaded_reranker,
         base_url=base_url,
         llm=llm,
         llm_api_key=llm_key(llm_api_key, base_url),
@@ -124,8 +128,10 @@ def _upload_folder(options: IndexOptions, parent: Path | None) -> Path | None:
 
 @app.command()
 @with_index
+@with_reranker
 def mcp(
     options: IndexOptions,
+    loaded_reranker: Reranker | None,
     scope: Annotated[str | None, env("SCOPE", "A filter in JSON. No tool reaches a page outside it.")] = None,
 ) -> None:
     """Let an assistant search the index and look at its pages, over MCP on stdin and stdout."""
@@ -133,18 +139,21 @@ def mcp(
 
     condition = json_object(scope, "--scope")
     with options.open() as index:
-        create_server(index, condition).run("stdio")
+        create_server(index, condition, reranker=loaded_reranker).run("stdio")
 
 
 @app.command("eval")
 @with_index
+@with_reranker
 def evaluate(
     options: IndexOptions,
+    loaded_reranker: Reranker | None,
     data: Annotated[str, typer.Argument(help="A CSV or JSON Lines file, or a ViDoRe data set's name or folder.")],
     k: K = 5,
     text_model: Annotated[
         str | None, typer.Option(help="Add a text RAG baseline with this sentence-transformers model or folder.")
     ] = None,
+    candidates: Candidates = None,
     as_json: Json = False,
 ) -> None:
     """Compare visual, text and hybrid search on labelled questions."""
@@ -166,7 +175,7 @@ def evaluate(
     with options.open(create=not is_questions) as index:
         if not is_questions:
             labels = vidore.load_vidore(folder, index)
-        result = scoring.evaluate(index, labels, k, baseline)
+        result = scoring.evaluate(index, labels, k, baseline, loaded_reranker, candidates)
     for problem in result.unmatched:
         print(printable(f"Not scored: {problem}"), file=sys.stderr)
     if as_json:
@@ -181,6 +190,9 @@ def evaluate(
     print(f"\n{result.questions} questions; {len(result.unmatched)} labels point to no indexed page.")
     print(f"The default search returns {result.share_of_exact:.1%} of the exact top {k}, and loses {lost:.3f} nDCG.")
     print(f"Encoding a query adds {result.query_encoding_ms:.0f} ms to visual and hybrid search.")
+    if reranked := result.results.get(scoring.RERANKED):
+        gain = reranked["ndcg"] - result.results["visual"]["ndcg"]
+        print(f"The reranker changes the default search's nDCG by {gain:+.3f}.")
     if report := result.dense_text:
         print(f"Dense text is {printable(report.model)} on chunks of up to {report.chunk_tokens} tokens.")
         print(

@@ -6,12 +6,13 @@ import time
 import unicodedata
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 from colpali_rag import InputError, PageIndex
 from colpali_rag.errors import needs_extra
 from colpali_rag.evaluation import dense
 from colpali_rag.evaluation.questions import Label
+from colpali_rag.types import Reranker, SearchOptions
 
 if TYPE_CHECKING:
     from colpali_rag.encoders.local.text_model import TextModel
@@ -22,18 +23,7 @@ with needs_extra("eval"):
 logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class _Search:
-    mode: Literal["visual", "text", "hybrid"]
-    exact: bool = False
-
-
-_SEARCHES = {
-    "visual": _Search("visual"),
-    "visual, exact": _Search("visual", exact=True),
-    "text": _Search("text"),
-    "hybrid": _Search("hybrid"),
-}
+RERANKED = "visual, reranked"
 
 
 @dataclass(frozen=True)
@@ -47,7 +37,22 @@ class Evaluation:
     dense_text: dense.DenseReport | None = None
 
 
-def evaluate(index: PageIndex, labels: list[Label], k: int = 5, text_model: "TextModel | None" = None) -> Evaluation:
+def evaluate(
+    index: PageIndex,
+    labels: list[Label],
+    k: int = 5,
+    text_model: "TextModel | None" = None,
+    reranker: Reranker | None = None,
+    candidates: int | None = None,
+) -> Evaluation:
+    searches = {
+        "visual": SearchOptions(k=k),
+        "visual, exact": SearchOptions(k=k, exact=True),
+        "text": SearchOptions(k=k, mode="text"),
+        "hybrid": SearchOptions(k=k, mode="hybrid"),
+    }
+    if reranker or candidates:
+        searches[RERANKED] = SearchOptions(k=k, reranker=reranker, candidates=candidates)
     relevant, unmatched = _resolve(index, labels)
     if not relevant:
         raise InputError(f"No label points to an indexed page. {' '.join(unmatched[:3])}")
@@ -64,9 +69,9 @@ def evaluate(index: PageIndex, labels: list[Label], k: int = 5, text_model: "Tex
         start = time.perf_counter()
         encoder.encode_queries([question])  # It is remembered, so the searches below are timed without it.
         encoding.append(time.perf_counter() - start)
-        for name, search in _SEARCHES.items():
+        for name, search in searches.items():
             start = time.perf_counter()
-            hits = index.search(question, k, mode=search.mode, exact=search.exact)
+            hits = index.search(question, **search.keywords())
             seconds[name].append(time.perf_counter() - start)
             runs[name][str(number)] = _by_rank([hit.page.id for hit in hits])
     report = None

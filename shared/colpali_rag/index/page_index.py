@@ -52,6 +52,7 @@ from colpali_rag.types import (
     Page,
     Query,
     Report,
+    Reranker,
     SearchOptions,
     UserMetadata,
     Where,
@@ -501,6 +502,9 @@ class PageIndex:
         max_per_document: int | None = None,
         min_score: float | None = None,
         neighbours: int = 0,
+        contains: str | None = None,
+        reranker: Reranker | str | None = None,
+        candidates: int | None = None,
     ) -> Hits:
         """Find the pages that best match a query.
 
@@ -513,6 +517,10 @@ class PageIndex:
             max_per_document: The most hits from any one document.
             min_score: Leave out pages with a lower score, in visual mode only. Pending pages have none, and stay.
             neighbours: After the hits, add this many pages before and after each, if they pass `where`.
+            contains: Only pages whose text has this phrase, whatever its case, accents and line breaks.
+            reranker: A model that puts the best pages in a better order, and gives them its scores: what
+                `load_reranker` takes or returns, a sentence-transformers `CrossEncoder`, or any `Reranker`.
+            candidates: How many pages the reranker reads. By default 20, or `k` if that is more.
 
         Returns:
             Up to `k` hits, best first. The list's `pending` is how many pages could match only by their text.
@@ -539,6 +547,9 @@ class PageIndex:
             max_per_document=max_per_document,
             min_score=min_score,
             neighbours=neighbours,
+            contains=contains,
+            reranker=reranker,
+            candidates=candidates,
         )
         return self._searcher.search([query], options)[0]
 
@@ -553,6 +564,9 @@ class PageIndex:
         max_per_document: int | None = None,
         min_score: float | None = None,
         neighbours: int = 0,
+        contains: str | None = None,
+        reranker: Reranker | str | None = None,
+        candidates: int | None = None,
     ) -> Hits:
         """`search`, off the event loop.
 
@@ -565,6 +579,9 @@ class PageIndex:
             max_per_document: As for `search`.
             min_score: As for `search`.
             neighbours: As for `search`.
+            contains: As for `search`.
+            reranker: As for `search`.
+            candidates: As for `search`.
 
         Returns:
             Up to `k` hits, best first.
@@ -579,6 +596,9 @@ class PageIndex:
             max_per_document=max_per_document,
             min_score=min_score,
             neighbours=neighbours,
+            contains=contains,
+            reranker=reranker,
+            candidates=candidates,
         )
 
     def search_many(
@@ -592,6 +612,9 @@ class PageIndex:
         max_per_document: int | None = None,
         min_score: float | None = None,
         neighbours: int = 0,
+        contains: str | None = None,
+        reranker: Reranker | str | None = None,
+        candidates: int | None = None,
     ) -> list[Hits]:
         """`search` for each of several queries, encoding them together.
 
@@ -604,6 +627,9 @@ class PageIndex:
             max_per_document: As for `search`.
             min_score: As for `search`.
             neighbours: As for `search`.
+            contains: As for `search`.
+            reranker: As for `search`.
+            candidates: As for `search`.
 
         Returns:
             The hits of each query, in the order of the queries.
@@ -616,6 +642,9 @@ class PageIndex:
             max_per_document=max_per_document,
             min_score=min_score,
             neighbours=neighbours,
+            contains=contains,
+            reranker=reranker,
+            candidates=candidates,
         )
         return self._searcher.search(queries, options)
 
@@ -672,12 +701,13 @@ class PageIndex:
         """
         return self._store.documents.find_page(page_id).page
 
-    def pages(self, source: PathLike, *, exact: bool = False) -> list[Page]:
+    def pages(self, source: PathLike, *, exact: bool = False, where: Where | None = None) -> list[Page]:
         """List a document's pages.
 
         Args:
             source: Its source. An unambiguous file name will do.
             exact: Take `source` as it is written, and never as the end of another. Use it for names that users give.
+            where: Only its pages that pass this filter, as `search` takes it.
 
         Returns:
             The pages, in order.
@@ -685,7 +715,7 @@ class PageIndex:
         Raises:
             NotFoundError: There is no such document.
         """
-        return self._store.documents.pages_of(os.fspath(source), exact)
+        return self._store.documents.pages_of(os.fspath(source), exact, self._store.pages.select(where))
 
     def original(self, source: PathLike, *, exact: bool = False) -> bytes:
         """Get a document's file back.

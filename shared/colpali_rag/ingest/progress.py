@@ -84,4 +84,5 @@ def progress_callback(progress: bool | OnProgress | None) -> Iterator[OnProgress
 def _described(now: Progress) -> str:
     if not now.files_total:
         return f"{now.pages_done} pages embedded"
-    return f"{now.files_done}/{now.files_total} files, {now.pages_done} pages"
+    files = f"{now.files_done}/{now.files_total} files"
+    return f"{files}, {now.pages_done} pages" if now.pages_done else files

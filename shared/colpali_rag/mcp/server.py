@@ -16,7 +16,7 @@ from colpali_rag.adapters import fixed_scope, page_of_id, within
 from colpali_rag.errors import distribution_name
 from colpali_rag.mcp.content import MAX_EDGE, MAX_RESULT_CHARS, Content, cut, label, picture, show_pages, text
 from colpali_rag.mcp.warm_up import WarmUp
-from colpali_rag.types import Document, Mode, Where
+from colpali_rag.types import Document, Mode, Reranker, Where
 
 _MAX_PAGES = 8  # More would be too small to read within one result.
 _MAX_METADATA_CHARS = 20_000
@@ -45,7 +45,7 @@ class _Server(MCPServer[Any]):
         return await super().call_tool(name, arguments, *rest, **named)
 
 
-def create_server(index: PageIndex, scope: Where | None = None) -> MCPServer[Any]:
+def create_server(index: PageIndex, scope: Where | None = None, *, reranker: Reranker | None = None) -> MCPServer[Any]:
     scope = fixed_scope(scope)
     index.count(scope)  # A malformed scope is refused now, and not at every call.
     version = metadata.version(distribution_name())
@@ -62,12 +62,15 @@ def create_server(index: PageIndex, scope: Where | None = None) -> MCPServer[Any
         k: Annotated[int, Field(description="How many pages. Fewer are shown larger.", ge=1, le=_MAX_PAGES)] = 3,
         mode: Annotated[Mode, Field(description="Match the pages' images, their exact words, or both.")] = "visual",
         where: Filter = None,
+        contains: Annotated[str | None, Field(description="Only pages whose text has this exact phrase.")] = None,
     ) -> Content:
         """Find the pages that best match a query, and see each as an image, best first."""
         if mode != "text":
             warm_up.wait()
         with _explained():
-            hits = index.search(query, k, mode=mode, where=within(scope, where))
+            # Some clients send these for an argument that they leave out.
+            phrase = None if contains in ("", "null") else contains
+            hits = index.search(query, k, mode=mode, where=within(scope, where), contains=phrase, reranker=reranker)
             content = show_pages([hit.page for hit in hits]) or [text("No pages were found.")]
         if hits.pending:
             content.append(text(f"{hits.pending:,} pages are not embedded yet, and could match only by their text."))

@@ -34,6 +34,8 @@ class Request:
 
     options: SearchOptions
     selection: Selection
+    # These pass `where`, as a hit's neighbours must. They need not print the phrase of `contains`.
+    scope: Selection
     # How many pages the first stage offers at first.
     candidates: int
     has_pending: bool
@@ -56,7 +58,7 @@ class Ranker:
         for attempt in range(_ATTEMPTS):
             started = time.time()
             ranked = self._rank(replace(request, selection=request.selection.without_versions(hidden)), books)
-            ranked += self._neighbours(ranked, request)
+            ranked += self.neighbours(ranked, request)
             shown = {found.version: found.page.source for found in ranked}
             records = self._documents.get_many([*shown.values(), *hidden.values()])
             visible = {record.version for record in records.values()}
@@ -68,7 +70,7 @@ class Ranker:
                 if not relabelled:
                     return ranked
                 if not self._documents.relabelling.overlapped(relabelled, started) or attempt >= _RELABELLED_ATTEMPTS:
-                    return self._still_within(ranked, request.selection)
+                    return self._still_within(ranked, request.scope)
             hidden = {version: source for version, source in (hidden | shown).items() if version not in visible}
             hidden |= self._documents.hidden_versions()
         raise StoreError("The index kept changing during the search. Try again.")
@@ -115,14 +117,14 @@ class Ranker:
         least = request.options.min_score
         return [found for found in ranked if least is None or found.score >= least]
 
-    def _neighbours(self, ranked: list[RetrievedPage], request: Request) -> list[RetrievedPage]:
+    def neighbours(self, ranked: list[RetrievedPage], request: Request) -> list[RetrievedPage]:
         """After the hits and with the last one's score, so that a limit on images never costs a hit."""
         if not request.options.neighbours:
             return []
         near = {
             each.key: each
             for found in ranked
-            for each in self._pages.around(found, request.options.neighbours, request.selection)
+            for each in self._pages.around(found, request.options.neighbours, request.scope)
         }
         hits = {found.key for found in ranked}
         return [replace(each, score=ranked[-1].score) for key, each in near.items() if key not in hits]

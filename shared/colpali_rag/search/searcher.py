@@ -7,16 +7,19 @@ from dataclasses import replace
 from PIL import Image
 
 from colpali_rag.encoders.base import BaseEncoder
+from colpali_rag.encoders.rerankers.loading import as_reranker
 from colpali_rag.errors import InputError, require_positive
 from colpali_rag.quantization.first_stage import candidates_for
 from colpali_rag.quantization.pooling import COMPRESSIONS
 from colpali_rag.quantization.training import Codebooks
+from colpali_rag.search.phrases import printing
 from colpali_rag.search.ranking import Ranker, Request
+from colpali_rag.search.reranking import for_candidates, reranked
 from colpali_rag.store.models import RetrievedPage, Settings
 from colpali_rag.store.store import Store
-from colpali_rag.types import Hit, Hits, Query, SearchOptions
+from colpali_rag.types import Hit, Hits, Query, Reranker, SearchOptions
 from colpali_rag.util.images import check_image
-from colpali_rag.util.strings import check_queries
+from colpali_rag.util.strings import check_queries, storable_text
 from colpali_rag.util.vectors import Vectors, as_vectors, narrow
 
 _MOST_HITS = 2**20
@@ -45,16 +48,22 @@ class Searcher:
         if options.mode != "visual" and len(texts) < len(queries):
             raise InputError(f"mode={options.mode!r} needs a text query. Images and arrays use mode='visual'.")
 
-        selection = self._pages.select(options.where)
+        if options.reranker is not None and len(texts) < len(queries):
+            raise InputError("A reranker needs a text query. Search for an image or an array without one.")
+
+        selection = scope = self._pages.select(options.where)
         pages = self._pages.rough_count()
-        if not pages:
+        if not pages or not queries:
             return [Hits() for _ in queries]
 
+        if options.contains:
+            selection = printing(self._pages, storable_text(options.contains), scope)
+        reranker = None if options.reranker is None else as_reranker(options.reranker)
         pending = self._queue.count(selection)
         settings = self._settings()
         candidates = candidates_for(COMPRESSIONS[settings.compression].candidates, pages)
         common = Request(
-            replace(options, k=min(options.k, _MOST_HITS)), selection, candidates, has_pending=bool(pending)
+            replace(options, k=min(options.k, _MOST_HITS)), selection, scope, candidates, has_pending=bool(pending)
         )
         # Until a page has vectors, there is no need to wait for the model.
         encoded = [None] * len(queries) if options.mode == "text" or not settings.dim else self._encode(queries)
@@ -63,12 +72,18 @@ class Searcher:
         results = []
         for query, vectors in zip(queries, encoded, strict=True):
             text = next(of_texts) if isinstance(query, str) else None
-            ranked = self._ranker.search(replace(common, vectors=vectors, text=text))
+            request = replace(common, vectors=vectors, text=text)
+            ranked = self._ranker.search(request) if reranker is None else self._reranked(request, reranker)
             wanted = [found.key for found in ranked if found.is_pending]
             if wanted:
                 self._queue.want(keys=wanted)
             results.append(_hits(ranked, pending))
         return results
+
+    def _reranked(self, request: Request, reranker: Reranker) -> list[RetrievedPage]:
+        candidates = self._ranker.search(replace(request, options=for_candidates(request.options)))
+        best = reranked(reranker, str(request.text), candidates, request.options)
+        return best + self._ranker.neighbours(best, request)
 
     def rerank(
         self, query: Query, page_ids: Iterable[str], k: int | None, embed: Callable[[list[RetrievedPage]], None]

@@ -25,18 +25,21 @@ from colpali_rag.answer.requests import request_fields
 from colpali_rag.service.access import read_keys
 from colpali_rag.service.background import BackgroundWork
 from colpali_rag.service.config import ServiceConfig
+from colpali_rag.service.extractions import Extractions
 from colpali_rag.service.health import Health
 from colpali_rag.service.middleware.auth import STATIC, Auth, is_loopback
 from colpali_rag.service.middleware.body_limit import JSON_MB, MB, ExplainBodyLimit
 from colpali_rag.service.middleware.metrics import add_metrics
 from colpali_rag.service.middleware.timeouts import ClientTimeouts
 from colpali_rag.service.routes.index import index_routes
+from colpali_rag.service.routes.jobs import job_routes
 from colpali_rag.service.routes.managing import managing_routes
 from colpali_rag.service.routes.model import model_routes
 from colpali_rag.service.routes.pages import page_routes
 from colpali_rag.service.routes.uploads import upload_routes
 from colpali_rag.service.uploads.jobs import Jobs
 from colpali_rag.service.uploads.spool import Spool
+from colpali_rag.types import SearchOptions
 
 logger = logging.getLogger(__name__)
 
@@ -78,13 +81,16 @@ def create_app(index: PageIndex, config: ServiceConfig | None = None) -> FastAPI
         raise InputError("Give both --base-url and --llm, or neither.")
     if config.extra_body and not config.base_url:
         raise InputError("--extra-body is for an answer server. Give --base-url and --llm too.")
-    request_fields(None, None, config.extra_body)  # Refused now, and not at every question.
+    # These two are refused now, and not at every question.
+    request_fields(None, None, config.extra_body)
+    SearchOptions(reranker=config.reranker)
     if config.watch is None and (config.watch_root or config.watch_metadata or config.watch_password):
         raise InputError("watch_root, watch_metadata and watch_password are for a watched folder. Give watch too.")
     keys = read_keys(config, index)
     background = BackgroundWork(index, config)
     cleanup = ExitStack()
     jobs = Jobs(index, Spool(_upload_folder(index, config, cleanup)), config.max_jobs)
+    extractions = Extractions(index, config)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -95,6 +101,7 @@ def create_app(index: PageIndex, config: ServiceConfig | None = None) -> FastAPI
             background.start()
             yield
             await asyncio.to_thread(background.close)
+            await asyncio.to_thread(extractions.close)
             await asyncio.to_thread(jobs.close)
 
     # FastAPI's documentation pages load scripts from other sites.
@@ -108,6 +115,7 @@ def create_app(index: PageIndex, config: ServiceConfig | None = None) -> FastAPI
     app.include_router(managing_routes(index), dependencies=starting)
     app.include_router(page_routes(index), dependencies=starting)
     app.include_router(upload_routes(jobs, config))
+    app.include_router(job_routes(jobs, extractions, config))
     app.include_router(model_routes(index))
     # Windows takes these from its registry, where they are often wrong, and a browser then refuses the page's code.
     for kind, suffix in (("text/javascript", ".js"), ("text/css", ".css"), ("text/html", ".html")):

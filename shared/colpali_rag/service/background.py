@@ -1,12 +1,16 @@
 """What the service does behind its requests: load the model, embed pending pages, and follow a folder."""
 
 import logging
+import os
 import threading
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 from colpali_rag import ColPaliRagError, PageIndex, ReadError
 from colpali_rag.service.config import ServiceConfig
+from colpali_rag.types import Entry
+from colpali_rag.util.names import as_cased_on_disk
 
 logger = logging.getLogger(__name__)
 
@@ -22,6 +26,9 @@ class BackgroundWork:
     def __init__(self, index: PageIndex, config: ServiceConfig) -> None:
         self.model_error: str | None = None
         self.watch_error: str | None = None
+        # This many syncs of the watched folder have changed the index, or had a file fail.
+        self.watch_syncs = 0
+        self._failed: dict[str, Entry] = {}
         self._index = index
         self._config = config
         self._lock = threading.Lock()
@@ -37,6 +44,17 @@ class BackgroundWork:
                 self._threads.append(_started(self._embed))
                 if self._config.watch is not None:
                     self._threads.append(_started(self._follow))
+
+    def is_watched(self, source: str) -> bool:
+        """Whether the watched folder has a file that is indexed under this source."""
+        if self._config.watch is None:
+            return False
+        path = Path(_absolute(self._config.watch_root or ""), source)
+        named_so = self._config.watch_root is not None or os.path.isabs(source)
+        return named_so and _absolute(path).is_relative_to(_absolute(self._config.watch)) and os.path.isfile(path)
+
+    def watch_failed(self) -> list[Entry]:
+        return [entry for entry in list(self._failed.values()) if self.is_watched(entry.source)]
 
     def load_model(self) -> None:
         """Returns at once. The load cannot be interrupted, so `close` does not wait for it."""
@@ -96,11 +114,19 @@ class BackgroundWork:
                 password=config.watch_password,
                 stop=self._stop,
             ):
+                mended = {entry.source for entry in report.added + report.unchanged}
+                failed = {entry.source: entry for entry in self.watch_failed() + report.failed}
+                self._failed = {source: entry for source, entry in failed.items() if source not in mended}
+                self.watch_syncs += 1
                 if report.added or report.removed or report.unchanged:
                     logger.info("%s: %s; %d pages pending.", config.watch, report, self._index.pending())
         except Exception as error:
             logger.error("The watch has stopped: %s", error, exc_info=not isinstance(error, ColPaliRagError))
             self.watch_error = "The folder is no longer followed. See the service's log, and restart it."
+
+
+def _absolute(path: str | os.PathLike[str]) -> Path:
+    return Path(as_cased_on_disk(os.path.abspath(os.path.expanduser(path))))
 
 
 def _started(work: Callable[[], None]) -> threading.Thread:

@@ -4,9 +4,10 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from fastapi import HTTPException
 from pydantic import JsonValue
 
-from colpali_rag.types import UserMetadata, Where
+from colpali_rag.types import Reranker, UserMetadata, Where
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,8 @@ class ServiceConfig:
             send any, since they must not choose what its key pays for.
         keys: More keys, each with its rights, as in `{"KEY": {"scope": {"tenant": "acme"}, "write": True}}`. A key
             reaches only the pages that pass its `scope`, and without `write` it may only read.
+        reranker: What `load_reranker` returns, or any `Reranker`. It reorders the pages of each search and question,
+            unless the request has `"rerank": false`. Requests cannot name one.
     """
 
     api_key: str | None = field(default=None, repr=False)
@@ -49,3 +52,10 @@ class ServiceConfig:
     watch_password: str | None = field(default=None, repr=False)
     extra_body: Mapping[str, JsonValue] | None = field(default=None, hash=False)
     keys: Mapping[str, Mapping[str, Where | bool | None]] | None = field(default=None, repr=False, hash=False)
+
+    reranker: Reranker | str | None = field(default=None, hash=False)
+
+
+def require_answer_server(config: ServiceConfig) -> None:
+    if not config.base_url:
+        raise HTTPException(409, "No answer server is set. Start the service with --base-url and --llm.")

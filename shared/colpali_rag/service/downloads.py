@@ -11,7 +11,7 @@ from colpali_rag.util.names import file_name_of
 # A file is indexed by its content, so its name may claim any type.
 _SAFE_TYPE = re.compile(
     r"application/(pdf|msword|vnd\.(ms-excel|ms-powerpoint|(openxmlformats-officedocument|oasis\.opendocument)\..+))"
-    r"|image/(png|jpeg|webp|tiff|hei[cf])"
+    r"|text/csv|image/(png|jpeg|webp|tiff|hei[cf])"
 )
 _LONGEST_NAME = 200
 

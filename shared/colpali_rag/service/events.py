@@ -69,6 +69,10 @@ async def stream_answer(
                 history=[turn.model_dump() if isinstance(turn, Message) else turn for turn in body.history],
                 neighbours=body.neighbours,
                 min_score=body.min_score,
+                contains=body.contains,
+                reranker=body.reranker(config, is_text_search=body.k != "all"),
+                candidates=body.candidates,
+                with_text=body.with_text,
                 schema=body.json_schema,
                 extra_body=config.extra_body,
             )

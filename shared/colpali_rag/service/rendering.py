@@ -15,6 +15,10 @@ _MARKDOWN = MarkdownIt("js-default", {"html": False, "breaks": True}).disable(
 )
 
 
+# Markdown would take the stars of 2*42*1 for emphasis, and the underscores of __init__ too.
+_NOT_EMPHASIS = re.compile(r"(?<=[\w)%])(?<!\*)\*(?=[\w(])(?!_)|(?<=\d)\*\*(?=\d)|\b__[a-z]+__\b", re.ASCII)
+
+
 def answer_html(answer: Answer) -> str:
     """Each button's `data-citation` is its place in `answer.citations`."""
     if answer.parsed is not None:
@@ -32,7 +36,9 @@ def answer_html(answer: Answer) -> str:
         at = int(found[1])
         return f'<button type="button" data-citation="{at}">[{answer.citations[at].number}]</button>'
 
-    return re.sub(rf"\[{secret}x(\d+)\]", button, _render("".join(pieces)))
+    star, underscore = f"{secret}s", f"{secret}u"
+    text = _NOT_EMPHASIS.sub(lambda found: found[0].replace("*", star).replace("_", underscore), "".join(pieces))
+    return re.sub(rf"\[{secret}x(\d+)\]", button, _render(text)).replace(star, "*").replace(underscore, "_")
 
 
 def _render(text: str) -> str:

@@ -10,10 +10,13 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from colpali_rag import Hit, InputError, Page
 from colpali_rag.answer.prompt import INSTRUCTIONS
+from colpali_rag.service.config import ServiceConfig
+from colpali_rag.types import Drawing, Reranker
 
 _MAX_PIXELS = 25_000_000
 
 BoxSides = tuple[float, float, float, float]  # Left, top, right and bottom, as shares of the page.
+Shown = Annotated[int, Field(ge=1, le=16)] | Literal["all"]
 Exact = Annotated[bool, Query(description="Take `source` as it is written, and never as the end of another.")]
 
 
@@ -21,11 +24,22 @@ class Body(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
 
-class Retrieval(Body):
+class Ranking(Body):
     where: dict[str, Any] | None = None
     mode: Literal["visual", "text", "hybrid"] = "visual"
+    rerank: bool | None = Field(default=None, description="Use the service's reranker. By default, where it can be.")
+    candidates: int | None = Field(default=None, ge=1, le=100, description="How many pages the reranker reads.")
+
+    def reranker(self, config: ServiceConfig, is_text_search: bool) -> Reranker | str | None:
+        if self.rerank and config.reranker is None:
+            raise InputError("This service has no reranker. Start it with --reranker.")
+        return config.reranker if self.rerank or (self.rerank is None and is_text_search) else None
+
+
+class Retrieval(Ranking):
     min_score: float | None = Field(default=None, allow_inf_nan=False, description="In visual mode only.")
     neighbours: int = Field(default=0, ge=0, le=5, description="Pages to add before and after each hit.")
+    contains: str | None = Field(default=None, max_length=2000, description="Only pages whose text has this phrase.")
 
 
 class SearchRequest(Retrieval):
@@ -43,12 +57,20 @@ class Message(Body):
 
 class AskRequest(Retrieval):
     question: str
-    k: int = Field(default=3, ge=1, le=16)
+    k: Shown = 3
+    with_text: bool = False
     instructions: str | None = INSTRUCTIONS
     history: list[Message | tuple[str, str]] = Field(
         default=[], max_length=200, description="Messages, or pairs of a question and its answer."
     )
     json_schema: dict[str, Any] | None = Field(default=None, alias="schema", description="For the answer to follow.")
+
+
+class ExtractRequest(Ranking):
+    fields: dict[str, str] = Field(min_length=1, max_length=100, description="Each field's name and description.")
+    k: Shown = 3
+    with_text: bool = False
+    resume: str | None = Field(default=None, description="An earlier job, whose replies are not paid for again.")
 
 
 class RepairRequest(Body):
@@ -77,12 +99,19 @@ class ShownPage(BaseModel):
     page_label: str
     text: str
     has_image: bool
+    has_original: bool
     metadata: dict[str, Any]
 
     @classmethod
     def of_page(cls, page: Page) -> "ShownPage":
         named = {key: value for key, value in page.all_metadata().items() if key not in page.metadata}
-        return ShownPage(**named, text=page.text, has_image=page.has_image, metadata=page.metadata)
+        return ShownPage(
+            **named,
+            text=page.text,
+            has_image=page.has_image,
+            has_original=isinstance(page.loader, Drawing),
+            metadata=page.metadata,
+        )
 
 
 class FoundPage(ShownPage):

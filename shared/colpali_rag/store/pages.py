@@ -3,7 +3,7 @@
 import itertools
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
@@ -245,13 +245,26 @@ class Pages:
         points = self._best_by_sparse(WORDS, words, selection, limit, PAGE_FIELDS)
         return [self._found(point) for point in points]
 
+    def texts_sharing_a_word(self, phrase: str, selection: Selection) -> Iterator[tuple[str, str]]:
+        """The key and text of each such page. A phrase of stop words alone may be on any."""
+        words = query_words(phrase)
+        points: Iterable[Point] = scan(self._table, condition_of(selection), ["text"])
+        if words.indices:
+            limit = self.count(selection)
+            keys = list(self._scores_by_sparse(WORDS, words, selection, limit)) if limit else []
+            batches = (keys[start : start + _FEW] for start in range(0, len(keys), _FEW))
+            points = (point for batch in batches for point in self._table.retrieve(batch, ["text"]))
+        return ((point.id, point.payload.get("text", "")) for point in points)
+
     def maxsim_scores(self, query: Vectors, selection: Selection, limit: int) -> dict[str, float]:
         points = self._table.best_by_maxsim(query, condition_of(selection), limit, False)
         return {point.id: point.score for point in points}
 
     def code_scores(self, codes: Sparse, selection: Selection, limit: int) -> dict[str, float]:
-        points = self._best_by_sparse(CODES, codes, selection, limit, False)
-        return {point.id: point.score for point in points}
+        return self._scores_by_sparse(CODES, codes, selection, limit)
+
+    def _scores_by_sparse(self, name: str, query: Sparse, selection: Selection, limit: int) -> dict[str, float]:
+        return {point.id: point.score for point in self._best_by_sparse(name, query, selection, limit, False)}
 
     def _best_by_sparse(
         self, name: str, query: Sparse, selection: Selection, limit: int, fields: Fields

@@ -5,6 +5,7 @@ Text is read as a row of units: one for each letter, and one for each whole numb
 
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -20,6 +21,8 @@ _UNIT = re.compile(rf"(?P<number>{_NUMBER})|[^\W\d_]")
 _GROUPED = re.compile(r"([1-9]\d{0,2}(?P<by>[,.' ])(?:\d{2,3}(?P=by))*\d{3})(?:(?!(?P=by))[.,](\d+))?")
 _PLAIN = re.compile(r"(\d+)(?:[.,](\d+))?")
 _SPACED = re.compile(r"[1-9]\d{0,2}(?: \d{3})+(?:[.,]\d+)?(?![.,']?\d)")
+_NOT_A_LETTER = re.compile(r"[\W\d_]+")
+_SIGN_FOR_LETTERS = re.compile("[\u2103\u2109\u2116\u2120-\u2122]")
 _UNSPACED_SCRIPT = re.compile(rf"[{KANA}{HAN}\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\uac00-\ud7af]")
 
 
@@ -36,13 +39,18 @@ class Text:
         self._folded, self._places = _fold(text)
         self._units = list(_units(self._folded))
         self._spaced = self._spaced_numbers()
+        self._starts: dict[str, set[int]] = defaultdict(set)
+        for at in range(len(self._units)):
+            for _, readings in self._steps(at):
+                for reading in readings:
+                    self._starts[reading].add(at)
 
     def find(self, phrase: str) -> list[Span]:
         """Each place where the phrase stands, from the start of a word or number to the end of one."""
         wanted = Text(phrase)
         spans = set()
         for units in wanted._rows():
-            for first in range(len(self._units) if units else 0):
+            for first in {at for unit in units[:1] for each in unit.readings for at in self._starts.get(each, ())}:
                 for end in self._ends(units, first):
                     if self._is_edge(first) and self._is_edge(end):
                         start = self._places[self._units[first].start]
@@ -89,6 +97,15 @@ class Text:
         if before.end < after.start or before.is_number or after.is_number:
             return True
         return bool(_UNSPACED_SCRIPT.search(self._folded, before.start, after.end))
+
+
+def has_phrase(text: str, phrase: str) -> bool:
+    # The first test is far quicker, and rules most texts out.
+    return _bare_letters(phrase) in _bare_letters(text) and bool(Text(text).find(phrase))
+
+
+def _bare_letters(text: str) -> str:
+    return _NOT_A_LETTER.sub("", unicodedata.normalize("NFKD", _SIGN_FOR_LETTERS.sub("", text)).casefold())
 
 
 def _fold(text: str) -> tuple[str, list[int]]:

@@ -6,6 +6,7 @@ from typing import Literal
 from colpali_rag.types.geometry import Box
 from colpali_rag.types.page import Page
 from colpali_rag.types.search import Hit
+from colpali_rag.util.strings import counted
 
 
 @dataclass(frozen=True)
@@ -15,12 +16,12 @@ class Citation:
     Args:
         number: The n.
         page: The page. `None` if there is no such page, or if it is a passage of text.
-        claim: The sentence that cites it.
-        status: "found" if each figure and quotation in the claim is printed on a page that the claim cites, and
-            "missing" if one is not, which is also true of a correct sum. "unchecked" if the claim has none, or
-            the page has no text. "invalid" if there is no such page.
+        claim: What it answers for: its sentence, and the unmarked text before it in its paragraph, list or table.
+        status: "found" if each figure, date and quotation in the claim is printed on a page that the claim cites,
+            and "missing" if one is not, which is also true of a correct sum. "unchecked" if the claim has none, if
+            the page has no text, or if only the other cited pages print them. "invalid" if there is no such page.
         boxes: Where on this page they are printed. For a scan, `ask` gives the regions that matched the question.
-        missing: The figures and quotations that were not found.
+        missing: The figures, dates and quotations that were not found.
         span: Where its brackets are in the answer's text, as a slice's start and end.
     """
 
@@ -47,6 +48,25 @@ class Usage:
 
 
 @dataclass(frozen=True)
+class Coverage:
+    """How much of the index an answer was made from.
+
+    Args:
+        pages_read: The pages that the model was shown.
+        documents_read: The documents that those are from.
+        documents_in_scope: The documents that the filter let the search choose from.
+    """
+
+    pages_read: int = 0
+    documents_read: int = 0
+    documents_in_scope: int = 0
+
+    def __str__(self) -> str:
+        pages = counted(self.pages_read, "page")
+        return f"Read {pages} from {self.documents_read:,} of {counted(self.documents_in_scope, 'document')}."
+
+
+@dataclass(frozen=True)
 class Answer:
     """What a language model made of the pages.
 
@@ -58,6 +78,9 @@ class Answer:
         usage: `None` if the server did not say.
         parsed: With a `schema`, the answer as that.
         warnings: Reasons to doubt it, such as that it was cut short. They are logged too.
+        unsupported: Each figure, date and quotation that is printed neither in the question nor on the pages cited
+            for it, or where none is cited, on any page shown. What is cited to a scan cannot be told, and is not here.
+        coverage: How much the model read.
     """
 
     text: str
@@ -67,6 +90,8 @@ class Answer:
     usage: Usage | None = None
     parsed: object = None
     warnings: list[str] = field(default_factory=list)
+    unsupported: list[str] = field(default_factory=list)
+    coverage: Coverage = field(default_factory=Coverage)
 
     @property
     def pages(self) -> list[Page]:

@@ -65,11 +65,12 @@ class Explanation:
         require_positive("n", n)
         return _hottest_regions(self.heatmap, self.extent, n)
 
-    def image(self, word: str | None = None) -> Image.Image:
+    def image(self, word: str | None = None, size: int | None = None) -> Image.Image:
         """Draw a heat map.
 
         Args:
             word: A word of the query, or `None` for all of it.
+            size: The longest edge, as `Page.image` takes it.
 
         Returns:
             The page, with the map laid over it.
@@ -78,7 +79,7 @@ class Explanation:
             NotFoundError: The word is not in the query, or the page has no image.
         """
         grid = self._grid(word)
-        page = self.page.image()
+        page = self.page.image(size)
         floor = float(np.median(grid))
         heat = ((grid - floor) / max(float(grid.max()) - floor, 1e-6)).clip(0, 1) ** 3
         cells = Image.fromarray((heat * 150).astype(np.uint8))

@@ -1,6 +1,7 @@
 """Boxes on a page, and where its words and characters stand."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from colpali_rag.errors import InputError
-from colpali_rag.text.matching import Text
+from colpali_rag.text.matching import Span, Text
 
 
 class Box(NamedTuple):
@@ -49,12 +50,13 @@ class Layout:
     def words(self) -> list[Word]:
         return [Word(found[0], self._around(*found.span())) for found in re.finditer(r"[^ \n]+", self.text)]
 
-    def find(self, phrases: list[str]) -> list[Box]:
-        """A box for each line of each place where one of them stands."""
-        text = Text(self.text)
-        spans = sorted({span for phrase in phrases for span in text.find(phrase)})
+    def find(self, phrase: str) -> list[Box]:
+        return self.around_lines(Text(self.text).find(phrase))
+
+    def around_lines(self, spans: Iterable[Span]) -> list[Box]:
+        """A box for each line of each of these places in `text`."""
         lines = re.compile(r"[^\n]+")
-        return [self._around(*line.span()) for span in spans for line in lines.finditer(self.text, *span)]
+        return [self._around(*line.span()) for span in sorted(set(spans)) for line in lines.finditer(self.text, *span)]
 
     def _around(self, start: int, end: int) -> Box:
         boxes = self.boxes[start:end]

@@ -136,7 +136,7 @@ class Page:
         """
         if not isinstance(text, str):
             raise InputError(f"text must be a string, not a {type(text).__name__}.")
-        return layout_of(self).find([text])
+        return layout_of(self).find(text)
 
     def jpeg(self, max_size: int | None = None) -> bytes:
         """Load the page's picture as a JPEG file.

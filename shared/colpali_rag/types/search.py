@@ -2,9 +2,9 @@
 
 import math
 import numbers
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, get_args
+from typing import Any, Literal, Protocol, get_args
 
 from numpy.typing import ArrayLike
 from PIL import Image
@@ -18,6 +18,22 @@ Query = str | Image.Image | ArrayLike
 Where = Mapping[str, Any]
 
 _MOST_NEIGHBOURS = 100
+_CANDIDATES = 20
+
+
+class Reranker(Protocol):
+    """A second model, which reads a query together with each of the pages that a search has found."""
+
+    def score(self, query: str, pages: Sequence[Page]) -> Sequence[float]:
+        """Say how well each page answers a query.
+
+        Args:
+            query: The search's text.
+            pages: The candidates, with their `text` and `image()`.
+
+        Returns:
+            A number for each page, higher for a better one. A page that gets NaN keeps its rank.
+        """
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +47,9 @@ class SearchOptions:
     max_per_document: int | None = None
     min_score: float | None = None
     neighbours: int = 0
+    contains: str | None = None
+    reranker: Reranker | str | None = None
+    candidates: int | None = None
 
     def __post_init__(self) -> None:
         require_positive("k", self.k)
@@ -49,6 +68,31 @@ class SearchOptions:
         reach = self.neighbours
         if isinstance(reach, bool) or not isinstance(reach, int) or not 0 <= reach <= _MOST_NEIGHBOURS:
             raise InputError(f"neighbours must be a whole number from 0 to {_MOST_NEIGHBOURS}, not {shown(reach)}.")
+
+        phrase = self.contains
+        if phrase is not None and not (isinstance(phrase, str) and any(map(str.isalnum, phrase))):
+            raise InputError(f"contains must be a phrase with a letter or a digit in it, not {shown(phrase)}.")
+        self._check_reranking()
+
+    def _check_reranking(self) -> None:
+        given = self.reranker
+        is_usable = isinstance(given, str) or any(callable(getattr(given, name, None)) for name in ("score", "predict"))
+        if given is not None and not is_usable:
+            raise InputError(
+                "reranker is a name or URL for load_reranker, a CrossEncoder, or an object with score(query, pages), "
+                f"not a {type(given).__name__}."
+            )
+        if self.candidates is not None:
+            require_positive("candidates", self.candidates)
+            if given is None:
+                raise InputError("candidates is how many pages a reranker reads. Give a reranker too.")
+            if self.candidates < self.k:
+                raise InputError(f"candidates is {self.candidates}, and must be at least k, which is {self.k}.")
+
+    @property
+    def depth(self) -> int:
+        """How many pages a reranker reads."""
+        return self.candidates or max(_CANDIDATES, self.k)
 
     def keywords(self) -> dict[str, Any]:
         """As `PageIndex.search` takes them."""

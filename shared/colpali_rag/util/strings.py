@@ -1,6 +1,7 @@
 """Keep users' text storable, and keep it text."""
 
 import json
+import re
 import reprlib
 from collections.abc import Sequence
 from typing import Any
@@ -67,3 +68,12 @@ def json_object(text: str, what: str) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise InputError(f'{what} must be a JSON object, such as {{"year": 2025}}.')
     return value
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def is_about_length(error: InputError) -> bool:
+    """Whether a query was refused as too long. Only the message survives the way from a model in another process."""
+    return bool(re.search(r"The query has [\d,]+ (?:tokens|characters)", str(error)))

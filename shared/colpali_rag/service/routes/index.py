@@ -8,7 +8,7 @@ from PIL import Image
 from colpali_rag import Document, InputError, PageIndex, Report
 from colpali_rag.service.access import CHANGES_WHOLE_INDEX, WHOLE_INDEX, Reader, Writer
 from colpali_rag.service.background import BackgroundWork
-from colpali_rag.service.config import ServiceConfig
+from colpali_rag.service.config import ServiceConfig, require_answer_server
 from colpali_rag.service.downloads import download
 from colpali_rag.service.events import stream_answer
 from colpali_rag.service.schemas import (
@@ -37,6 +37,9 @@ def index_routes(index: PageIndex, config: ServiceConfig, background: Background
         return {
             **facts,
             "watch_error": background.watch_error,
+            # These would tell one tenant of another's files.
+            "watch_failed": background.watch_failed() if access.scope is None else [],
+            "watch_syncs": background.watch_syncs if access.scope is None and config.watch is not None else None,
             "can_answer": bool(config.base_url),
             "max_upload_mb": config.max_upload_mb,
         }
@@ -50,19 +53,19 @@ def index_routes(index: PageIndex, config: ServiceConfig, background: Background
             query = decode_image(body.image)
         else:
             raise InputError("Give either `query` or `image`.")
-        options = body.model_dump(exclude={"query", "image", "where"})
-        hits = index.search(query, where=access.where(body.where), **options)
+        options = body.model_dump(exclude={"query", "image", "where", "rerank"})
+        reranker = body.reranker(config, is_text_search=isinstance(query, str))
+        hits = index.search(query, where=access.where(body.where), reranker=reranker, **options)
         return SearchResponse(hits=[FoundPage.of(hit) for hit in hits], pending=hits.pending)
 
     @router.post("/ask", response_class=Response, responses={200: {"content": {"text/event-stream": {}}}})
     async def answer(body: AskRequest, request: Request, access: Reader) -> Response:
         """Server-sent events: `pages`, then each `token`, then `done` or `error`.
 
-        `done` has `citations`, `finish_reason`, `usage`, `parsed`, `warnings`, and the answer as `html`.
+        `done` has `citations`, `unsupported`, `coverage`, `finish_reason`, `usage`, `parsed`, `warnings` and `html`.
         The header `X-Pending-Pages` counts the pages that could match only by text. If there are any, so does `done`.
         """
-        if not config.base_url:
-            raise HTTPException(409, "No answer server is set. Start the service with --base-url and --llm.")
+        require_answer_server(config)
         return await stream_answer(index, body.model_copy(update={"where": access.where(body.where)}), config, request)
 
     @router.get("/documents/pages")
@@ -71,10 +74,7 @@ def index_routes(index: PageIndex, config: ServiceConfig, background: Background
         if access.scope is None:
             return [page.number for page in index.pages(source, exact=exact)]
         source = access.source(index, source, exact=exact)
-        pages = index.pages(source, exact=True)
-        if not access.has_all_of(index, source):
-            pages = [page for page in pages if index.count(access.where({"page_id": page.id}))]
-        return [page.number for page in pages]
+        return [page.number for page in index.pages(source, exact=True, where=access.scope)]
 
     @router.get("/documents/original", response_class=Response, responses={200: {"content": {"*/*": {}}}})
     def original(source: str, access: Reader, exact: Exact = False) -> Response:
@@ -83,8 +83,11 @@ def index_routes(index: PageIndex, config: ServiceConfig, background: Background
         return download(source, index.original(source, exact=exact))
 
     @router.delete("/documents")
-    def delete(source: str, access: Writer, exact: Exact = False) -> Document:
+    def delete(source: str, access: Writer, exact: Exact = False, unless_watched: bool = False) -> Document:
+        """With `unless_watched`, a document whose file is in the watched folder, and so would return, gets 409."""
         source, exact = access.resolve(index, source, exact=exact, to_change=True)
+        if unless_watched and background.is_watched(source):
+            raise HTTPException(409, "It is in the watched folder, so it would come back. Remove its file from there.")
         return index.delete(source, exact=exact)
 
     @router.post("/verify", dependencies=WHOLE_INDEX)

@@ -60,8 +60,11 @@ def page_routes(index: PageIndex) -> APIRouter:
         return list(page.find(text))
 
     @router.get("/pages/heatmap", response_class=Response, responses=_A_JPEG)
-    def heatmap(page: Annotated[Page, in_scope], query: str, word: str | None = None) -> Response:
-        return Response(to_jpeg(index.explain(query, page).image(word)), media_type=JPEG)
+    def heatmap(page: Annotated[Page, in_scope], query: str, word: str | None = None, size: Size = None) -> Response:
+        """`size` is the longest edge, up to 4,096 pixels."""
+        return Response(
+            to_jpeg(index.explain(query, page).image(word, size and min(size, _LARGEST_DRAWING))), media_type=JPEG
+        )
 
     @router.get("/pages/regions")
     def regions(

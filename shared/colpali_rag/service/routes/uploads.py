@@ -1,4 +1,4 @@
-"""Routes that take uploads, and tell how they are going."""
+"""The route that takes uploads."""
 
 import errno
 import logging
@@ -10,7 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 from starlette.requests import ClientDisconnect
 
 from colpali_rag import InputError
-from colpali_rag.service.access import Reader, Writer
+from colpali_rag.service.access import Writer
 from colpali_rag.service.config import ServiceConfig
 from colpali_rag.service.middleware.body_limit import MB
 from colpali_rag.service.uploads.form import OPENAPI, UploadForm
@@ -53,10 +53,6 @@ def upload_routes(jobs: Jobs, config: ServiceConfig) -> APIRouter:
             raise HTTPException(503, f"The upload cannot be stored: {error.strerror}. See the service's log.") from None
         finally:
             await run_in_threadpool(jobs.discard, job_id)
-
-    @router.get("/jobs/{job_id}")
-    def job(job_id: str, access: Reader) -> Job:
-        return jobs.get(job_id, access)
 
     return router
 

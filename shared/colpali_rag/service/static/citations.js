@@ -2,31 +2,51 @@
 
 import { button, element } from "./dom.js";
 import { titleOf } from "./names.js";
-import { openPage } from "./viewer.js";
+import { openPage, reviseCitation } from "./viewer.js";
 
-export const MARK = /(\[\d+(?:, ?\d+)*\])/g;
-const LABELS = {
+const MARK = /(\[\d+(?:, ?\d+)*\])/g;
+export const LABELS = {
   found: "Printed there",
   missing: "Not printed there",
   unchecked: "Not checked",
   invalid: "No such page",
 };
 
+const labelled = (citation) => ({ ...citation, label: LABELS[citation.status] });
+
 function open(turn, citation) {
   const hit = turn.hits[citation.number - 1];
-  if (hit) openPage(hit, turn, { ...citation, label: LABELS[citation.status] });
+  if (hit) openPage(hit, turn, labelled(citation));
+}
+
+// A citation that was opened while its answer streamed gets its status and its marks.
+export function reviseOpenCitation(turn) {
+  reviseCitation(turn, ({ number, offset }) => {
+    const alike = turn.outcome.citations.filter((citation) => citation.number === number);
+    const found = alike.find(({ span }) => span[1] > offset) ?? alike.at(-1);
+    return found && labelled(found);
+  });
+}
+
+// The service counts places in characters, and a string here does not.
+export function withoutMarks({ text, outcome }) {
+  const letters = [...text];
+  for (const { span } of outcome.citations) letters.fill("", ...span);
+  return letters.join("");
 }
 
 // Text that has not been rendered or checked, since the answer has not ended.
-export function withButtons(text, turn) {
+export function withButtons(text, turn, start = 0) {
+  let next = [...turn.text.slice(0, start)].length;
   return text.split(MARK).flatMap((part, at) => {
-    if (at % 2 === 0) return [part];
-    return part.match(/\d+/g).map((number) => {
-      const hit = turn.hits[number - 1];
-      if (!hit) return `[${number}]`;
+    const offset = next;
+    next += [...part].length;
+    const numbers = at % 2 ? part.match(/\d+/g).map(Number) : [];
+    if (!numbers.length || !numbers.every((number) => turn.hits[number - 1])) return [part];
+    return numbers.map((number) => {
       const verdict = "Citations are checked once an answer is complete.";
-      const citation = { number, status: "unchecked", verdict, claim: "", boxes: [] };
-      return button(`[${number}]`, () => open(turn, citation), { title: titleOf(hit) });
+      const citation = { number, offset, status: "unchecked", verdict, claim: "", boxes: [] };
+      return button(`[${number}]`, () => open(turn, citation), { title: titleOf(turn.hits[number - 1]) });
     });
   });
 }

@@ -21,6 +21,22 @@ export function choose(select, value, label = value) {
   select.value = value;
 }
 
+// When the focused control has gone, the keyboard would otherwise start again from the top of the page.
+export function keepFocus(successor) {
+  const focused = document.activeElement;
+  if (focused === document.body || !focused.checkVisibility()) successor.focus({ preventScroll: true });
+}
+
+// Says why, if some work takes more than a few seconds.
+export async function explainingDelay(explain, work) {
+  const timer = setTimeout(explain, 5000);
+  try {
+    return await work;
+  } finally {
+    clearTimeout(timer);
+  }
+}
+
 export function reporting(action) {
   return async (...args) => {
     $("error").hidden = true;

@@ -1,6 +1,6 @@
 // The API key, which is kept for this tab only.
 
-import { $ } from "./dom.js";
+import { $, keepFocus } from "./dom.js";
 
 let asking = null;
 
@@ -19,6 +19,7 @@ export async function replaceKey(refused) {
     $("login").onclose = () => {
       sessionStorage.setItem("key", $("key").value.trim());
       asking = null;
+      keepFocus($("query"));
       resolve();
     };
     $("login").showModal();

@@ -1,12 +1,13 @@
 // The list of documents, and how far their embedding has come.
 
 import { call, get } from "./api.js";
-import { $, button, count, element, reporting, sleep } from "./dom.js";
+import { $, button, count, element, keepFocus, reporting, sleep } from "./dom.js";
 import { offerDocuments, offerMetadata } from "./filters.js";
 import { learnNames, nameOf } from "./names.js";
 import { openDocument } from "./viewer.js";
 
 const ROWS = 50;
+const MOST_FAILURES = 10;
 export let info = {};
 let documents = [];
 let first = 0;
@@ -17,12 +18,16 @@ export async function refresh() {
   const mine = ++refreshes;
   const [facts, listed] = await Promise.all([get("info"), get("documents")]);
   if (mine !== refreshes) return;
+  const versions = new Map(listed.map(({ source, version }) => [source, version]));
+  const isStale = documents.some(({ source, version }) => versions.get(source) !== version);
+  if (!versions.has($("filter").value) && documents.length) $("filter").value = "";
   documents = listed;
   learnNames(documents.map(({ source }) => source));
   offerMetadata(documents);
   summarise(facts);
   showRows();
-  if (!$("results").children.length && !$("query").value) invite();
+  if (isStale) document.dispatchEvent(new Event("documents-changed"));
+  if (!$("results").children.length && !$("query").value && $("conversation").hidden) invite();
 }
 
 export function invite() {
@@ -33,10 +38,11 @@ export function invite() {
 export async function followIndex() {
   for (let second = 1; ; second++) {
     await sleep(1000);
-    if (document.hidden || (!info.pending && second % 10)) continue;
+    const pause = info.watch_syncs === null ? 10 : 2;
+    if (document.hidden || (!info.pending && second % pause)) continue;
     try {
       const facts = await get("info");
-      if (facts.documents === info.documents && facts.pages === info.pages) summarise(facts);
+      if (["documents", "pages", "watch_syncs"].every((name) => facts[name] === info[name])) summarise(facts);
       else await refresh();
     } catch (error) {
       $("summary").textContent = error.message;
@@ -48,12 +54,16 @@ function summarise(facts) {
   info = facts;
   $("summary").textContent = `${count(info.pages, "page")} in ${count(info.documents, "document")}`;
   $("ask").hidden = !info.can_answer;
+  $("table").hidden = !info.can_answer || !info.documents;
   mostPending = info.pending && Math.max(mostPending, info.pending);
   $("embedding").hidden = !info.pending;
   $("embedding-note").textContent = `${count(info.pending, "page")} still to embed, and found by text for now.`;
   $("embedding-bar").value = mostPending && 1 - info.pending / mostPending;
   const stopped = info.embedding_error && `Embedding has stopped, and will be tried again. ${info.embedding_error}`;
-  const trouble = [stopped, info.watch_error].filter(Boolean).join("\n");
+  const failed = info.watch_failed.slice(0, MOST_FAILURES).map(({ source, reason }) => `${source}: ${reason}`);
+  const unlisted = info.watch_failed.length - failed.length;
+  if (unlisted) failed.push(`${count(unlisted, "more watched file")} failed. The service's log names them.`);
+  const trouble = [stopped, info.watch_error, ...failed].filter(Boolean).join("\n");
   if ($("trouble").textContent !== trouble) $("trouble").textContent = trouble;
 }
 
@@ -62,7 +72,10 @@ function showRows() {
   const matching = documents.filter(({ source }) => source.toLowerCase().includes(wanted));
   if (first >= matching.length) first = 0;
   const rows = matching.slice(first, first + ROWS).map(row);
+  const focused = [...$("documents").querySelectorAll("button")].indexOf(document.activeElement);
   $("documents").replaceChildren(...rows);
+  const buttons = [...$("documents").querySelectorAll("button")];
+  if (focused >= 0) keepFocus(buttons[focused] ?? buttons.at(-1) ?? $("files"));
   if (!rows.length) $("documents").append(element("li", {}, documents.length ? "No name has that." : "None yet."));
   $("document-search").hidden = documents.length < 2 && !wanted;
   $("document-pager").hidden = matching.length <= ROWS;
@@ -77,10 +90,8 @@ function row({ source, pages }) {
   const name = nameOf(source);
   const remove = reporting(async () => {
     if (!confirm(`Remove ${name} from the index?`)) return;
-    await call("documents", { method: "DELETE", parameters: { source } });
-    if ($("filter").value === source) $("filter").value = "";
+    await call("documents", { method: "DELETE", parameters: { source, exact: true, unless_watched: true } });
     await refresh();
-    document.dispatchEvent(new Event("removed"));
   });
   const open = button(name, reporting(() => openDocument(source)), { className: "link", title: source });
   const label = element("span", {}, open, element("small", {}, count(pages, "page")));

@@ -2,10 +2,11 @@
 
 import { get } from "./api.js";
 import { answer, showTurns } from "./conversation.js";
-import { $, choose, count, reporting } from "./dom.js";
+import { $, choose, count, explainingDelay, keepFocus, reporting } from "./dom.js";
 import { where } from "./filters.js";
 import { invite } from "./library.js";
 import { nameOf } from "./names.js";
+import { onNavigate, push, save, saved } from "./navigation.js";
 import { clearHits, showHits } from "./results.js";
 
 const STEP = 6;
@@ -29,18 +30,33 @@ function readForm() {
 }
 
 // An answer is kept whole, since asking again would cost money and give another.
-const state = () => ({ turns: turns.slice(-50), k, answering: !$("conversation").hidden });
+const state = () => ({ turns: turns.slice(-50), k, answering: isAnswering() });
+const isAnswering = () => !$("conversation").hidden;
+
+// In a conversation, Enter asks a follow-up.
+function setAnswering(answering) {
+  $("conversation").hidden = !answering;
+  document.body.classList.toggle("answering", answering);
+  $("ask").classList.toggle("primary", answering);
+  $("find-pages").classList.toggle("primary", !answering);
+  $("query").placeholder = answering ? "Ask a follow-up" : "Ask about your documents";
+}
+
+function explainSearch() {
+  if ($("status").textContent !== "Searching…") return;
+  $("status").textContent = "Still searching. The first search loads the model, which can take a minute or more.";
+}
 
 function record() {
   const address = readForm();
-  const isRepeat = address === location.hash && $("conversation").hidden && !history.state?.answering;
-  history[isRepeat ? "replaceState" : "pushState"](state(), "", address);
+  if (address === location.hash && !isAnswering() && !saved().answering) save(state());
+  else push(state(), address);
 }
 
 async function search() {
   const signal = begin();
   $("status").textContent = "Searching…";
-  const { hits, pending } = await get("search", { json: { ...asked, k }, signal });
+  const { hits, pending } = await explainingDelay(explainSearch, get("search", { json: { ...asked, k }, signal }));
   showHits(hits, asked);
   const found = hits.length ? `${count(hits.length, "page")}, best first` : "No pages found.";
   const caveat = pending ? ` (${count(pending, "page")} could be matched only by text so far)` : "";
@@ -57,20 +73,22 @@ async function ask() {
   const signal = begin();
   const mine = running;
   const earlier = turns;
-  const turn = { query: $("query").value, mode: $("mode").value, text: "", hits: [] };
+  const turn = { query: $("query").value, mode: $("mode").value, where: where(), text: "", hits: [] };
   turns = [...earlier, turn];
-  $("conversation").hidden = false;
+  setAnswering(true);
   $("stop").hidden = false;
   $("status").textContent = "Searching…";
-  $("query").select();
   record();
+  $("query").value = "";
+  $("query").focus({ preventScroll: true });
   try {
-    await answer(turn, earlier, asked.where, signal, () => showSources(turn));
+    await explainingDelay(explainSearch, answer(turn, earlier, signal, () => showSources(turn)));
   } finally {
     if (running === mine) {
       $("stop").hidden = true;
+      keepFocus($("query"));
       showSources(turn);
-      history.replaceState(state(), "");
+      save(state());
     }
   }
 }
@@ -85,38 +103,42 @@ export async function restore() {
   choose($("metadata"), fields.get("metadata") ?? "");
   $("metadata-label").hidden = $("metadata").length === 1;
   readForm();
-  turns = history.state?.turns ?? [];
-  k = history.state?.k ?? STEP;
+  turns = saved().turns ?? [];
+  k = saved().k ?? STEP;
   clearHits();
   showTurns(turns);
-  $("conversation").hidden = !history.state?.answering;
-  if (history.state?.answering) showSources(turns.at(-1));
-  else if (asked.query) await search();
+  setAnswering(Boolean(saved().answering));
+  if (isAnswering()) {
+    $("query").value = "";
+    showSources(turns.at(-1));
+  } else if (asked.query) await search();
   else invite();
 }
 
 $("search").onsubmit = reporting(async (event) => {
   event.preventDefault();
-  if (!$("stop").hidden) history.replaceState(state(), "");
+  if (!$("stop").hidden) save(state());
   clearHits();
   if (event.submitter === $("ask")) return ask();
   k = STEP;
-  $("conversation").hidden = true; // The next answer takes it up again.
+  setAnswering(false); // The next answer takes it up again.
   record();
   await search();
 });
 $("query").onkeydown = (event) => {
-  if (event.key !== "Enter" || !(event.ctrlKey || event.metaKey) || $("ask").hidden) return;
+  const asks = event.ctrlKey || event.metaKey || isAnswering();
+  if (event.key !== "Enter" || event.isComposing || !asks || $("ask").hidden) return;
   event.preventDefault();
   $("search").requestSubmit($("ask"));
 };
 for (const id of ["filter", "metadata", "mode"]) {
-  $(id).onchange = () => $("query").value && $("search").requestSubmit();
+  // In a conversation, it holds from the next question on.
+  $(id).onchange = () => !isAnswering() && $("query").value && $("search").requestSubmit();
 }
 $("more").onclick = reporting(async () => {
   const before = $("results").children.length;
   k = Math.min(k + 2 * STEP, MOST_HITS);
-  history.replaceState(state(), "");
+  save(state());
   await search();
   $("results").children[before]?.firstChild.focus();
 });
@@ -125,14 +147,24 @@ $("stop").onclick = () => {
   $("query").focus();
 };
 $("new-conversation").onclick = reporting(() => {
-  history.pushState(null, "", location.pathname);
+  push({}, location.pathname);
   $("query").focus();
   return restore();
 });
-addEventListener("popstate", reporting(restore));
-addEventListener("beforeunload", () => history.replaceState(state(), "")); // Keeps what has streamed so far.
-document.addEventListener("removed", () => {
-  if (!$("conversation").hidden) return;
-  clearHits();
-  if ($("query").value) $("search").requestSubmit();
+onNavigate(reporting(restore));
+addEventListener("beforeunload", () => save(state())); // Keeps what has streamed so far.
+document.addEventListener("retry", () => {
+  $("query").value = turns.at(-1).query;
+  turns = turns.slice(0, -1);
+  showTurns(turns);
+  $("search").requestSubmit($("ask"));
 });
+document.addEventListener(
+  "documents-changed",
+  reporting(async () => {
+    if (isAnswering() || !asked.query) return;
+    asked.where = where(); // The document that it was narrowed to may be the one that went.
+    clearHits();
+    await search();
+  }),
+);

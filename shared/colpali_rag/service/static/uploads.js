@@ -1,7 +1,7 @@
 // Send files, and follow their jobs. Each file has one row, which says how it stands.
 
 import { get } from "./api.js";
-import { $, button, count, element, sleep } from "./dom.js";
+import { $, button, count, element, keepFocus, sleep } from "./dom.js";
 import { info, refresh } from "./library.js";
 import { isIndexed } from "./names.js";
 
@@ -16,7 +16,13 @@ let following = Promise.resolve();
 function show(row, state, text, ...controls) {
   row.state = state;
   row.node.className = state;
-  row.node.replaceChildren(element("span", {}, `${row.path}: ${text}`), ...controls);
+  passingFocusOn(row, () => row.node.replaceChildren(element("span", {}, `${row.path}: ${text}`), ...controls));
+}
+
+function passingFocusOn(row, change) {
+  const hadFocus = row.node.contains(document.activeElement);
+  change();
+  if (hadFocus) keepFocus($("jobs").querySelector("input, button") ?? $("files"));
 }
 
 function newRow(path, file) {
@@ -35,11 +41,21 @@ const remember = () => sessionStorage.setItem("jobs", JSON.stringify([...accepte
 
 function drop(row) {
   rows.delete(row);
-  row.node.remove();
+  passingFocusOn(row, () => row.node.remove());
 }
 
-export function upload(files) {
+async function isOnItsWay(path, file) {
+  for (const row of rows) {
+    if (row.path !== path || !isBusy(row) || row.file?.size !== file.size) continue;
+    // This compares two buffers, which no other built-in does.
+    if (indexedDB.cmp(await row.file.arrayBuffer(), await file.arrayBuffer()) === 0) return true;
+  }
+  return false;
+}
+
+export async function upload(files) {
   for (const [path, file] of files) {
+    if (await isOnItsWay(path, file)) continue;
     const row = newRow(path, file);
     if (file.size > info.max_upload_mb * 2 ** 20) fail(row, tooLarge());
     else if (isTaken(path)) askToReplace(row);

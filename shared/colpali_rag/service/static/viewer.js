@@ -1,8 +1,9 @@
 // One page, large: with a citation's evidence or a heat map on it, and its document to page through.
 
 import { download, get, showImage } from "./api.js";
-import { $, button, count, element } from "./dom.js";
+import { $, button, count, element, keepFocus } from "./dom.js";
 import { titleOf } from "./names.js";
+import { cover } from "./navigation.js";
 
 const ZOOMS = [0.5, 0.75, 1, 1.5, 2, 3, 4]; // 1 fits the width.
 const image = $("viewer-image");
@@ -39,6 +40,7 @@ export async function openPage(hit, search = {}, citation = null) {
   image.hidden = true;
   $("words").replaceChildren();
   $("viewer-find").value = "";
+  cover();
   $("viewer").showModal();
   const shown = act((signal) => show(hit, signal));
   const listed = await get("documents/pages", { parameters: { source: hit.source } }).catch(() => []);
@@ -47,6 +49,20 @@ export async function openPage(hit, search = {}, citation = null) {
   showPaging();
   await shown;
   if (hit.has_image && search.query && search.mode !== "text") await offerHeatMaps(mine);
+}
+
+// `revise` gives the checked form of the open citation, if that belongs to this answer.
+export function reviseCitation(turn, revise) {
+  const citation = opened?.search === turn && opened.citation && revise(opened.citation);
+  if (!citation) return;
+  opened.citation = citation;
+  showCitation();
+}
+
+function showCitation() {
+  const citation = page.page_id === opened.hit.page_id ? opened.citation : null;
+  describe(citation);
+  if (citation) mark(citation.boxes, page.text.trim() ? "" : "region");
 }
 
 async function show(next, signal) {
@@ -58,18 +74,21 @@ async function show(next, signal) {
   $("sheet").hidden = !page.has_image;
   showPaging();
   mark([]);
-  const citation = page.page_id === opened.hit.page_id ? opened.citation : null;
-  describe(citation);
+  $("download").hidden = !page.has_original;
+  describe(page.page_id === opened.hit.page_id ? opened.citation : null);
   await draw(signal);
   $("stage").scrollTo(0, 0);
-  if (citation) mark(citation.boxes, page.text.trim() ? "" : "region");
+  showCitation();
   await sharpen(signal);
 }
+
+const fetchImage = (signal, size = {}) =>
+  showImage(image, heat ? "pages/heatmap" : "pages/image", { page_id: page.page_id, ...heat, ...size }, signal);
 
 async function draw(signal) {
   $("viewer-note").textContent = page.has_image ? "Loading…" : "";
   if (!page.has_image) return;
-  await showImage(image, heat ? "pages/heatmap" : "pages/image", { page_id: page.page_id, ...heat }, signal);
+  await fetchImage(signal);
   image.hidden = false;
   $("viewer-note").textContent = heat ? "Orange marks where the model found its match." : "";
 }
@@ -77,9 +96,9 @@ async function draw(signal) {
 // The service draws a larger picture from the original, if it has that.
 async function sharpen(signal) {
   const scale = (image.clientWidth * devicePixelRatio) / image.naturalWidth;
-  if (heat || !(scale > 1.05)) return;
+  if (!page.has_original || !(scale > 1.05)) return;
   const size = Math.ceil(scale * Math.max(image.naturalWidth, image.naturalHeight));
-  await showImage(image, "pages/image", { page_id: page.page_id, size }, signal);
+  await fetchImage(signal, { size });
 }
 
 function describe(citation) {
@@ -188,11 +207,13 @@ $("page-number").onchange = ({ target }) => goTo(target.valueAsNumber);
 $("zoom-out").onclick = () => zoomBy(-1);
 $("zoom-in").onclick = () => zoomBy(1);
 $("zoom-fit").onclick = () => zoomTo(1);
-$("download").onclick = () => download(page.source).catch(note);
+$("download").onclick = () => download("documents/original", { source: page.source }).catch(note);
 $("find").onsubmit = (event) => find(event).catch(note);
 $("viewer").onclose = () => {
   if ($("viewer").open) return; // The event comes late, and it has been opened again.
   loading.abort();
+  // What opened it may have been drawn again since.
+  keepFocus((opened?.citation && $("answer")?.querySelector("button")) || $("query"));
   opened = null;
 };
 $("viewer").onkeydown = (event) => {

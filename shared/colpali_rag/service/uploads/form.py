@@ -95,7 +95,8 @@ class UploadForm:
             if len(self.names) == MAX_FILES:
                 raise HTTPException(400, f"An upload may hold {MAX_FILES:,} files. Send the rest in another.")
             self._file = (self._folder / str(len(self.names))).open("wb")
-            self.names.append(file_name)
+            # Browsers, curl and httpx write a quotation mark so.
+            self.names.append(file_name.replace("%22", '"'))
         elif field in ("metadata", "password", "wait"):
             self._field = field
             self._fields[field] = bytearray()

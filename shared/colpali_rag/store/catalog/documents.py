@@ -276,10 +276,10 @@ class Documents:
                 return total
         raise StoreError("The index kept changing while its pages were being counted. Try again.")
 
-    def pages_of(self, name: str, exact: bool) -> list[Page]:
+    def pages_of(self, name: str, exact: bool, selection: Selection = ALL_PAGES) -> list[Page]:
         for _ in range(_ATTEMPTS):
             version = str(self.resolve(name, exact=exact).version)
-            found = self._pages.all(ALL_PAGES.of_versions([version]))
+            found = self._pages.all(selection.of_versions([version]))
             if self.resolve(name, exact=exact).version == version and len({each.revision for each in found}) < 2:
                 return sorted((each.page for each in found), key=lambda page: page.number)
         raise _restless(name)
