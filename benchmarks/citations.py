@@ -11,7 +11,7 @@ import numpy as np
 from colpali_rag import Box, Page, PageIndex, check_citations
 
 # A figure that stands alone. The truth is worked out on these digits, without the package's own matching.
-_FIGURE = re.compile(r"(?<!\S)[$(]?((?:[1-9]\d{0,2}(?:,\d{3})+|[1-9]\d+)(?:\.\d+)?)[%),;.]?(?!\S)")
+FIGURE = re.compile(r"(?<!\S)[$(]?((?:[1-9]\d{0,2}(?:,\d{3})+|[1-9]\d+)(?:\.\d+)?)[%),;.]?(?!\S)")
 _RUNS = [r"\d[\d.,]*", r"\d{1,3}(?: \d{3})+"]
 _FORMS = ["The page gives {} [1].", "It comes to **{}**. [1]", "- Total: {} [1]", "According to [1], it is {}."]
 
@@ -29,7 +29,7 @@ def sentence(page: Page, choices: random.Random) -> tuple[str, str]:
     if lines and choices.random() < 0.25:
         words = " ".join(choices.choice(lines)[:6])
         return f'It says "{words}" [1].', words
-    figure = choices.choice(_FIGURE.findall(page.text))
+    figure = choices.choice(FIGURE.findall(page.text))
     if "," in figure:
         figure = choices.choice([figure, figure.replace(",", ""), figure.translate(str.maketrans(",.", ".,"))])
     return choices.choice(_FORMS).format(figure), figure
@@ -80,7 +80,7 @@ def main() -> None:
             index.add(args.pdfs, wait=False)
         with PageIndex(folder) as index:
             documents = [index.pages(document.source) for document in index.documents()]
-            documents = [kept for pages in documents if (kept := [page for page in pages if _FIGURE.search(page.text)])]
+            documents = [kept for pages in documents if (kept := [page for page in pages if FIGURE.search(page.text)])]
             pages = [page for pages in documents for page in pages]
             right = wrong = boxed = fitting = boxes = 0
             for _ in range(args.sentences):
