@@ -7,10 +7,11 @@ import pytest
 from pyarrow import parquet
 
 from colpali_rag.evaluation import scoring, vidore
-from tests.evaluation.test_dense import minilm_folder
+from tests.evaluation.test_dense import MINILM
 from tests.support import DOOR, MODEL
 from tests.support.checkpoints import save_merged
 from tests.support.colours import picture
+from tests.support.hub import CROSS_ENCODER, downloaded
 from tests.support.servers import serving
 
 
@@ -42,8 +43,16 @@ def test_eval_of_a_second_place(cli, sample, sample_archive, tmp_path):
 
 
 @pytest.mark.slow
+def test_eval_says_what_a_reranker_gains(cli, sample_archive, tmp_path):
+    cli("import", sample_archive)
+    (tmp_path / "q.csv").write_text(f"question,file,page\n{DOOR},sample-report.pdf,4\nhydrogen vessel,sample-report,3")
+    printed = cli("eval", "q.csv", "--reranker", downloaded(CROSS_ENCODER))
+    assert "visual, reranked" in printed and "nDCG by +0.000" in printed  # The scan keeps its rank.
+
+
+@pytest.mark.slow
 def test_eval_adds_a_dense_text_row(cli, sample, sample_archive, tmp_path):
-    model = minilm_folder()
+    model = downloaded(MINILM)
     cli("import", sample_archive)
     (tmp_path / "q.csv").write_text(f"question,file,page\n{DOOR},sample-report.pdf,4\nhydrogen vessel,sample-report,3")
     result = cli("eval", "q.csv", "--text-model", model, "--json")
@@ -55,7 +64,7 @@ def test_eval_adds_a_dense_text_row(cli, sample, sample_archive, tmp_path):
 
 @pytest.mark.slow
 def test_eval_through_a_service_gives_the_device_to_the_text_model(cli, sample, sample_archive, tmp_path):
-    model = minilm_folder()
+    model = downloaded(MINILM)
     cli("import", sample_archive)
     (tmp_path / "q.csv").write_text(f"question,file,page\n{DOOR},sample-report.pdf,4")
     with serving(sample) as url:

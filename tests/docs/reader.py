@@ -1,5 +1,6 @@
 """Replies for the recording server that are right only if it was shown the page with the answer."""
 
+import json
 import re
 
 from tests.support.llm import same_picture
@@ -12,6 +13,7 @@ FACTS = [
     ("hydrogen?", 3, "The Skylark"),
     ("door code", 4, "The code is 7391"),
 ]
+FIELDS = {"region": (2, "North"), "code": (4, 7391)}
 
 
 class Reader:
@@ -23,6 +25,9 @@ class Reader:
 
     def pop(self, _):
         request = self._llm.requests[-1]
+        if "response_format" in request:
+            return json.dumps({name: self._cell(*fact) for name, fact in FIELDS.items()})
+
         asked = [part.get("text", "") for role, part in self._llm.parts() if role == "user"]
         words, number, answer = next(fact for text in reversed(asked) for fact in FACTS if fact[0] in text)
         if asked[-1].startswith("Rewrite the question"):
@@ -38,3 +43,9 @@ class Reader:
             argument, *_ = request["tools"][0]["function"]["parameters"]["properties"]
             return {argument: asked[-1]}
         return "The pages do not say."
+
+    def _cell(self, number, value):
+        for label, (_, picture) in enumerate(self._llm.images(), 1):
+            if same_picture(picture, self._pages[number - 1].image()):
+                return {"value": value, "page": label}
+        return {"value": None, "page": None}

@@ -15,6 +15,7 @@ from colpali_rag.cli import app
 from tests.docs.examples import PAGES, blocks, differences, docstring_examples, run, shown_output
 from tests.docs.reader import Reader
 from tests.support import INPUTS, MODEL, ROOT, SAMPLE
+from tests.support.hub import CROSS_ENCODER, downloaded
 
 MANUAL = {page.name: found for page in PAGES if (found := blocks(page.read_text(encoding="utf-8"), "python"))}
 DOCSTRINGS = docstring_examples()
@@ -32,6 +33,8 @@ def check(embed_once, llm, tmp_path, monkeypatch):
         names = {"SERVER": QdrantClient(":memory:")}
         wrong = []
         for code in examples:
+            if CROSS_ENCODER in code:
+                downloaded(CROSS_ENCODER)
             local = code.replace("http://localhost:8000/v1", llm.url).replace('"http://localhost:6333"', "SERVER")
             local = re.sub(r'"(vidore|Hcompany)/[^"]+"', repr(str(MODEL)), local)
             assert "://" not in local.replace(llm.url, "")
@@ -53,7 +56,9 @@ async def test_a_page_prints_what_it_shows(page, check, llm):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", DOCSTRINGS)
-async def test_a_docstring_prints_what_it_shows(name, check):
+async def test_a_docstring_prints_what_it_shows(name, check, llm):
+    if name.endswith(".extract-1"):
+        llm.script = Reader(llm, list(read_pages(SAMPLE)))
     await check(DOCSTRINGS[name])
 
 

@@ -5,30 +5,23 @@ import numpy as np
 import pytest
 
 from colpali_rag import ModelError
-from colpali_rag.encoders.checkpoint import find_checkpoint
 from colpali_rag.evaluation import dense, scoring
 from colpali_rag.evaluation.questions import Label
 from tests.support.colours import picture
+from tests.support.hub import downloaded
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 FILLER = "The committee met and approved the minutes of the last meeting. " * 30
 
 
-def minilm_folder():
-    try:
-        return find_checkpoint(MINILM).folder
-    except ModelError as error:
-        pytest.skip(f"{MINILM} cannot be downloaded: {error}")
-
-
 @pytest.fixture(scope="module")
 def model():
-    return dense.load_text_model(str(minilm_folder()), "cpu")
+    return dense.load_text_model(str(downloaded(MINILM)), "cpu")
 
 
 @pytest.fixture
 def copy(tmp_path):
-    return shutil.copytree(minilm_folder(), tmp_path / "model")
+    return shutil.copytree(downloaded(MINILM), tmp_path / "model")
 
 
 def update(path, **values):

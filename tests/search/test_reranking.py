@@ -8,10 +8,10 @@ import pytest
 from colpali_rag import InputError, ModelError, Page, load_reranker
 from tests.support import MODEL
 from tests.support.colours import picture, vectors
+from tests.support.hub import CROSS_ENCODER, downloaded
 from tests.support.llm import status
 from tests.support.rerankers import LastPageFirst
 
-CROSS_ENCODER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 PAGES = [
     Page("a", 1, text="The canteen serves soup and bread on every weekday.", loader=lambda: picture(1)),
     Page("a", 2, text="Stamp", loader=lambda: picture(2)),
@@ -80,7 +80,7 @@ def test_a_servers_failure_is_named(llm, reply, cause):
 
 @pytest.mark.slow
 def test_a_real_cross_encoder_reads_to_the_end_of_a_long_page(sample):
-    reranker = load_reranker(CROSS_ENCODER)
+    reranker = load_reranker(downloaded(CROSS_ENCODER))
     soup, unread, ferry = reranker.score("When does the ferry to Skye leave?", PAGES)
     assert ferry > soup and math.isnan(unread)
     assert sample.search("Which vessel runs on hydrogen?", 1, reranker=reranker._model)[0].page.number == 3

@@ -20,7 +20,7 @@ QUOTATION = re.compile(
 _ELLIPSIS = re.compile(r"\.\.\.|\u2026|\[[^\]]*\]")
 _SPACED = r"[1-9]\d{0,2}(?: \d{3})+(?:[.,]\d+)?(?![.,]?\d)"
 _FIGURE = re.compile(
-    rf"{_SPACED}|(?:(?<![\w.])\.)?\d+(?:[.,/:\u066b\u066c\u2013-]\d+|['\u00a0\u2009\u202f\u2019]\d{{3}}(?!\d))*"
+    rf"{_SPACED}|(?:(?<![\w.)])\.)?\d+(?:[.,/:\u066b\u066c\u2013-]\d+|['\u00a0\u2009\u202f\u2019]\d{{3}}(?!\d))*"
 )
 _RANGE = re.compile(r"([\d.,]+)[\u2013-]([\d.,]+)")
 _SCALES = {"thousand": 3, "million": 6, "billion": 9, "trillion": 12}
