@@ -7,8 +7,8 @@ from reportlab.pdfbase.pdfmetrics import registerFont
 from reportlab.pdfbase.ttfonts import TTFont
 from reportlab.pdfgen.canvas import Canvas
 
-from colpali_rag.reading.direction import Glyph, in_reading_order
-from colpali_rag.reading.pdf import PdfFile
+from colpali_rag.reading.pdf.direction import Glyph, in_reading_order
+from colpali_rag.reading.pdf.file import PdfFile
 from colpali_rag.text.cleanup import clean, is_garbled
 from tests.support import DATA
 

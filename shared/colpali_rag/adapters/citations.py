@@ -64,4 +64,6 @@ def verdict(citation: Citation) -> str:
         return "The model was shown no page with this number."
     if citation.page and not citation.page.text.strip():
         return "Not checked, since the page has no text."
+    if citation.page and citation.page.text_source == "ocr":
+        return "Not checked: the page is a scan, and OCR did not read all of the figures on it, or there are none."
     return "Not checked: it has no figure or quotation, or only another cited page prints them."

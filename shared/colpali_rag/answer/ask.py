@@ -183,9 +183,9 @@ def ask(
 
 
 def _with_regions(index: PageIndex, question: str, citations: list[Citation]) -> list[Citation]:
-    """A scan has no words to mark, so it gets the regions that matched the question."""
+    """A scan that has no words to mark gets the regions that matched the question."""
     regions = {}
-    for page in {citation.page for citation in citations if citation.page and not citation.page.text.strip()}:
+    for page in {each.page for each in citations if each.page and each.page.text_source != "file" and not each.boxes}:
         with suppress(ColPaliRagError):  # Some models have no heat maps.
             regions[page] = index.explain(question, page).regions()
-    return [replace(each, boxes=regions[each.page]) if each.page in regions else each for each in citations]
+    return [replace(each, boxes=regions[each.page]) if each.page in regions and not each.boxes else each for each in citations]

@@ -174,7 +174,8 @@ class PromptLayout:
         text = page.text[:_MAX_TEXT_CHARS] + (" [...]" if len(page.text) > _MAX_TEXT_CHARS else "")
         data = image_base64(page, self.max_image_size) if is_pictured else None
         if data:
-            beside = [TextPart(f"Its text:\n{text}")] if self.with_text and text.strip() else []
+            heading = "Its text, which OCR may have misread:" if page.text_source == "ocr" else "Its text:"
+            beside = [TextPart(f"{heading}\n{text}")] if self.with_text and text.strip() else []
             return [TextPart(label), ImagePart(data), *beside]
 
         if page.has_image and self.max_images:

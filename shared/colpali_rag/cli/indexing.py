@@ -14,6 +14,7 @@ from colpali_rag.cli.options import (
     IndexOptions,
     Json,
     Metadata,
+    Ocr,
     Password,
     Replicas,
     Root,
@@ -36,7 +37,7 @@ from colpali_rag.cli.output import (
     print_table,
     printable,
 )
-from colpali_rag.cli.waiting import embed_pending, resumable, say_pending
+from colpali_rag.cli.waiting import GO_ON, OCR_GOES_ON, embed_pending, resumable, say_pending
 from colpali_rag.util.names import file_name_of
 
 app = typer.Typer()
@@ -98,7 +99,7 @@ def index_files(
             if wait and not one_pass and _did_something(report):
                 embed_pending(index)
             else:
-                say_pending(index.pending())
+                say_pending(index.pending(), OCR_GOES_ON if writing["ocr"] else GO_ON)
     exit_on_failure(report)
     if not (_did_something(report) or (sync and allow_empty)):
         raise typer.Exit(1)  # The library has logged why.
@@ -125,10 +126,11 @@ def _follow(index: PageIndex, folder: str, allow_empty: bool, adding: dict[str, 
 def wait_for_pages(
     options: IndexOptions,
     timeout: Annotated[float | None, typer.Option(min=0, help="Give up after this many seconds.")] = None,
+    ocr: Ocr = False,
     as_json: Json = False,
 ) -> None:
     """Embed the pending pages, or wait for the process that is doing so. Exits with 1 if some are left."""
-    with options.open() as index:
+    with options.open(ocr=ocr) as index:
         is_done = embed_pending(index, timeout)
         pending = index.pending()
     print_result(as_json, {"pending": pending}, "Every page is embedded." if is_done else "")

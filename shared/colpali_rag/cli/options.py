@@ -65,6 +65,7 @@ Originals = Annotated[
     bool | None,
     typer.Option("--originals/--no-originals", help="Keep each file and draw pages from it, or store page images."),
 ]
+Ocr = Annotated[bool, env("OCR", "Read the pages that have no text of their own.", "--ocr")]
 Candidates = Annotated[int | None, typer.Option(min=1, help="How many pages the reranker reads; 20 by default.")]
 ExtraBody = Annotated[
     str | None, typer.Option(help="A JSON object with more fields for each request to the answer server.")
@@ -94,6 +95,7 @@ class Writing(TypedDict, total=False):
     compression: Literal["none", "balanced", "compact", "tiny"] | None
     image_size: int | EllipsisType | None
     originals: bool | None
+    ocr: bool
     limits: Limits
     shards: int | None
     replicas: int | None
@@ -139,6 +141,7 @@ class WritingOptions:
         int | None, typer.Option(min=0, help="The longest edge of page images; 0 stores no images or originals.")
     ] = None
     originals: Originals = None
+    ocr: Ocr = False
     max_bytes: Annotated[int, typer.Option(min=1, help="Refuse a file of more bytes.")] = _LIMITS.max_bytes
     max_pages: Annotated[int, typer.Option(min=1, help="Refuse a file of more pages.")] = _LIMITS.max_pages
     max_pixels: Annotated[int, typer.Option(min=1, help="Refuse an image of more pixels.")] = _LIMITS.max_pixels
@@ -153,6 +156,7 @@ class WritingOptions:
         writing = Writing(
             compression=self.compression.value if self.compression else None,
             originals=self.originals,
+            ocr=self.ocr,
             limits=Limits(self.max_bytes, self.max_pages, self.max_pixels, self.max_seconds),
             shards=self.shards,
             replicas=self.replicas,

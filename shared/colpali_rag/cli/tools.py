@@ -24,6 +24,7 @@ from colpali_rag.cli.options import (
     K,
     LlmKey,
     Metadata,
+    Ocr,
     Originals,
     Password,
     Resolution,
@@ -153,6 +154,7 @@ def evaluate(
     text_model: Annotated[
         str | None, typer.Option(help="Add a text RAG baseline with this sentence-transformers model or folder.")
     ] = None,
+    ocr: Ocr = False,
     candidates: Candidates = None,
     as_json: Json = False,
 ) -> None:
@@ -172,7 +174,7 @@ def evaluate(
         folder = vidore.fetch(data)
         if options.collection == IndexOptions.collection:  # Keeps its pages apart from the user's own.
             options.collection = "eval-" + re.sub(r"[^A-Za-z0-9]+", "-", path.resolve().name)[:90]
-    with options.open(create=not is_questions) as index:
+    with options.open(create=not is_questions, ocr=ocr) as index:
         if not is_questions:
             labels = vidore.load_vidore(folder, index)
         result = scoring.evaluate(index, labels, k, baseline, loaded_reranker, candidates)
@@ -200,6 +202,8 @@ def evaluate(
             f"{report.query_encoding_ms:.0f} ms, and embedding the pages took {report.embedding_s:,.1f} s."
         )
         print(f"Pages with no text layer, which it cannot find: {report.pages_without_text:,} of {report.pages:,}.")
+        if report.pages_without_text and not ocr:
+            print("Give --ocr to read them first, or the comparison is unfair to text search.")
 
 
 @app.command()

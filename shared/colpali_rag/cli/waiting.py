@@ -11,11 +11,12 @@ import typer
 from colpali_rag import PageIndex, Progress
 from colpali_rag.types import OnProgress
 
-_GO_ON = "Run `colpali-rag wait` or `colpali-rag serve` on this index to embed them."
+GO_ON = "Run `colpali-rag wait` or `colpali-rag serve` on this index to embed them."
+OCR_GOES_ON = "Scans have no text yet. Run `colpali-rag wait --ocr` or `colpali-rag serve --ocr` on this index."
 _LINE_SECONDS = 30
 
 
-def say_pending(pending: int, what_next: str = _GO_ON) -> None:
+def say_pending(pending: int, what_next: str = GO_ON) -> None:
     if pending:
         pages = "1 page is" if pending == 1 else f"{pending:,} pages are"
         typer.echo(f"{pages} pending: searchable by text, but not yet embedded. {what_next}".strip(), err=True)

@@ -24,6 +24,8 @@ logger = logging.getLogger(__name__)
 
 
 RERANKED = "visual, reranked"
+_DENSE_RERANKED = "dense text, reranked by MaxSim"
+_DENSE_CANDIDATES = 20
 
 
 @dataclass(frozen=True)
@@ -76,9 +78,15 @@ def evaluate(
             runs[name][str(number)] = _by_rank([hit.page.id for hit in hits])
     report = None
     if text_model:
-        rankings, report = dense.search(index, text_model, list(relevant), k)
-        runs["dense text"] = {str(number): _by_rank(ranking.ids) for number, ranking in enumerate(rankings)}
-        seconds["dense text"] = [ranking.seconds for ranking in rankings]
+        rankings, report = dense.search(index, text_model, list(relevant), max(k, _DENSE_CANDIDATES))
+        for number, (question, ranking) in enumerate(zip(relevant, rankings, strict=True)):
+            runs["dense text"][str(number)] = _by_rank(ranking.ids[:k])
+            seconds["dense text"].append(ranking.seconds)
+
+            start = time.perf_counter()
+            hits = index.rerank(question, ranking.ids, k) if ranking.ids else []
+            runs[_DENSE_RERANKED][str(number)] = _by_rank([hit.page.id for hit in hits])
+            seconds[_DENSE_RERANKED].append(ranking.seconds + time.perf_counter() - start)
     qrels = {str(number): pages for number, pages in enumerate(relevant.values())}
     results = {}
     for name, run in runs.items():

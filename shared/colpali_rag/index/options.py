@@ -12,7 +12,7 @@ from colpali_rag.reading.limits import Limits
 from colpali_rag.reading.reader import Password
 from colpali_rag.reading.sources import PathLike
 from colpali_rag.store.connect import Location
-from colpali_rag.types import OnProgress, UserMetadata
+from colpali_rag.types import Ocr, OnProgress, UserMetadata
 from colpali_rag.util.urls import is_url
 
 
@@ -23,6 +23,7 @@ class PlaceOptions(TypedDict, total=False):
     device: str | None
     image_size: int | EllipsisType | None
     originals: bool | None
+    ocr: bool | Ocr | None
     dtype: str | None
     max_gpu_memory: float | str | None
     trust_remote_code: bool

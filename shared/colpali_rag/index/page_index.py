@@ -24,7 +24,7 @@ from colpali_rag.index.summary import list_documents, summary
 from colpali_rag.ingest.context import IndexContext
 from colpali_rag.ingest.indexer import Indexer, cancellation
 from colpali_rag.ingest.page_renderer import PageRenderer
-from colpali_rag.ingest.pending.worker import EmbeddingWorker, describe
+from colpali_rag.ingest.pending.background import Background
 from colpali_rag.ingest.progress import progress_callback
 from colpali_rag.ingest.sync.plan import FileOptions
 from colpali_rag.ingest.sync.watch import Watcher, watchable
@@ -48,6 +48,7 @@ from colpali_rag.types import (
     Explanation,
     Hits,
     Mode,
+    Ocr,
     OnProgress,
     Page,
     Query,
@@ -77,6 +78,8 @@ class PageIndex:
         image_size: The longest edge of a page's image, 1536 by default. `None` stores no images or originals.
         originals: Keep each file, and draw its pages when they are asked for. On for new indexes. With `False`,
             an image of each page is stored.
+        ocr: Read the pages that have no usable text: `True` for RapidOCR, from the `ocr` extra, or any `Ocr`. The
+            index keeps what was read, but not this option.
         create: Make the index if it is not there. With `False`, a missing index is an error.
         dtype: The model's precision: "float32", "bfloat16" or "float16". By default it suits the device.
         max_gpu_memory: The most that the model may take: a size such as "12GB", bytes, or a share up to 1.
@@ -117,6 +120,7 @@ class PageIndex:
         compression: str | None = None,
         image_size: int | EllipsisType | None = ...,
         originals: bool | None = None,
+        ocr: bool | Ocr | None = False,
         create: bool = True,
         dtype: str | None = None,
         max_gpu_memory: float | str | None = None,
@@ -141,6 +145,12 @@ class PageIndex:
             store.upgrade()
             self._named = named_model(model)
             self._settings = IndexSettings(store, self._named, choices, running)
+            self._limits = limits or Limits()
+            self._loader = self._settings.loader
+            self._codebooks = Codebooks(store)
+            renderer = store.pages.painter = PageRenderer(store.originals, self._limits)
+            self._context = IndexContext(store, self._settings, self._loader, self._codebooks, renderer)
+            self._background = Background(self._context, None if ocr is False else ocr)
         except BaseException:
             self._release()
             raise
@@ -155,12 +165,6 @@ class PageIndex:
             limits=limits,
         )
         self._access = PlaceOptions(api_key=api_key, grpc_port=grpc_port)
-        self._limits = limits or Limits()
-        self._loader = self._settings.loader
-        self._codebooks = Codebooks(store)
-        renderer = store.pages.painter = PageRenderer(store.originals, self._limits)
-        self._context = IndexContext(store, self._settings, self._loader, self._codebooks, renderer)
-        self._background = EmbeddingWorker(self._context)
         cleanup.callback(self._codebooks.close)
         cleanup.callback(self._background.close)
 
@@ -188,7 +192,7 @@ class PageIndex:
             name: The source's name, for bytes or a file object.
             progress: `True` draws a bar on stderr. A function is called with each `Progress`.
             wait: With `False`, return once the pages can be listed, viewed and found by their text. They are then
-                embedded in the background, while the index is open.
+                embedded in the background, and with `ocr` the scans are read, while the index is open.
 
         Returns:
             What happened to each file. One bad file never stops the rest.
@@ -322,29 +326,29 @@ class PageIndex:
         return watcher.reports(place if isinstance(place, Path) else None, progress)
 
     def pending(self, where: Where | None = None) -> int:
-        """Count the pages that have not been embedded yet.
+        """Count the pages that have not been embedded yet, and with `ocr`, the scans that have not been read.
 
         Args:
             where: Only pages that pass this filter, as `search` takes it.
 
         Returns:
-            How many can be found only by their text.
+            How many pages `wait` would wait for.
         """
-        return self._store.queue.count(self._store.pages.select(where))
+        return self._background.count(self._store.pages.select(where))
 
     def wait(self, timeout: float | None = None, *, progress: bool | OnProgress | None = None) -> bool:
-        """Embed the pending pages, starting the work if no process is doing it.
+        """Embed the pending pages, and with `ocr` read the scans, starting the work if no process is doing it.
 
         Args:
             timeout: The most seconds to wait. The work goes on afterwards. With 0, it is only started.
             progress: As for `add`.
 
         Returns:
-            Whether every page has been embedded. `False` if the time ran out.
+            Whether every page is done. `False` if the time ran out.
 
         Raises:
             ModelError: The model cannot be loaded, or failed. Calling again tries again.
-            ReadError: Some pages cannot be drawn. All the others have been embedded.
+            ReadError: Some pages cannot be drawn or read. All the others are done.
             StoreError: The index cannot be written.
 
         Example:
@@ -361,12 +365,13 @@ class PageIndex:
         """
         if timeout is not None and not (isinstance(timeout, int | float) and timeout >= 0):
             raise InputError(f"timeout must be a number of seconds, 0 or more, not {timeout!r}.")
-        queue = self._store.queue
+        # This refuses a closed index.
+        _ = self._store
         # With a timeout, even this count must not be waited for.
-        with progress_callback(progress if progress and (timeout is not None or queue.count()) else None) as callback:
+        with progress_callback(progress if progress and (timeout is not None or self.pending()) else None) as callback:
             reasons = self._background.wait(timeout=timeout, callback=callback)
         if reasons:
-            raise ReadError(describe(reasons))
+            raise ReadError("\n".join(worker.describe(each) for worker, each in reasons.items()))
         return reasons is not None
 
     def add_pages(self, pages: Iterable[Page | Node]) -> Report:
@@ -664,7 +669,7 @@ class PageIndex:
         Raises:
             NotFoundError: A page is not in the index.
         """
-        return self._searcher.rerank(query, page_ids, k, self._background.embed_now)
+        return self._searcher.rerank(query, page_ids, k, self._background.embedding.embed_now)
 
     def explain(self, query: str, page_id: str | Page) -> Explanation:
         """Show where on a page a query matches.
@@ -681,7 +686,7 @@ class PageIndex:
             NotFoundError: The page is not in the index.
         """
         name = page_id.id if isinstance(page_id, Page) else page_id
-        self._background.embed_now([self._store.documents.find_page(name)])
+        self._background.embedding.embed_now([self._store.documents.find_page(name)])
         found = self._store.documents.find_page(name)
         return explain(query, found, self._store.pages, self.encoder)
 
@@ -774,7 +779,7 @@ class PageIndex:
             that has failed. `agreement` is the share of the exact top 5 that the default search returned when it was
             last measured. `unfinished` lists the sources whose writing or removal has not ended.
         """
-        return summary(self._store, self._settings)
+        return summary(self._store, self._settings, self._background)
 
     @property
     def encoder(self) -> BaseEncoder:
@@ -792,7 +797,7 @@ class PageIndex:
         folder = self._store.folder
         return folder / "work" if folder else None
 
-    # ImagePolicy data
+    # Keeping data safe
 
     def verify(self, *, progress: bool | OnProgress | None = None) -> Report:
         """Read everything that is stored against its checksums, and mend nothing.

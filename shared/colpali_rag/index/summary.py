@@ -4,14 +4,15 @@ from typing import Any
 
 from colpali_rag.errors import InputError, require_positive
 from colpali_rag.index.settings import IndexSettings
+from colpali_rag.ingest.pending.background import Background
 from colpali_rag.store.format import FORMAT_VERSION
 from colpali_rag.store.store import Store
 from colpali_rag.types import Document, Where
 
 
-def summary(store: Store, kept: IndexSettings) -> dict[str, Any]:
+def summary(store: Store, kept: IndexSettings, background: Background) -> dict[str, Any]:
     settings = kept.current()
-    pending = store.queue.count()
+    pending = background.count()
     documents, pages = store.documents.totals()
     return {
         "format": FORMAT_VERSION,
@@ -24,7 +25,7 @@ def summary(store: Store, kept: IndexSettings) -> dict[str, Any]:
         "documents": documents,
         "pages": pages,
         "pending": pending,
-        "embedding_error": store.queue.failure() if pending else None,
+        "embedding_error": background.failure() if pending else None,
         "agreement": store.codebooks.state().agreement,
         "unfinished": [record.source for record in store.documents.unfinished()],
     }

@@ -14,7 +14,7 @@ from colpali_rag.ingest.context import IndexContext
 from colpali_rag.ingest.inputs.base import DocumentInput
 from colpali_rag.ingest.inputs.pages import spool_pages
 from colpali_rag.ingest.inputs.vectors import vectors_input
-from colpali_rag.ingest.pending.worker import EmbeddingWorker
+from colpali_rag.ingest.pending.background import Background
 from colpali_rag.ingest.pipeline import Pipeline
 from colpali_rag.ingest.progress import Tracker, note, progress_callback, warn_if_idle
 from colpali_rag.ingest.replacement import Replacer
@@ -34,11 +34,7 @@ cancellation: ContextVar[threading.Event | None] = ContextVar("cancellation", de
 class Indexer:
     """The entry point of each way of adding to an index. It runs the pipeline, and the upkeep after it."""
 
-    def __init__(
-        self,
-        index: IndexContext,
-        background: EmbeddingWorker,
-    ) -> None:
+    def __init__(self, index: IndexContext, background: Background) -> None:
         self._background = background
         self._store = index.store
         self.index = index
@@ -118,7 +114,7 @@ class Indexer:
         self.write([given], report)
         if report.failed:
             raise InputError(f"{given.source}: {report.failed[0].reason}")
-        return self.finish(report)
+        return self.embed(self.finish(report), None, wait=True)
 
     def optimize(self) -> None:
         documents = self._store.documents
@@ -154,23 +150,27 @@ class Indexer:
             ).run(inputs)
 
     def embed(self, report: Report, progress: bool | OnProgress | None, wait: bool) -> Report:
-        """Have the run's pending pages embedded. An earlier run may have left them, or had the same content."""
-        queue = self._store.queue
-        if not queue.count():
+        """Have the run's pending pages embedded, and its scans read. An earlier run may have left them."""
+        background = self._background
+        if not background.count():
             return report
         if not wait:
-            self._background.start()
+            background.start()
             return report
 
         records = self._store.documents.get_many(entry.source for entry in report.added + report.unchanged)
         versions = [record.version for record in records.values() if record.version]
         ours = ALL_PAGES.of_versions(versions)
-        if not versions or not queue.count(ours):
+        if not versions or not background.count(ours):
             return report
 
-        queue.want(versions=versions)
+        self._store.queue.want(versions=versions)
         with progress_callback(progress) as callback:
-            reasons = self._background.wait(ours, None, callback, cancellation.get()) or {}
+            undone = background.wait(ours, None, callback, cancellation.get()) or {}
+        reasons = undone.pop(background.embedding, {})
+        for unread in undone.values():
+            for source in sorted(unread.keys() & records.keys()):
+                note(report.warnings, source, f"OCR failed, so it cannot be found by its text. {unread[source]}")
         for source in sorted(reasons.keys() & records.keys()):
             note(report.failed, source, f"It can be found only by its text. {reasons[source]}")
 

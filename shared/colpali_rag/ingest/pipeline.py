@@ -338,10 +338,13 @@ class Pipeline:
             except ReadError as error:
                 task.document.error = str(error)
                 continue
-            pixels = given.pixels_of(task.number) or page.pixels
-            pages.append(
-                (task.document, replace(page, metadata=given.page_metadata.get(task.number, {}), pixels=pixels))
+            page = replace(
+                page,
+                metadata=given.page_metadata.get(task.number, {}),
+                pixels=given.pixels_of(task.number) or page.pixels,
+                ocr=page.ocr or given.transcript_of(task.number),
             )
+            pages.append((task.document, page))
         return pages
 
     def _write(self, compressed: Future[list[tuple[_Document, StoredPage]]], ending: list[_Document]) -> None:

@@ -39,6 +39,7 @@ class Copy:
         for record in self._changed(listed):
             note(self._report.warnings, record.source, "It kept changing in the old index. Reindex again to follow it.")
         self._remove_all_but({record.source for record in listed})
+        self._copy_late_transcripts()
         self._new.documents.removed.add_hashes(self._old.documents.removed.hashes())
         return self._indexer.finish(self._report)
 
@@ -79,6 +80,13 @@ class Copy:
             reuse=self._reuse,
             image_size=self._indexer.index.settings.current().image_size,
         )
+
+    def _copy_late_transcripts(self) -> None:
+        """OCR gives a document no new version, so one that was copied before it was read looks unchanged."""
+        for page in list(self._new.pages.keys(ALL_PAGES.unread_scans())):
+            if transcript := self._old.pages.transcript(page.content, page.number):
+                with self._new.documents.writers.holding(page.source):
+                    self._new.pages.set_transcript(page.key, transcript)
 
     def _remove_all_but(self, kept: set[str]) -> None:
         """Remove what was copied from the old index and has left it. Whatever else the new one has stays."""

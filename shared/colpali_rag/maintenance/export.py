@@ -187,6 +187,7 @@ class _Writer:
             "metadata": {key: value for key, value in page.metadata.items() if key not in record.metadata},
             "has_image": bool(page.jpeg),
             "pending": page.is_pending,
+            "ocr": page.ocr.to_json() if page.ocr else None,
         }
 
     def _original(self, drawn: OriginalRef, source: str) -> dict[str, str]:

@@ -25,7 +25,7 @@ from colpali_rag.reading.render import Recipe, Renderer
 from colpali_rag.store.format import check_format
 from colpali_rag.store.models import OriginalRef, Settings, StoredPage
 from colpali_rag.store.originals import FILE, KINDS, Original, is_hash, parts_of
-from colpali_rag.types import OnProgress, Report
+from colpali_rag.types import OnProgress, Report, Transcript
 from colpali_rag.util.metadata import check_metadata
 from colpali_rag.util.vectors import NO_VECTORS, Vectors, as_vectors
 
@@ -177,6 +177,7 @@ class Archive:
                 pixels=described.get("pixels"),
                 drawn=drawn,
                 draft=self._zip.read(f"{folder}/{number}.draft") if pending and not drawn else None,
+                ocr=Transcript.from_json(described["ocr"]) if described.get("ocr") else None,
             )
 
     @contextmanager

@@ -177,7 +177,7 @@ class Repair:
         if not isinstance(rendered, Rendered):
             return None
         vectors = self._pooled(encoder.encode_prepared([rendered.picture])[0]) if encoder else NO_VECTORS
-        return image_policy.page(number, rendered, vectors)
+        return replace(image_policy.page(number, rendered, vectors), ocr=left.page.ocr if left.page else None)
 
     def _from_images(self, health: Health) -> None:
         """The last resort, since the model then sees a JPEG and not the page as it was first drawn."""

@@ -8,11 +8,11 @@ from typing import Any, Protocol
 
 from colpali_rag.errors import InputError
 from colpali_rag.types import Page
-from colpali_rag.util.metadata import FILE_KEY, IMAGE_KEYS, LAZY_KEY, RESERVED_KEYS
+from colpali_rag.util.metadata import FILE_KEY, IMAGE_KEYS, LAZY_KEY, OCR_KEY, RESERVED_KEYS
 from colpali_rag.util.strings import one_line
 
 _TAG = re.compile(r"\s*\[[^\n]*, page \d+, ref [0-9a-f]{6}(: no text layer; see the image)?\]\Z")
-_OURS = (*RESERVED_KEYS, *IMAGE_KEYS, FILE_KEY, LAZY_KEY)
+_OURS = (*RESERVED_KEYS, *IMAGE_KEYS, FILE_KEY, LAZY_KEY, OCR_KEY)
 
 
 class Node(Protocol):
@@ -61,6 +61,7 @@ def to_page(item: Page | Node) -> Page:
         metadata={key: value for key, value in metadata.items() if key not in _OURS},
         loader=(lambda: base64.b64decode(image)) if image else getattr(stored, "loader", None),
         file_digest=metadata.get(FILE_KEY) or None,
+        text_source="ocr" if metadata.get(OCR_KEY) else None,
     )
 
 

@@ -9,7 +9,7 @@ from typing import IO
 
 from colpali_rag.errors import InputError, ReadError, require_positive
 from colpali_rag.reading.limits import Limits
-from colpali_rag.reading.office.convert import converted, layout_warnings
+from colpali_rag.reading.office.convert import converted
 from colpali_rag.reading.render import DEFAULT_IMAGE_SIZE, Job, Recipe, Renderer
 from colpali_rag.reading.sources import File, PathLike, SkippedFile, Sources, discover, fingerprint, is_data, locate
 from colpali_rag.types import Page
@@ -123,11 +123,12 @@ def _read(file: File, renderer: Renderer, password: str | None, edge: int, limit
         job = Job(path, kind, limits, password)
         seen = fingerprint_of_file(path)
         digest = digest_of_file(path)
+        lost: list[str] = []
         if kind == "office":
-            job = Job(cleanup.enter_context(converted(path, file.source, limits)), "pdf", limits)
+            pdf, lost = cleanup.enter_context(converted(path, file.source, limits))
+            job = Job(pdf, "pdf", limits)
         count, warnings, _ = renderer.inspect(job)
-        if kind == "office":
-            warnings += layout_warnings(path, file.source, count)
+        warnings += lost
         logged: set[str] = set()
         readable = False
         for number in range(1, count + 1):

@@ -21,7 +21,7 @@ from colpali_rag.util.streams import RangedFile
 from colpali_rag.util.strings import storable_text
 
 if TYPE_CHECKING:
-    from colpali_rag.reading.pdf import PdfFile
+    from colpali_rag.reading.pdf.file import PdfFile
     from colpali_rag.reading.pictures import PictureFile
 
 _T = TypeVar("_T")
@@ -155,7 +155,7 @@ class Worker:
     @contextmanager
     def _open(self, job: Job) -> Iterator["PdfFile | PictureFile"]:
         # Imported here so that PDFium never loads in the parent.
-        from colpali_rag.reading.pdf import PdfFile
+        from colpali_rag.reading.pdf.file import PdfFile
         from colpali_rag.reading.pictures import PictureFile
 
         self._uses += 1

@@ -98,6 +98,7 @@ class ShownPage(BaseModel):
     page_number: int
     page_label: str
     text: str
+    text_source: Literal["file", "ocr"] | None
     has_image: bool
     has_original: bool
     metadata: dict[str, Any]
@@ -108,6 +109,7 @@ class ShownPage(BaseModel):
         return ShownPage(
             **named,
             text=page.text,
+            text_source=page.text_source,
             has_image=page.has_image,
             has_original=isinstance(page.loader, Drawing),
             metadata=page.metadata,

@@ -1,7 +1,8 @@
 """From an older format to today's, in place, from what is stored alone. A killed migration goes on where it stopped.
 
 From format 1, each page gets its checksums, and its filter fields and word weights anew; its vectors and image are not
-touched. A page that has a fingerprint is done. From formats 1 and 2, each record is written again, for its new fields.
+touched. A page that has a fingerprint is done. From formats 1 and 2, each scan is tagged as unread, and each record is
+written again, for its new fields.
 """
 
 import logging
@@ -15,12 +16,14 @@ from colpali_rag.store.format import FORMAT_VERSION
 from colpali_rag.store.integrity.checksums import exact_fingerprint, rounded_fingerprint, unsigned
 from colpali_rag.store.integrity.inspection import read_page
 from colpali_rag.store.pages import Pages
-from colpali_rag.store.payloads import page_point
+from colpali_rag.store.payloads import PAGE_FIELDS, is_unread_scan, page_checksum, page_point
+from colpali_rag.store.selection import UNREAD_SCAN
 from colpali_rag.util.vectors import Sparse
 
 logger = logging.getLogger(__name__)
 
 _BATCH = 8
+_TAGGED_AT_ONCE = 256
 _LOG_EVERY = 5000
 
 
@@ -28,6 +31,7 @@ def migrate(old_format: int, backend: Backend, pages: Pages, documents: Document
     logger.warning("Upgrading this index to format %d. Older releases cannot open it afterwards.", FORMAT_VERSION)
     if old_format == 1:
         _upgrade_pages(backend, pages, documents)
+    _tag_scans(backend)
 
     for source in [record.source for record in documents.all()]:
         # Read it afresh, since on a server another process may have finished first.
@@ -57,6 +61,20 @@ def _upgrade_pages(backend: Backend, pages: Pages, documents: Documents) -> None
             backend.optimize()
         if start and start % _LOG_EVERY == 0:
             logger.info("%d of %d pages are upgraded.", start, len(keys))
+
+
+def _tag_scans(backend: Backend) -> None:
+    untagged = []
+    for point in scan(backend.pages, None, [*PAGE_FIELDS, "tags", "written"]):
+        payload = point.payload
+        is_sound = payload.get("checksum") == page_checksum(payload)
+        if is_sound and is_unread_scan(payload) and UNREAD_SCAN not in payload.get("tags", []):
+            untagged.append((payload.get("written", 0), point.id, [*payload.get("tags", []), UNREAD_SCAN]))
+
+    untagged.sort()
+    for start in range(0, len(untagged), _TAGGED_AT_ONCE):
+        backend.pages.amend([Point(key, {"tags": tags}) for _, key, tags in untagged[start : start + _TAGGED_AT_ONCE]])
+        backend.optimize()
 
 
 def _readable(backend: Backend, keys: list[str]) -> list[Point]:

@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple, Self
 
 from colpali_rag.errors import InputError
 from colpali_rag.store.format import FORMAT_VERSION, check_format
-from colpali_rag.types import Document, ModelInfo, Page
+from colpali_rag.types import Document, ModelInfo, Page, Transcript
 from colpali_rag.util.metadata import Metadata
 from colpali_rag.util.vectors import Sparse, Vectors
 
@@ -118,6 +118,8 @@ class StoredPage:
     drawn: OriginalRef | None = None
     # A draft is what the model is to see of a pending page that has no original.
     draft: bytes | None = None
+    # This is None until OCR has read the page. `text` stays the file's own.
+    ocr: Transcript | None = None
 
     @property
     def is_pending(self) -> bool:
@@ -136,6 +138,8 @@ class RetrievedPage:
     score: float = 0.0
     is_pending: bool = False
     revision: str | None = None
+    # The file's own text, which for a scan is not the page's.
+    own_text: str = ""
 
 
 class PageKey(NamedTuple):

@@ -20,6 +20,7 @@ from colpali_rag.store.models import DocumentRecord, OriginalRef, PageKey, Retri
 from colpali_rag.store.originals import Originals, is_hash
 from colpali_rag.store.payloads import (
     NO_FINGERPRINT,
+    OCR_FIELDS,
     PAGE_FIELDS,
     drawn_of,
     image_checksum,
@@ -30,10 +31,14 @@ from colpali_rag.store.payloads import (
     page_point,
     relabelled_point,
     size_of,
+    text_of,
+    transcribed_point,
+    transcript_of,
 )
 from colpali_rag.store.ranges import RangeIndexes
 from colpali_rag.store.selection import ALL_PAGES, PENDING, Selection, condition_of
-from colpali_rag.types import Drawing, Page, Where
+from colpali_rag.types import Drawing, Page, Transcript, Where
+from colpali_rag.types.page import ImageWithWords
 from colpali_rag.util.metadata import Metadata
 from colpali_rag.util.vectors import Sparse, Vectors
 
@@ -119,6 +124,14 @@ class Pages:
     def set_codes(self, codes: dict[str, Sparse], generation: int) -> None:
         points = [Point(key, {"generation": generation}, sparse={CODES: signed(each)}) for key, each in codes.items()]
         self._table.amend(points)
+
+    def set_transcript(self, key: str, transcript: Transcript) -> None:
+        """On a server, another client may relabel the page meanwhile, so its tags are looked at again."""
+        while found := self._table.retrieve([key], True):
+            changed = transcribed_point(found[0], transcript)
+            if all(found[0].payload.get(name) == value for name, value in changed.payload.items()):
+                return
+            self._table.amend([changed])
 
     def sound_metadata(self, version: str) -> dict[int, Metadata]:
         """The metadata of each of a version's pages whose text and metadata are not damaged, by number."""
@@ -227,6 +240,11 @@ class Pages:
                 if point.vectors is not None:
                     yield point.id, point.vectors
 
+    def transcript(self, content: str, number: int) -> Transcript | None:
+        """What OCR has read on this page, in any document that has this content."""
+        points = scan(self._table, condition_of(ALL_PAGES.with_content(content).numbered(number)), OCR_FIELDS)
+        return next(filter(None, (transcript_of(point.payload) for point in points)), None)
+
     def load(self, key: str) -> StoredPage | None:
         """None if it is damaged too, so that damage is never copied."""
         found = inspect_page(self._backend, key)
@@ -248,13 +266,14 @@ class Pages:
     def texts_sharing_a_word(self, phrase: str, selection: Selection) -> Iterator[tuple[str, str]]:
         """The key and text of each such page. A phrase of stop words alone may be on any."""
         words = query_words(phrase)
-        points: Iterable[Point] = scan(self._table, condition_of(selection), ["text"])
+        fields = ["text", *OCR_FIELDS]
+        points: Iterable[Point] = scan(self._table, condition_of(selection), fields)
         if words.indices:
             limit = self.count(selection)
             keys = list(self._scores_by_sparse(WORDS, words, selection, limit)) if limit else []
             batches = (keys[start : start + _FEW] for start in range(0, len(keys), _FEW))
-            points = (point for batch in batches for point in self._table.retrieve(batch, ["text"]))
-        return ((point.id, point.payload.get("text", "")) for point in points)
+            points = (point for batch in batches for point in self._table.retrieve(batch, fields))
+        return ((point.id, text_of(point.payload)) for point in points)
 
     def maxsim_scores(self, query: Vectors, selection: Selection, limit: int) -> dict[str, float]:
         points = self._table.best_by_maxsim(query, condition_of(selection), limit, False)
@@ -284,13 +303,15 @@ class Pages:
         if payload.get("checksum") != page_checksum(payload):
             logger.warning("The text or metadata of a page of %s is damaged. %s", payload.get("source"), _MEND)
         try:
+            transcript = transcript_of(payload) or Transcript()
             page = Page(
                 payload["source"],
                 payload["number"],
                 label=payload["label"],
-                text=payload["text"],
+                text=transcript.with_own(payload["text"]),
                 metadata=metadata_of(payload),
-                loader=self._loader(point),
+                loader=self._loader(point, transcript),
+                text_source="ocr" if transcript.text else None,
             )
             return RetrievedPage(
                 point.id,
@@ -301,17 +322,20 @@ class Pages:
                 point.score,
                 is_pending(payload),
                 payload.get("revision"),
+                payload["text"],
             )
         except (KeyError, TypeError, ValueError):
             raise StoreError(f"A page of {payload.get('source', 'the index')} is damaged. {_MEND}") from None
 
-    def _loader(self, point: Point) -> Callable[[], bytes] | None:
+    def _loader(self, point: Point, transcript: Transcript) -> Callable[[], bytes] | None:
         payload = point.payload
         stored = partial(self._image, point) if payload["has_image"] else None
         drawn = drawn_of(payload)
         if drawn is None or self.painter is None:
-            return stored
+            return ImageWithWords(stored, transcript.layout) if stored and transcript.text else stored
         drawing = self.painter.drawing(drawn, payload["number"], payload["source"])
+        if transcript.text:
+            drawing = replace(drawing, layout=transcript.layout)
         return replace(drawing, jpeg=stored) if stored else drawing
 
     def _image(self, point: Point) -> bytes:

@@ -19,9 +19,9 @@ from colpali_rag.store.catalog.ordering import order_numbers
 from colpali_rag.store.filters import filter_fields
 from colpali_rag.store.integrity.checksums import checksum, signed
 from colpali_rag.store.models import DocumentRecord, OriginalRef, StoredPage
-from colpali_rag.store.selection import PENDING, PENDING_SCAN
+from colpali_rag.store.selection import PENDING, PENDING_SCAN, UNREAD_SCAN
 from colpali_rag.text.cleanup import lacks_text
-from colpali_rag.types import Page
+from colpali_rag.types import Page, Transcript
 from colpali_rag.util.metadata import Metadata
 from colpali_rag.util.names import folders_above, lookup_name, spelling
 from colpali_rag.util.urls import is_url
@@ -32,7 +32,8 @@ Payload = dict[str, Any]
 
 _CHECKED = ["source", "number", "label", "text", "metadata", "version", "content", "pages", "has_image", "image"]
 _CHECKED += ["size", "pixels", "drawn"]
-PAGE_FIELDS = [*_CHECKED, "checksum", "generation", "revision"]
+OCR_FIELDS = ["ocr", "ocr_checksum"]
+PAGE_FIELDS = [*_CHECKED, *OCR_FIELDS, "checksum", "generation", "revision"]
 NO_FINGERPRINT = "pending"
 
 
@@ -66,11 +67,12 @@ def page_point(record: DocumentRecord, page: StoredPage) -> Point:
         "generation": pending_generation(page.text) if page.is_pending else page.generation,
         # This is only a hint at which pages share a segment.
         "written": time.time(),
-        **filter_fields(described.all_metadata()),
+        **(_ocr_fields(page.ocr) if page.ocr else {}),
     }
+    payload |= _filter_fields(payload, described.metadata)
     payload["checksum"] = page_checksum(payload)
     sparse = {}
-    words = page_words(page.text)
+    words = page_words(text_of(payload))
     if words.indices:
         sparse[WORDS] = words
     if page.codes:
@@ -80,10 +82,49 @@ def page_point(record: DocumentRecord, page: StoredPage) -> Point:
 
 def relabelled_point(old: Point, metadata: Metadata, revision: str | None) -> Point:
     """The fields of a stored page that change with its metadata. A range field that it no longer has is emptied."""
-    described = Page(old.payload["source"], old.payload["number"], old.payload["label"], metadata=metadata)
     changes: Payload = {name: [] for name in range_fields(old.payload)}
-    changes |= {"metadata": json.dumps(metadata), "revision": revision, **filter_fields(described.all_metadata())}
+    changes |= {"metadata": json.dumps(metadata), "revision": revision, **_filter_fields(old.payload, metadata)}
     return Point(old.id, {**changes, "checksum": page_checksum(old.payload | changes)})
+
+
+def transcribed_point(old: Point, transcript: Transcript) -> Point:
+    """The fields and word weights of a stored page that change once OCR has read it."""
+    changes = _ocr_fields(transcript)
+    payload = old.payload | changes
+    changes["tags"] = _filter_fields(payload, metadata_of(payload))["tags"]
+    words = page_words(text_of(payload))
+    return Point(old.id, changes, sparse={WORDS: words} if transcript.text else {})
+
+
+def _ocr_fields(transcript: Transcript) -> Payload:
+    """They have a checksum of their own, so that damage to them costs only another reading."""
+    stored = transcript.to_json()
+    return {"ocr": stored, "ocr_checksum": checksum(stored)}
+
+
+def _filter_fields(payload: Payload, metadata: Metadata) -> Payload:
+    described = Page(payload["source"], payload["number"], payload["label"], metadata=metadata)
+    fields = filter_fields(described.all_metadata())
+    if is_unread_scan(payload):
+        fields["tags"].append(UNREAD_SCAN)
+    return fields
+
+
+def is_unread_scan(payload: Payload) -> bool:
+    can_be_shown = payload["has_image"] or payload.get("drawn")
+    return bool(can_be_shown) and lacks_text(payload["text"]) and transcript_of(payload) is None
+
+
+def transcript_of(payload: Payload) -> Transcript | None:
+    stored = payload.get("ocr")
+    return Transcript.from_json(stored) if stored and payload.get("ocr_checksum") == checksum(stored) else None
+
+
+def text_of(payload: Payload) -> str:
+    """The page's text as callers see it."""
+    transcript = transcript_of(payload)
+    own: str = payload.get("text", "")
+    return transcript.with_own(own) if transcript else own
 
 
 def pending_generation(text: str) -> int:

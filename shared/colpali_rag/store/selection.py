@@ -10,6 +10,8 @@ from colpali_rag.store.filters import equal_to_any
 # In place of a codebook's generation, for a page that has no vectors yet.
 PENDING = -1
 PENDING_SCAN = -2
+# The tag of a page with an image and no usable text, until OCR has read it. Every other tag is a hash.
+UNREAD_SCAN = "unread scan"
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,9 @@ class Selection:
 
     def pending_scans(self) -> "Selection":
         return self._and(InRange("generation", lte=PENDING_SCAN))
+
+    def unread_scans(self) -> "Selection":
+        return self._and(Among("tags", [UNREAD_SCAN]))
 
     def capped(self, kept: Mapping[str, list[str]]) -> "Selection":
         """Of each version in `kept`, only the pages that are listed for it."""

@@ -19,6 +19,7 @@ from colpali_rag.store.migration import migrate
 from colpali_rag.store.models import Settings
 from colpali_rag.store.originals import FILE, Originals
 from colpali_rag.store.pages import Pages
+from colpali_rag.store.selection import Selection
 from colpali_rag.util.urls import without_secrets
 
 _FLUSH_SECONDS = 5
@@ -39,7 +40,8 @@ class Store:
         self.originals = Originals(backend, self._locks)
         self.pages = Pages(backend, self.originals)
         self.documents = Documents(backend.catalog, self.pages, self._locks)
-        self.queue = Queue(self.pages, self.documents, self._values)
+        self.queue = Queue("embedding", Selection.pending, self.pages, self.documents, self._values)
+        self.ocr_queue = Queue("ocr", Selection.unread_scans, self.pages, self.documents, self._values)
         self.codebooks = StoredCodebooks(self._values)
         self.training_lease = Lease(self._values, self._locks, "upkeep")
         self.audit = Audit(backend, self.pages, self.documents, self.originals)

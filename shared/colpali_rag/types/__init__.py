@@ -7,6 +7,7 @@ from colpali_rag.types.page import Drawing, Page, layout_of
 from colpali_rag.types.reports import Document, Entry, ModelInfo, OnProgress, Progress, Report, UserMetadata
 from colpali_rag.types.search import Hit, Hits, Mode, Query, Reranker, SearchOptions, Where
 from colpali_rag.types.tables import Cell, Row, Table
+from colpali_rag.types.transcript import Ocr, Transcript
 
 __all__ = [
     "Answer",
@@ -23,6 +24,7 @@ __all__ = [
     "Hits",
     "Mode",
     "ModelInfo",
+    "Ocr",
     "OnProgress",
     "Page",
     "Progress",
@@ -32,6 +34,7 @@ __all__ = [
     "Row",
     "SearchOptions",
     "Table",
+    "Transcript",
     "Usage",
     "UserMetadata",
     "Where",

@@ -19,8 +19,10 @@ class Citation:
         claim: What it answers for: its sentence, and the unmarked text before it in its paragraph, list or table.
         status: "found" if each figure, date and quotation in the claim is printed on a page that the claim cites,
             and "missing" if one is not, which is also true of a correct sum. "unchecked" if the claim has none, if
-            the page has no text, or if only the other cited pages print them. "invalid" if there is no such page.
-        boxes: Where on this page they are printed. For a scan, `ask` gives the regions that matched the question.
+            the page has no text, if OCR did not read one, or if only the other cited pages print them. "invalid" if
+            there is no such page.
+        boxes: Where on this page they are printed. Where a scan has none, `ask` gives the regions that matched the
+            question.
         missing: The figures, dates and quotations that were not found.
         span: Where its brackets are in the answer's text, as a slice's start and end.
     """

@@ -4,6 +4,7 @@ import base64
 import html
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
 from PIL import Image
 
@@ -17,16 +18,22 @@ _LARGEST_DRAWING = 12_000
 
 
 @dataclass(frozen=True)
-class Drawing:
-    """The `loader` of a page whose original is kept."""
+class ImageWithWords:
+    """The `loader` of a page that can say where its words stand."""
 
     jpeg: Callable[[], bytes]
-    draw: Callable[[int], Image.Image]
-    crop: Callable[[Box, int], Image.Image]
     layout: Callable[[], Layout]
 
     def __call__(self) -> bytes:
         return self.jpeg()
+
+
+@dataclass(frozen=True)
+class Drawing(ImageWithWords):
+    """The `loader` of a page whose original is kept."""
+
+    draw: Callable[[int], Image.Image]
+    crop: Callable[[Box, int], Image.Image]
 
 
 @dataclass(frozen=True)
@@ -37,11 +44,12 @@ class Page:
         source: The document's name in the index: its path, its URL, or the name that it was given.
         number: The page's place in the document, counted from 1.
         label: The page number as it is printed, such as "iv".
-        text: The text layer. It is empty for a scan.
+        text: The text layer. For a scan it is what OCR has read, or else empty.
         metadata: What was stored with the page.
         loader: Gives a PIL image or the bytes of an image file. `None` for a page that has no image.
         file_digest: The SHA-256 of the file that `read_pages` read it from. By this, `PageIndex.add_pages` tells
             more pages of a document from a new edition of it.
+        text_source: Where `text` comes from: "file", or "ocr", which may have misread it. `None` if it is empty.
     """
 
     source: str
@@ -51,6 +59,11 @@ class Page:
     metadata: Metadata = field(default_factory=dict, hash=False)
     loader: Callable[[], Image.Image | bytes] | None = field(default=None, repr=False, compare=False)
     file_digest: str | None = field(default=None, repr=False, compare=False)
+    text_source: Literal["file", "ocr"] | None = field(default=None, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        has_text = self.text and not str(self.text).isspace()
+        object.__setattr__(self, "text_source", (self.text_source or "file") if has_text else None)
 
     @property
     def id(self) -> str:
@@ -115,7 +128,8 @@ class Page:
         """Say where the page's words are printed.
 
         Returns:
-            Each word with its box. Empty if the page has no text layer, or the index does not keep its original.
+            Each word with its box. Empty if the page has no text, or if that is the file's and the index does not
+            keep the original.
 
         Raises:
             NotFoundError: Its document has since been replaced or deleted.
@@ -189,7 +203,7 @@ class Page:
 
 
 def layout_of(page: Page) -> Layout:
-    return page.loader.layout() if isinstance(page.loader, Drawing) and page.text else NO_LAYOUT
+    return page.loader.layout() if isinstance(page.loader, ImageWithWords) and page.text else NO_LAYOUT
 
 
 def _check_size(size: int) -> None:

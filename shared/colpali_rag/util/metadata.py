@@ -16,6 +16,8 @@ RESERVED_KEYS = ("page_id", "source", "file_name", "page_number", "page_label", 
 IMAGE_KEYS = ("image_base64", "image_mime_type")
 # Nodes and documents carry `Page.file_digest` under this.
 FILE_KEY = "colpali_rag_file_sha256"
+# Those whose text is from OCR have this.
+OCR_KEY = "colpali_rag_ocr"
 LAZY_KEY = "colpali_rag_lazy_image"
 MAX_DEPTH = 16
 MAX_KEY_CHARS = 1024
@@ -31,7 +33,9 @@ def check_metadata(metadata: object, limited: bool = True) -> Metadata:
     if taken:
         raise InputError(f"The metadata keys {taken} are reserved and set by the index. Rename them.")
     checked: Metadata = _Copier(limited).copy(metadata, "metadata", 0)
-    checked.pop(FILE_KEY, None)  # Not refused, since programs copy a node's metadata less the keys above.
+    # These are not refused, since programs copy a node's metadata less the keys above.
+    checked.pop(FILE_KEY, None)
+    checked.pop(OCR_KEY, None)
     return checked
 
 

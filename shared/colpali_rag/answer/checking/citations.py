@@ -98,9 +98,10 @@ class _Check:
             if not any(page.prints(fact) for page in (pages + beside if isinstance(fact, When) else pages))
         ]
 
-        # What was not found may be on a scan. Text that cites nothing gets that benefit only if all are scans.
+        # What was not found may be on a scan. Text that cites nothing gets that benefit from pages with no text only
+        # if all are such.
         scans = [page for page in pages if not page.has_text]
-        self.is_open = bool(scans) and (bool(cited) or scans == pages)
+        self.is_open = any(page.is_ocr for page in pages) or (bool(scans) and (bool(cited) or scans == pages))
 
     def citations(self, text: str) -> list[Citation]:
         claim = "".join(text[start:end] for start, end in self._claim.spans).strip()

@@ -19,6 +19,8 @@ class Evidence:
         self.page = context if isinstance(context, Page) else None
         self._printed = Printed(context.text if isinstance(context, Page) else context)
         self.has_text = bool(self._printed.text.strip())
+        # OCR misreads about one figure in ten, so what it lacks may still be on the page.
+        self.is_ocr = self.page is not None and self.page.text_source == "ocr"
 
     def prints(self, fact: Phrase) -> bool:
         return bool(fact.places(self._printed))

@@ -34,7 +34,9 @@ def checked_cell(reading: Reading, typed: Any, shown: list[Evidence]) -> Cell:
     if not facts or not page.has_text:
         return Cell(typed, page.page, [], "unchecked")
     printed = [fact for fact in facts if page.prints(fact)]
-    return Cell(typed, page.page, page.boxes(printed), "found" if printed == facts else "missing")
+    if printed == facts:
+        return Cell(typed, page.page, page.boxes(printed), "found")
+    return Cell(typed, page.page, page.boxes(printed), "unchecked" if page.is_ocr else "missing")
 
 
 def _named(reading: Reading, shown: list[Evidence]) -> Evidence | None:

@@ -10,6 +10,7 @@ from colpali_rag.reading.render import Recipe, Rendered, Renderer
 from colpali_rag.store.models import StoredPage
 from colpali_rag.store.originals import Original
 from colpali_rag.store.store import Store
+from colpali_rag.types import Transcript
 from colpali_rag.util.metadata import Metadata
 
 
@@ -38,6 +39,10 @@ class DocumentInput(ABC):
 
     def pixels_of(self, number: int) -> str | None:
         """A digest of the page's image, if it was given as one."""
+        return None
+
+    def transcript_of(self, number: int) -> Transcript | None:
+        """What OCR had read on the page, if it was given with that."""
         return None
 
     @abstractmethod

@@ -18,7 +18,7 @@ from colpali_rag.reading.render import Recipe, Rendered, Renderer, finish
 from colpali_rag.store.models import DocumentRecord, RetrievedPage, StoredPage
 from colpali_rag.store.selection import ALL_PAGES
 from colpali_rag.store.store import Store
-from colpali_rag.types import Page
+from colpali_rag.types import Page, Transcript, layout_of
 from colpali_rag.util.images import as_seen, check_image, from_bytes, opening
 from colpali_rag.util.metadata import Metadata, check_metadata
 from colpali_rag.util.strings import check_source, shown, storable_text
@@ -37,6 +37,8 @@ class _Spooled(NamedTuple):
     # This is a digest of them.
     pixels: str
     metadata: Metadata
+    # With this, `text` is empty, so that what OCR has read never passes for a file's text.
+    ocr: Transcript | None
 
     def image(self) -> Image.Image:
         return from_bytes(self.path.read_bytes())
@@ -62,7 +64,7 @@ class PagesInput(DocumentInput):
         same_file = both_known and old_file == self.file_digest
         comparisons = self._compare(stored, same_file)
         self._reused = {number: stored[number] for number in comparisons if comparisons[number] is Comparison.SAME}
-        reworded = {number for number in comparisons if self._is_reworded(stored[number].page)}
+        reworded = {number for number in comparisons if self._is_reworded(stored[number])}
         changed = reworded | (comparisons.keys() - self._reused.keys())
         others = numbers - self.pages.keys()
         from_the_start = max(self.pages) == len(self.pages)
@@ -102,6 +104,9 @@ class PagesInput(DocumentInput):
     def pixels_of(self, number: int) -> str | None:
         return self._kept[number].pixels if number in self._kept else self.pages[number].pixels
 
+    def transcript_of(self, number: int) -> Transcript | None:
+        return self.pages[number].ocr if number in self.pages else None
+
     def read(self, number: int, renderer: Renderer, recipe: Recipe) -> Rendered | StoredPage:
         found = self._kept.get(number) or self._reused.get(number)
         copy = self._store.pages.load(found.key) if found else None
@@ -135,10 +140,11 @@ class PagesInput(DocumentInput):
             for number in both
         }
 
-    def _is_reworded(self, stored: Page) -> bool:
-        page = self.pages[stored.number]
-        label = page.label or str(stored.number)
-        return (storable_text(page.text), storable_text(label)) != (stored.text, stored.label)
+    def _is_reworded(self, stored: RetrievedPage) -> bool:
+        page = self.pages[stored.page.number]
+        label = page.label or str(stored.page.number)
+        same_text = page.ocr is not None or storable_text(page.text) == stored.own_text
+        return not same_text or storable_text(label) != stored.page.label
 
     def _drop(self, numbers: set[int], why: str) -> None:
         if numbers:
@@ -159,7 +165,7 @@ class PagesInput(DocumentInput):
     def _content(self) -> str:
         rows = {number: [page.text, page.label, page.pixels] for number, page in self.pages.items()}
         for number, found in self._kept.items():
-            rows[number] = [found.page.text, found.page.label, found.pixels or str(self._old.content)]
+            rows[number] = [found.own_text, found.page.label, found.pixels or str(self._old.content)]
         return digest([[number, *rows[number]] for number in sorted(rows)])
 
     def _share_metadata(self, stored: dict[int, RetrievedPage]) -> None:
@@ -209,8 +215,18 @@ def spool_pages(pages: Iterable[Page | Node], cleanup: ExitStack) -> list[PagesI
         path = folder / str(at)
         image.save(path, "PNG", compress_level=1)
         metadata = check_metadata(page.metadata)
-        document.pages[page.number] = _Spooled(path, page.text, page.label, pixel_digest(image), metadata)
+        ocr = _transcript_of(page)
+        text = "" if ocr else page.text
+        document.pages[page.number] = _Spooled(path, text, page.label, pixel_digest(image), metadata, ocr)
     return list(documents.values())
+
+
+def _transcript_of(page: Page) -> Transcript | None:
+    """A framework's node has the words without their boxes."""
+    if page.text_source != "ocr":
+        return None
+    layout = layout_of(page)
+    return Transcript(layout.text or storable_text(page.text), tuple(word.box for word in layout.words()))
 
 
 def _named(numbers: Iterable[int]) -> str:

@@ -25,6 +25,7 @@ class Format(NamedTuple):
     filter: str
     may_be_protected: bool = False  # Only LibreOffice can tell, since it knows Excel's default password.
     rewritten: bytes | None = None  # What LibreOffice gets in place of the file.
+    is_zipped: bool = False
 
 
 _BY_PART = {
@@ -63,7 +64,7 @@ def format_of(path: str, name: str) -> Format:
             found = _of_zip(file)
             if found is None:
                 raise ReadError(PLAIN_ZIP)
-            return found
+            return found._replace(is_zipped=True)
     if head.startswith(rb"{\rtf"):
         return Format("writer", "Rich Text Format")
     if suffix in (".doc", ".xls"):  # Many programs export text and web pages under these two names.

@@ -2,15 +2,9 @@
 
 import html
 import re
-import shutil
-import zipfile
-from pathlib import Path
 from urllib.parse import unquote
-from xml.etree import ElementTree
 
-from colpali_rag.errors import ReadError
-from colpali_rag.reading.limits import Limits, past_limit
-from colpali_rag.reading.office.formats import DAMAGED
+from colpali_rag.reading.office.package import Package
 
 _NOWHERE = "unlinked"
 _HREF = re.compile(
@@ -18,45 +12,27 @@ _HREF = re.compile(
 )
 
 
-def copy_unlinked(path: str, copy: Path, limits: Limits) -> None:
-    with open(path, "rb") as file:
-        head = file.read(5)
-    if head.startswith(b"PK"):
-        try:
-            _copy_package(path, copy, limits)
-        except (ReadError, OSError):
-            raise
-        except Exception:  # Each decompressor has its own exceptions.
-            raise ReadError(DAMAGED) from None
-    elif head == rb"{\rtf":  # Fields, such as INCLUDEPICTURE, keep only their last result.
-        copy.write_bytes(re.sub(rb"(\\\*\s*)?\\fldinst", rb"\\*\\unused", Path(path).read_bytes()))
-    else:
-        shutil.copyfile(path, copy)
+def cut_links(package: Package) -> None:
+    parts = package.parts
+    inner = {part for name in parts for part in (name, name.rpartition("/")[0])}
+    for name, data in parts.items():
+        if name.lower().endswith(".rels") and b"TargetMode" in data.replace(b"\0", b""):
+            _cut_external_targets(package, name)
+        elif package.is_open_document and name.endswith(".xml"):
+            parts[name] = _without_outer_hrefs(data, name[: name.rfind("/") + 1], inner)
 
 
-def _copy_package(path: str, copy: Path, limits: Limits) -> None:
-    with zipfile.ZipFile(path) as old, zipfile.ZipFile(copy, "w") as new:
-        size = sum(member.file_size for member in old.infolist())
-        if size > limits.max_bytes:
-            raise ReadError(past_limit(f"It unpacks to {size:,} bytes", "max_bytes", limits.max_bytes))
-        names = dict.fromkeys(old.namelist())
-        inner = {part for name in names for part in (name, name.rpartition("/")[0])}
-        for name in names:
-            data = old.read(name)
-            if name.lower().endswith(".rels") and b"TargetMode" in data.replace(b"\0", b""):
-                data = _without_external_targets(data)
-            elif "mimetype" in names and name.endswith(".xml"):
-                data = _without_outer_hrefs(data, name[: name.rfind("/") + 1], inner)
-            new.writestr(name, data)
+def rtf_without_links(data: bytes) -> bytes:
+    """Fields, such as INCLUDEPICTURE, keep only their last result."""
+    return re.sub(rb"(\\\*\s*)?\\fldinst", rb"\\*\\unused", data)
 
 
-def _without_external_targets(data: bytes) -> bytes:
+def _cut_external_targets(package: Package, name: str) -> None:
     """Office Open XML lists every link of a part in one place."""
-    relations = ElementTree.fromstring(data)
-    for relation in relations.iter():
-        if relation.get("TargetMode", "Internal") != "Internal":
-            relation.set("Target", _NOWHERE)
-    return bytes(ElementTree.tostring(relations, "utf-8"))
+    with package.editing(name) as relations:
+        for relation in relations.iter("{*}*"):
+            if relation.get("TargetMode", "Internal") != "Internal":
+                relation.set("Target", _NOWHERE)
 
 
 def _without_outer_hrefs(data: bytes, folder: str, inner: set[str]) -> bytes:

@@ -1,6 +1,6 @@
-"""The pages that wait for their vectors. They are the queue themselves, so it lasts as long as they do."""
+"""The pages that wait for their vectors, or for OCR. They are the queue themselves, so it lasts as long as they do."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 
 from colpali_rag.errors import StoreError
@@ -12,21 +12,24 @@ from colpali_rag.store.pages import Pages
 from colpali_rag.store.selection import ALL_PAGES, Selection
 
 _WANTED = "wanted"
-_FAILURE = "embedding failure"
 _MOST_WANTED = 64
 
 
 class Queue:
-    """The work queue of pending pages: their order, whose turn it is to embed them, and the last failure."""
+    """The pages that wait for one job: their order, whose turn it is to work on them, and the last failure."""
 
-    def __init__(self, pages: Pages, documents: Documents, values: KeyValues) -> None:
+    def __init__(
+        self, job: str, waiting: Callable[[Selection], Selection], pages: Pages, documents: Documents, values: KeyValues
+    ) -> None:
+        self.waiting = waiting
+        self._failure = f"{job} failure"
         self._pages = pages
         self._documents = documents
         self._values = values
-        self._lease = Lease(values, documents.writers, "embedding")
+        self._lease = Lease(values, documents.writers, job)
 
     def count(self, selection: Selection = ALL_PAGES) -> int:
-        if not self._pages.count(ALL_PAGES.pending()):
+        if not self._pages.count(self.waiting(ALL_PAGES)):
             # This is the usual case, and takes one call.
             return 0
         return self._pages.count(self._visible(selection))
@@ -65,18 +68,18 @@ class Queue:
         return self._pages.first(waiting.of_versions([first[0].version]), limit) if first else []
 
     def failure(self) -> str | None:
-        """Why the embedding last stopped short, in whichever process."""
-        return (self._values.get(_FAILURE) or {}).get("reason")
+        """Why the job last stopped short, in whichever process."""
+        return (self._values.get(self._failure) or {}).get("reason")
 
     def note_failure(self, reason: str | None) -> None:
         if reason:
-            self._values.put(_FAILURE, {"reason": reason})
+            self._values.put(self._failure, {"reason": reason})
         elif self.failure():
-            self._values.drop([_FAILURE])
+            self._values.drop([self._failure])
 
     @contextmanager
     def turn(self) -> Iterator[bool]:
-        """Yield whether the caller is now the one that embeds, of all processes. It does not wait."""
+        """Yield whether the caller is now the one that works, of all processes. It does not wait."""
         with (
             self._lease.locked(wait=False) as is_locked,
             self._lease.leased() if is_locked else nullcontext(False) as ours,
@@ -84,7 +87,7 @@ class Queue:
             yield ours
 
     def _visible(self, selection: Selection) -> Selection:
-        return selection.pending().without_versions(self._documents.hidden_versions())
+        return self.waiting(selection).without_versions(self._documents.hidden_versions())
 
     def _wanted(self) -> dict[str, list[str]]:
         return {"keys": [], "versions": [], **(self._values.get(_WANTED) or {})}

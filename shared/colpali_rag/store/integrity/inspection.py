@@ -14,11 +14,13 @@ from colpali_rag.store.payloads import (
     drawn_of,
     image_checksum,
     is_pending,
+    is_unread_scan,
     metadata_of,
     page_checksum,
     page_key,
     page_point,
     size_of,
+    transcript_of,
 )
 from colpali_rag.util.vectors import NO_VECTORS, Sparse, Vectors, unit
 
@@ -87,7 +89,9 @@ def inspect_page(backend: Backend, key: str) -> Inspection | None:
 
     owner, page = read_page(point, jpeg)
     page = replace(page, draft=draft)
-    if not _can_be_found(point, page_point(owner, page)):
+    # A lost image is a fault of its own, and does not change which tags the page should have.
+    as_written = replace(page, jpeg=b"") if Fault.IMAGE in faults else page
+    if not _can_be_found(point, page_point(owner, as_written)):
         faults.add(Fault.LOOKUP)
     return Inspection(key, frozenset(faults), page, owner, frozenset(range_fields(payload)))
 
@@ -111,6 +115,7 @@ def read_page(point: Point, jpeg: bytes | None) -> tuple[DocumentRecord, StoredP
         metadata=metadata_of(payload),
         pixels=payload.get("pixels"),
         drawn=drawn_of(payload),
+        ocr=transcript_of(payload),
     )
     return owner, page
 
@@ -123,7 +128,9 @@ def _as_written(vectors: Vectors) -> Vectors:
 
 def _can_be_found(stored: Point, expected: Point) -> bool:
     nothing = Sparse([], [])
-    if sparse_checksum(stored.sparse.get(WORDS, nothing)) != sparse_checksum(expected.sparse.get(WORDS, nothing)):
+    words = [sparse_checksum(point.sparse.get(WORDS, nothing)) for point in (stored, expected)]
+    # A kill may come between the word weights of a scan and its transcript. It is then read again.
+    if words[0] != words[1] and not is_unread_scan(stored.payload):
         return False
     generation = stored.payload.get("generation")
     if not isinstance(generation, int) or (generation < 0) != (stored.vectors is None):

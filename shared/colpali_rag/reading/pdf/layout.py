@@ -8,8 +8,8 @@ import numpy as np
 import pypdfium2.raw as raw
 from numpy.typing import NDArray
 
-from colpali_rag.reading.direction import RIGHT_TO_LEFT, Glyph, in_reading_order
-from colpali_rag.reading.pdf_text import Box, fields, overlap
+from colpali_rag.reading.pdf.direction import RIGHT_TO_LEFT, Glyph, in_reading_order
+from colpali_rag.reading.pdf.text import Box, fields, overlap
 from colpali_rag.text.cleanup import clean, is_garbled
 from colpali_rag.types.geometry import Layout
 

@@ -15,8 +15,9 @@ from PIL import Image
 from colpali_rag.errors import ReadError
 from colpali_rag.reading.content import PageContent
 from colpali_rag.reading.kinds import HEAD_BYTES
-from colpali_rag.reading.pdf_layout import read_layout
-from colpali_rag.reading.pdf_text import fields, shown_text
+from colpali_rag.reading.pdf.layout import read_layout
+from colpali_rag.reading.pdf.notes import text_layer
+from colpali_rag.reading.pdf.text import fields, shown_text
 from colpali_rag.text.cleanup import clean, is_garbled
 from colpali_rag.types.geometry import Box, Layout, in_pixels
 from colpali_rag.util.streams import RangedFile
@@ -71,12 +72,12 @@ class PdfFile:
         return image
 
     def layout(self, number: int) -> Layout:
-        with self._page(number) as page, closing(page.get_textpage()) as layer:
+        with self._page(number) as page, text_layer(self._document, page, number) as layer:
             return read_layout(page, layer, self._document.formenv)
 
     def page(self, number: int, edge: int | None) -> PageContent:
         """With no `edge`, only its text."""
-        with self._page(number) as page, closing(page.get_textpage()) as layer:
+        with self._page(number) as page, text_layer(self._document, page, number) as layer:
             drawing = functools.cache(lambda: _draw(page, edge or _EDGE_TO_SEE_FONTS))
             image = drawing()[0] if edge else None
             size = page.get_size()

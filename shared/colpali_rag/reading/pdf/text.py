@@ -8,13 +8,13 @@ from typing import Any
 
 import pypdfium2.raw as raw
 
-from colpali_rag.reading.direction import RIGHT_TO_LEFT, Glyph, in_reading_order
+from colpali_rag.reading.pdf.direction import RIGHT_TO_LEFT, Glyph, in_reading_order
 
 Box = tuple[float, float, float, float]  # Left, bottom, right and top, before the page is rotated.
 
 _LINE_END_HYPHEN = "\x02"
 _FAR = 1e7
-_UNSEEN = raw.FPDF_ANNOT_FLAG_HIDDEN | raw.FPDF_ANNOT_FLAG_NOVIEW
+UNSEEN = raw.FPDF_ANNOT_FLAG_HIDDEN | raw.FPDF_ANNOT_FLAG_NOVIEW
 _PASSWORD = 1 << 13  # A bit of a text field's flags.
 _CHOICES = (raw.FPDF_FORMFIELD_COMBOBOX, raw.FPDF_FORMFIELD_LISTBOX)
 
@@ -81,7 +81,7 @@ def fields(page: Any, form: Any) -> list[tuple[str, Box]]:
         widget = raw.FPDFPage_GetAnnot(page, at)
         try:
             rect = raw.FS_RECTF()
-            if raw.FPDFAnnot_GetFlags(widget) & _UNSEEN or not raw.FPDFAnnot_GetRect(widget, rect):
+            if raw.FPDFAnnot_GetFlags(widget) & UNSEEN or not raw.FPDFAnnot_GetRect(widget, rect):
                 continue
             left, right = sorted((rect.left, rect.right))
             bottom, top = sorted((rect.bottom, rect.top))

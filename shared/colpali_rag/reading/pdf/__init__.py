@@ -1,0 +1,1 @@
+"""PDF files, which PDFium reads in worker processes."""
