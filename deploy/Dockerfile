@@ -5,15 +5,16 @@ FROM python:3.11.14-slim-bookworm
 # PDFs that embed no fonts are drawn with these fonts. LibreOffice converts Office files, and tini reaps the
 # processes that it leaves.
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends fonts-liberation fonts-noto-cjk \
-        libreoffice-writer libreoffice-calc libreoffice-impress tini \
+    && apt-get install -y --no-install-recommends fontconfig fonts-liberation fonts-noto-core fonts-noto-cjk \
+        fonts-crosextra-carlito fonts-crosextra-caladea \
+        libreoffice-writer libreoffice-calc libreoffice-impress libreoffice-math tini \
     && rm -rf /var/lib/apt/lists/*
 
 COPY pyproject.toml constraints.txt README.md LICENSE /src/
 COPY deploy/platforms.py /src/deploy/
 COPY shared /src/shared
 COPY integrations /src/integrations
-RUN pip install --no-cache-dir --constraint /src/constraints.txt "/src[serve]"
+RUN pip install --no-cache-dir --constraint /src/constraints.txt "/src[serve,ocr]"
 
 RUN useradd --create-home --uid 1000 app && install -d -o app /data /models
 USER 1000

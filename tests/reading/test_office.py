@@ -19,9 +19,7 @@ from PIL import Image
 from colpali_rag import Limits, PageIndex, ReadError, read_pages
 from colpali_rag.reading.office.convert import find_libreoffice
 from tests.support.colours import contents, pdf, write
-from tests.support.office import docx, odt, pptx, xlsx, zipped
-
-needs_libreoffice = pytest.mark.skipif(not find_libreoffice(), reason="needs LibreOffice's `soffice` on PATH")
+from tests.support.office import docx, needs_libreoffice, odt, pptx, xlsx, zipped
 
 
 def compound(stream, body=b""):
@@ -219,8 +217,16 @@ def test_a_refusal_gives_its_reason(converter, name):
         list(read_pages(data, name=name))
 
 
-def test_a_workbook_of_many_pages_is_announced(index, tmp_path, converter, monkeypatch):
-    monkeypatch.setattr("colpali_rag.reading.office.convert._MANY_SHEET_PAGES", 2)
-    converter(answering(write(tmp_path / "made.pdf", 1, 2, 3)))
-    report = index.add([("wide.xlsx", xlsx([["a"]])), ("long.docx", docx("a"))])
-    assert [(entry.source, "prints on 3 pages" in entry.reason) for entry in report.warnings] == [("wide.xlsx", True)]
+def test_a_stored_document_keeps_its_pages_when_the_file_converts_otherwise(in_folder, encoder, tmp_path, converter):
+    made = write(tmp_path / "made.pdf", 1, 2)
+    converter(answering(made))
+    with PageIndex(**in_folder, model=encoder, image_size=64, originals=False) as index:
+        index.add(("a.docx", docx("a")))
+        write(made, 3)
+        report = index.add([("a.docx", docx("a")), ("copy.docx", docx("a"))], metadata={"year": 2025})
+        assert "converts differently now" in report.warnings[0].reason
+        assert contents(index) == {"a.docx": [1, 2], "copy.docx": [1, 2]}
+
+        index.delete_where({"year": 2025})
+        index.add(("a.docx", docx("a")))
+        assert contents(index) == {"a.docx": [3]}

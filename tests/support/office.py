@@ -1,7 +1,14 @@
 """The smallest Office files that LibreOffice opens. Each of `links` becomes a linked picture."""
 
 import io
+import subprocess
 import zipfile
+
+import pytest
+
+from colpali_rag.reading.office.convert import find_libreoffice
+
+needs_libreoffice = pytest.mark.skipif(not find_libreoffice(), reason="needs LibreOffice's `soffice` on PATH")
 
 OOXML = "http://schemas.openxmlformats.org"
 RELATION = f"{OOXML}/officeDocument/2006/relationships"
@@ -122,3 +129,12 @@ def odt(text, links=(), sections=(), manifest=""):
         "</manifest:file-entry></manifest:manifest>",
     }
     return zipped(parts)
+
+
+def saved_as(path, suffix):
+    """The file, opened in LibreOffice and saved in another format."""
+    if path.suffix != f".{suffix}":
+        profile = f"-env:UserInstallation={(path.parent / 'profile').as_uri()}"
+        command = [find_libreoffice(), profile, "--headless", "--convert-to", suffix, path.name]
+        subprocess.run(command, cwd=path.parent, check=True, capture_output=True)
+    return path.with_suffix(f".{suffix}")

@@ -188,4 +188,7 @@ def _with_regions(index: PageIndex, question: str, citations: list[Citation]) ->
     for page in {each.page for each in citations if each.page and each.page.text_source != "file" and not each.boxes}:
         with suppress(ColPaliRagError):  # Some models have no heat maps.
             regions[page] = index.explain(question, page).regions()
-    return [replace(each, boxes=regions[each.page]) if each.page in regions and not each.boxes else each for each in citations]
+    return [
+        replace(each, boxes=regions[each.page]) if each.page in regions and not each.boxes else each
+        for each in citations
+    ]

@@ -133,7 +133,9 @@ def _write(table: colpali_rag.Table, output: Path | None, as_json: bool) -> None
     if output and output.suffix.lower() == ".csv":
         table.to_csv(output)
     elif output:
-        failed = [{"source": entry.source, "cells": {}, "error": entry.reason} for entry in table.failed]
+        failed: list[dict[str, object]] = [
+            {"source": entry.source, "cells": {}, "error": entry.reason} for entry in table.failed
+        ]
         with atomic_write(output) as file:
             file.writelines(f"{json.dumps(line)}\n".encode() for line in [*table.to_dict()["rows"], *failed])
 

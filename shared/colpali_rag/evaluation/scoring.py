@@ -84,8 +84,8 @@ def evaluate(
             seconds["dense text"].append(ranking.seconds)
 
             start = time.perf_counter()
-            hits = index.rerank(question, ranking.ids, k) if ranking.ids else []
-            runs[_DENSE_RERANKED][str(number)] = _by_rank([hit.page.id for hit in hits])
+            reranked = index.rerank(question, ranking.ids, k) if ranking.ids else []
+            runs[_DENSE_RERANKED][str(number)] = _by_rank([hit.page.id for hit in reranked])
             seconds[_DENSE_RERANKED].append(ranking.seconds + time.perf_counter() - start)
     qrels = {str(number): pages for number, pages in enumerate(relevant.values())}
     results = {}

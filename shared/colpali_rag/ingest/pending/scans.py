@@ -23,7 +23,9 @@ def check_ocr(ocr: object, has_images: bool) -> None:
     if not (ocr is True or (isinstance(ocr, Ocr) and not isinstance(ocr, type))):
         raise InputError(f"ocr must be True, or an object with read(image) -> list[Word], not a {type(ocr).__name__}.")
     if not has_images:
-        raise InputError("OCR reads the pages' images, and with image_size=None the index keeps none. Omit one of them.")
+        raise InputError(
+            "OCR reads the pages' images, and with image_size=None the index keeps none. Omit one of them."
+        )
     if ocr is True:
         with needs_extra("ocr"):
             for name in ("rapidocr", "onnxruntime"):

@@ -13,7 +13,7 @@ from colpali_rag.util.images import shrink
 with needs_extra("ocr"):
     import rapidocr
 
-Corners = NDArray[np.float32]
+Corners = NDArray[np.floating[Any]]
 
 _GLANCE_EDGE = 1000
 _SAMPLE_LINES = 6

@@ -75,8 +75,8 @@ def _freeze_fields(root: Element) -> None:
         elif step == "end" and begun:
             ended = begun.pop()
             if ended.has_result and not _is_live("".join(each.text or "" for each in ended.code)):
-                for each in (*ended.code, piece):
-                    remove(each)
+                for element in (*ended.code, piece):
+                    remove(element)
 
 
 def _is_live(code: str) -> bool:
