@@ -88,3 +88,10 @@ def test_ask_marks_a_figure_and_shows_a_scan_by_its_heat(sample, llm):
     llm.script = ["North made 42 [1]."]
     (found,) = ask(sample, "revenue by region", base_url=llm.url, model="vlm", k=1).citations
     assert found.status == "found" and found.boxes == found.page.find("42") != []
+
+
+def test_the_keys_of_an_answer_written_as_data_are_no_quotations():
+    page = Page("sales.pdf", 1, text="Sales by quarter Q1 120.5 Q2 134.8")
+    answer = "{'header': ['Sales by quarter'], 'rows': [['Q1', '120.5'], ['Q2', '143.8']], \"unit\": 'Q2'} [1]"
+    (citation,) = check_citations(answer, [page])
+    assert citation.missing == ["143.8"]

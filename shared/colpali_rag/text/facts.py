@@ -17,6 +17,8 @@ QUOTATION = re.compile(
     # Single quotes, which must not be apostrophes.
     r"|(?<!\w)['\u2018]([^\W\d](?:[^'\u2018\u2019\n]|(?<=\w)['\u2019](?=\w))*)['\u2019](?!\w)"
 )
+# A key in an answer that is written as JSON is the model's own word, and quotes nothing.
+_KEY = re.compile(r"""(\{|[\]}"'\d],)\s*(["'])[^"'\n]+\2(?=\s*:)""")
 _ELLIPSIS = re.compile(r"\.\.\.|\u2026|\[[^\]]*\]")
 _SPACED = r"[1-9]\d{0,2}(?: \d{3})+(?:[.,]\d+)?(?![.,]?\d)"
 _FIGURE = re.compile(
@@ -133,6 +135,7 @@ def _in_pieces(date: Date, page: Printed) -> list[Span]:
 
 def read_facts(text: str) -> list[Phrase]:
     """Each quotation, and then each date and figure in the order of the text."""
+    text = _KEY.sub(r"\1 ; ", text)
     quoted = []
     for quotation in QUOTATION.finditer(text):
         parts = _ELLIPSIS.split(next(filter(None, quotation.groups())))
