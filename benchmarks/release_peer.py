@@ -1,4 +1,4 @@
-"""One side of `benchmarks.writing`. It uses the public API alone, so that it runs under any release."""
+"""One side of `benchmarks.real_size`. It uses the public API alone, so that it runs under any release."""
 
 import json
 import pickle
@@ -10,35 +10,38 @@ from pathlib import Path
 
 from colpali_rag import PageIndex
 
+_EXACT_QUERIES = 60
+
 
 def main() -> None:
     job, compression = sys.argv[1:]
-    model, documents, queries = pickle.loads(Path(job).read_bytes())
+    documents, queries = pickle.loads(Path(job).read_bytes())
+    count = sum(len(pages) for _, pages in documents)
     figures = {}
-    with tempfile.TemporaryDirectory() as folder, PageIndex(folder, model=model, compression=compression) as index:
-        figures["first"] = pages_a_second(index, documents)
-        figures["search"] = search_seconds(index, queries)
-        # These meet a trained index, as all but the first pages of a large one do.
-        further = [(f"more/{name}", [page[::-1] for page in pages], texts) for name, pages, texts in documents[::5]]
-        figures["further"] = pages_a_second(index, further)
+    with tempfile.TemporaryDirectory() as folder:
+        with PageIndex(folder, compression=compression) as index:
+            start = time.perf_counter()
+            for name, pages in documents:
+                index.add_vectors(name, pages)
+            figures["rate"] = count / (time.perf_counter() - start)
+
+            # Exact search goes first, since it brings every vector into memory.
+            figures["exact"], figures["exactly"] = searches(index, queries[:_EXACT_QUERIES], exact=True)
+            figures["search"], figures["found"] = searches(index, queries, exact=False)
+        figures["disk"] = sum(512 * path.stat().st_blocks for path in Path(folder).rglob("*")) / count
     print(json.dumps(figures))
 
 
-def pages_a_second(index: PageIndex, documents: list) -> float:
-    start = time.perf_counter()
-    for name, pages, texts in documents:
-        index.add_vectors(name, pages, texts=texts)
-    return sum(len(pages) for _, pages, _ in documents) / (time.perf_counter() - start)
-
-
-def search_seconds(index: PageIndex, queries: list) -> float:
-    index.search(queries[0], exact=True)  # Brings every vector into memory.
+def searches(index: PageIndex, queries: list, exact: bool) -> tuple[float, list[list[str]]]:
+    """The median time, and the ids that each query found."""
     seconds = []
+    found = []
     for query in queries:
         start = time.perf_counter()
-        index.search(query, k=5)
+        hits = index.search(query, k=5, exact=exact)
         seconds.append(time.perf_counter() - start)
-    return statistics.median(seconds)
+        found.append([hit.page.id for hit in hits])
+    return statistics.median(seconds), found
 
 
 if __name__ == "__main__":

@@ -109,6 +109,7 @@ def test_kinds_of_search(opener, encoder):
 @pytest.mark.parametrize("compression", ["none", "compact"])
 def test_the_fast_search_after_training(opener, compression, monkeypatch):
     monkeypatch.setattr("colpali_rag.search.searcher.candidates_for", lambda *_: 20)
+    monkeypatch.setattr("colpali_rag.quantization.budget._WASTE", float("inf"))
     index, reader = opener(compression=compression), opener()
     index.add_vectors("many", [vectors(key) for key in range(300)], metadata={"big": True})
     index.add_vectors("late", [vectors(1000)])

@@ -91,6 +91,8 @@ def _require_settings(index: PageIndex, options: Mapping[str, object]) -> None:
 def _asks_something(name: str, value: object) -> bool:
     if name == "create":  # The index exists, which meets either value.
         return False
+    if name == "compression" and value == "auto":  # It means what the index has.
+        return False
     if name == "image_size":  # Here None asks for no images.
         return value is not ...
     return value is not None

@@ -33,6 +33,7 @@ class Mode(enum.StrEnum):
 
 
 class Compression(enum.StrEnum):
+    auto = "auto"
     none = "none"
     balanced = "balanced"
     compact = "compact"
@@ -92,7 +93,7 @@ class Opening(TypedDict):
 class Writing(TypedDict, total=False):
     """The keywords of `PageIndex` that only the commands that add pages take."""
 
-    compression: Literal["none", "balanced", "compact", "tiny"] | None
+    compression: Literal["auto", "none", "balanced", "compact", "tiny"] | None
     image_size: int | EllipsisType | None
     originals: bool | None
     ocr: bool

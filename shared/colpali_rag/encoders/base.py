@@ -14,6 +14,7 @@ from PIL import Image
 
 from colpali_rag.errors import InputError, ModelError
 from colpali_rag.types import ModelInfo
+from colpali_rag.util.arrays import Reducer
 from colpali_rag.util.images import as_seen, check_image
 from colpali_rag.util.strings import check_queries
 from colpali_rag.util.vectors import Vectors, as_vectors, pack
@@ -51,6 +52,15 @@ class Encoder(Protocol):
         Returns:
             One `(n, dim)` array for each text, in order, with the same `dim` as the pages.
         """
+
+
+@runtime_checkable
+class ReducingEncoder(Protocol):
+    """An encoder that can make each page's vectors fewer before they leave its device."""
+
+    is_on_gpu: bool
+
+    def encode_reduced(self, pages: Sequence[Any], reducer: Reducer | None) -> list[Vectors]: ...
 
 
 @dataclass(frozen=True)
@@ -258,7 +268,7 @@ def checked(results: Sequence[Any], expected: int, name: str) -> list[Vectors]:
 
 
 def probe_page() -> Image.Image:
-    """OriginalRef by arithmetic, since fonts and drawing code change between versions. Indexes depend on it."""
+    """Drawn by arithmetic, since fonts and drawing code change between versions. Indexes depend on it."""
     y, x = np.mgrid[:448, :448]
     ink = ((y // 7) % 3 == 0) & ((x * x // 97 + y // 21 * 5) % 11 < 7)
     colours = np.stack([255 - x // 4, 255 - y // 4, 255 - (x + y) // 8], axis=-1)

@@ -27,6 +27,8 @@ class Family:
     renames: tuple[tuple[str, str], ...] = ()
     bidirectional: bool = False
     float16_safe: bool = True
+    # Its makers have published that it loses under 1% when pooled and rounded as `compact` does.
+    pools_well: bool = False
 
 
 _QWEN = Prompts(
@@ -109,6 +111,7 @@ FAMILIES = {
             Prompts(),  # They come from the checkpoint's chat template.
             "padded",
             head="multi_vector_head.proj",
+            pools_well=True,
             float16_safe=False,
         ),
     )

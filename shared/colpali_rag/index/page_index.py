@@ -74,7 +74,8 @@ class PageIndex:
         resolution: The longest edge that the model sees, in pixels.
         dim: Keep the first `dim` numbers of each vector, made unit length again.
         device: "cpu", "mps", "cuda" or "cuda:N". By default the best there is.
-        compression: "none" (the default), "balanced", "compact" or "tiny".
+        compression: "none", "balanced", "compact", "tiny" or "auto", the default. With "auto" an index keeps what it
+            has, and a new one is "compact" for NeoMME and "none" for other models.
         image_size: The longest edge of a page's image, 1536 by default. `None` stores no images or originals.
         originals: Keep each file, and draw its pages when they are asked for. On for new indexes. With `False`,
             an image of each page is stored.

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from colpali_rag.encoders.base import BaseEncoder
+from colpali_rag.index.auto_compression import AUTO, compression_for, compression_for_family
 from colpali_rag.index.drift import is_recorded_model
 from colpali_rag.index.identity import Model, named_model
 from colpali_rag.index.settings import Choices
@@ -26,6 +27,11 @@ def plan_reindex(old: Settings, model: Model, choices: Choices) -> Plan:
         choices = replace(
             choices, resolution=choices.resolution or model.info.resolution, dim=choices.dim or model.info.dim
         )
+
+    if choices.compression == AUTO:
+        family = old.model.family if old.model else None
+        chosen = compression_for_family(family) if model is None else compression_for(named_model(model))
+        choices = replace(choices, compression=chosen)
 
     if not _is_same(model, old):
         return Plan(

@@ -7,6 +7,7 @@ from types import EllipsisType
 from colpali_rag.encoders.base import BaseEncoder, ForeignEncoder
 from colpali_rag.encoders.options import LoadOptions
 from colpali_rag.errors import InputError, ModelError, StoreError, require_positive
+from colpali_rag.index.auto_compression import AUTO, compression_for
 from colpali_rag.index.drift import check_archive, verify_model
 from colpali_rag.index.identity import NamedModel
 from colpali_rag.index.model_loader import ModelLoader
@@ -18,7 +19,6 @@ from colpali_rag.store.store import Store
 from colpali_rag.types import ModelInfo
 from colpali_rag.util.vectors import unpack
 
-_DEFAULTS = Settings(compression="none", image_size=DEFAULT_IMAGE_SIZE, originals=True)
 _ATTEMPTS = 5
 _FIXED_BY_ANY_PAGE = ("image_size", "compression", "originals")
 
@@ -44,8 +44,8 @@ class Choices:
             raise InputError(f"originals must be True or False, not {self.originals!r}.")
         if self.originals and self.image_size is None:
             raise InputError("image_size=None stores nothing to show, so it keeps no originals. Omit one of the two.")
-        if self.compression is not None and self.compression not in COMPRESSIONS:
-            raise InputError(f"compression must be one of {', '.join(COMPRESSIONS)}, not {self.compression!r}.")
+        if self.compression not in (None, AUTO, *COMPRESSIONS):
+            raise InputError(f"compression must be one of {AUTO}, {', '.join(COMPRESSIONS)}, not {self.compression!r}.")
 
     def over(self, settings: Settings) -> Settings:
         image_size = settings.image_size if isinstance(self.image_size, EllipsisType) else self.image_size
@@ -54,7 +54,7 @@ class Choices:
             image_size=image_size,
             originals=settings.originals and bool(image_size) if self.originals is None else self.originals,
             resolution=self.resolution or settings.resolution,
-            compression=self.compression or settings.compression,
+            compression=self.compression if self.compression in COMPRESSIONS else settings.compression,
             truncate_dim=settings.truncate_dim if settings.dim else self.dim or settings.truncate_dim,
         )
 
@@ -70,6 +70,8 @@ class IndexSettings:
         self._named = named
         self._choices = choices
         self._recorded: Settings | None = None
+        # What "auto" means, once this handle has begun to write.
+        self._auto_compression: str | None = None
         if named.encoder and not isinstance(named.encoder, ForeignEncoder):
             info = named.encoder.info
             if choices.resolution not in (None, info.resolution):
@@ -96,12 +98,24 @@ class IndexSettings:
 
     def current(self) -> Settings:
         """What is recorded, or else what would be."""
-        settings = self.recorded() or _DEFAULTS
+        settings = self.recorded() or self._defaults()
         if settings.dim:
             return settings
         if self._named.name and settings.model and self._named.name != settings.model.name:
             settings = replace(settings, model=None, resolution=None, truncate_dim=None)
         return self._choices.over(settings)
+
+    def for_writing(self, are_vectors_given: bool = False) -> Settings:
+        """The current settings, with "auto" decided for good if the index is new."""
+        if not (self._auto_compression or self._choices.compression in COMPRESSIONS or self.recorded()):
+            # Vectors from elsewhere are not known to be the default model's.
+            is_unknown = are_vectors_given and not self._named.name
+            self._auto_compression = "none" if is_unknown else compression_for(self._named)
+        return self.current()
+
+    def _defaults(self) -> Settings:
+        compression = self._auto_compression or compression_for(self._named, ask_service=False)
+        return Settings(compression=compression, image_size=DEFAULT_IMAGE_SIZE, originals=True)
 
     def model_name(self) -> str | None:
         model = self.current().model

@@ -109,7 +109,7 @@ class Indexer:
     ) -> Report:
         report = Report()
         source = given_name(source) if isinstance(source, str) else source
-        given = vectors_input(source, vectors, texts, images, self.index.settings.current())
+        given = vectors_input(source, vectors, texts, images, self.index.settings.for_writing(are_vectors_given=True))
         given.metadata = None if metadata is None else check_metadata(metadata)
         self.write([given], report)
         if report.failed:

@@ -5,7 +5,7 @@ that waits on the stage before it; heavy work happens in other processes or outs
 batches are under way at once, so memory stays flat.
 
 A page is `Rendered` until it has vectors, and a `StoredPage` from then on. A run that takes the text first
-loads no model, and writes pending pages for `embedding` to finish.
+loads no model, and writes pending pages for the `pending` package to finish.
 """
 
 import threading
@@ -322,7 +322,9 @@ class Pipeline:
 
         if waiting and not self._stop.is_set():
             pictures = [rendered.picture for _, rendered in waiting]
-            results = [NO_VECTORS] * len(waiting) if self._text_first else self._load_model().encode_prepared(pictures)
+            results = [NO_VECTORS] * len(waiting)
+            if not self._text_first:
+                results = self._writing.encode(self._load_model(), pictures)
             for (task, rendered), vectors in zip(waiting, results, strict=True):
                 task.page = task.document.image_policy.page(task.number, rendered, vectors)
         return tasks

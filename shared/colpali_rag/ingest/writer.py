@@ -1,14 +1,19 @@
 """What every writer of pages needs: the index's model, the finishing of vectors, and upkeep between batches."""
 
 import threading
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
+from colpali_rag.encoders.base import BaseEncoder, ReducingEncoder
 from colpali_rag.errors import ReadError
 from colpali_rag.ingest.context import IndexContext
 from colpali_rag.ipc.worker import usable_cores
-from colpali_rag.quantization.pooling import COMPRESSIONS, pool
+from colpali_rag.quantization.pooling import COMPRESSIONS, pool, pool_batch
 from colpali_rag.quantization.training import CHECK_EVERY
 from colpali_rag.store.models import StoredPage
+from colpali_rag.util.vectors import Vectors
 
 _MAX_WORKERS = 16
 
@@ -24,15 +29,26 @@ class Writer:
         self._store = index.store
         self._index = index
         self._stop = stop
-        self.settings = index.settings.current()
+        self.settings = index.settings.for_writing()
         self._compression = COMPRESSIONS[self.settings.compression]
         self._uncompacted = 0
+        self._is_pooled_by_encoder = False
+
+    def encode(self, encoder: BaseEncoder, pictures: Sequence[Any]) -> list[Vectors]:
+        """Vectors for `finish`. A GPU pools them too; on a CPU, that is left to overlap with the next batch."""
+        factor = self._compression.pooling
+        if factor > 1 and isinstance(encoder, ReducingEncoder) and encoder.is_on_gpu:
+            self._is_pooled_by_encoder = True
+            return encoder.encode_reduced(pictures, partial(pool_batch, factor=factor))
+        return encoder.encode_prepared(pictures)
 
     def finish(self, page: StoredPage, fresh: bool) -> StoredPage:
         """Pool vectors that are `fresh` from the model, and give the page its codes."""
         if page.is_pending:
             return page
-        vectors = pool(page.vectors, self._compression.pooling) if fresh else page.vectors
+        vectors = page.vectors
+        if fresh and not self._is_pooled_by_encoder:
+            vectors = pool(vectors, self._compression.pooling)
         self._index.settings.current().check_dim(vectors.shape[1], "These vectors have")
         most = self._store.limits.max_page_floats
         if vectors.size > most:
@@ -44,7 +60,7 @@ class Writer:
         books = self._index.codebooks.live
         if not books:
             return replace(page, vectors=vectors)
-        codes = books[0].page_codes(vectors, self._compression.codes)
+        codes = books[0].page_codes(vectors, self._compression.codes_for(len(vectors)))
         return replace(page, vectors=vectors, codes=codes, generation=books[0].generation)
 
     def before(self, pages: list[StoredPage]) -> None:

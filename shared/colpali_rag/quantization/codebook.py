@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from colpali_rag.quantization.pooling import move_to_means, pool
+from colpali_rag.util.arrays import NUMPY
 from colpali_rag.util.vectors import Sparse, Vectors
 
 SIZE = 8192
@@ -42,6 +43,7 @@ class Codebook:
     centroids: Vectors
     medians: Vectors
     margin_factor: float = 1  # How much wider than usual a search must look to agree with exact search.
+    vectors_a_page: float | None = None  # As stored. With it a search knows what scoring a page costs.
 
     @classmethod
     def train(cls, outlines: list[Vectors], pages: int) -> "Codebook":
@@ -119,7 +121,8 @@ def _centroids(vectors: Vectors, size: int) -> Vectors:
             owners[rows] = np.where(best > closeness[rows], nearest + len(seeds), owners[rows])
             closeness[rows] = np.maximum(best, closeness[rows])
         seeds = np.concatenate([seeds, new])
-    return move_to_means(vectors, owners, seeds)
+    centroids: Vectors = move_to_means(vectors[None], NUMPY, owners[None], seeds[None])[0]
+    return centroids
 
 
 def _typical(outlines: list[Vectors], centroids: Vectors) -> Vectors:

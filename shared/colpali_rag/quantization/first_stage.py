@@ -2,19 +2,22 @@
 
 Pages are scored in the order of their estimates. Those scored so far show how far estimates err for this
 query, and scoring goes on until no error of that size could lift another page into the top. Where the
-estimates do not tell pages apart, that ends in scoring them all.
+estimates do not tell pages apart, the budget runs out, and the rest are scored in one call.
 """
 
 import math
 
 import numpy as np
 
+from colpali_rag.quantization.budget import Budget
 from colpali_rag.quantization.codebook import Codebook
 from colpali_rag.store.pages import Pages
 from colpali_rag.store.selection import ALL_PAGES, Selection
 from colpali_rag.util.vectors import Vectors
 
 _FIRST_SHARE = 0.25
+# Pages with more vectors than this cost more to score than another call does, so fewer are scored at first.
+_DEAR_PAGE = 240
 _WIDENING = 3
 _DEVIATIONS = 3
 # These three are in units of the query's quantization error.
@@ -29,40 +32,48 @@ def candidates_for(base: int, pages: int) -> int:
 
 
 def best_pages(
-    pages: Pages, query: Vectors, selection: Selection, k: int, books: list[Codebook], candidates: int
+    pages: Pages, query: Vectors, selection: Selection, k: int, books: list[Codebook], candidates: int, budget: Budget
 ) -> dict[str, float]:
     """The MaxSim of the best `k` pages by key, best first."""
     # In the order in which upkeep moves pages (uncoded, old codes, new codes), so that none slips by.
     scores = pages.maxsim_scores(query, selection.not_coded_by(book.generation for book in books), k)
     for book in reversed(books):
-        scored = _rescore(pages, query, selection, k, book, candidates)
-        if scored is None:
-            return pages.maxsim_scores(query, selection, k)
+        scored, is_enough = _rescore(pages, query, selection, k, book, candidates, budget)
         scores |= scored
+        if not is_enough:
+            scores |= pages.maxsim_scores(query, selection.without(scores), k)
+            break
     return dict(sorted(scores.items(), key=lambda item: -item[1])[:k])
 
 
 def _rescore(
-    pages: Pages, query: Vectors, selection: Selection, k: int, book: Codebook, candidates: int
-) -> dict[str, float] | None:
-    """The scores of each page of this codebook that could win. None if it is quicker to score every page."""
+    pages: Pages, query: Vectors, selection: Selection, k: int, book: Codebook, candidates: int, budget: Budget
+) -> tuple[dict[str, float], bool]:
+    """The scores of some of this codebook's pages, and whether they include each that could win."""
     codes, quantization_error = book.query_codes(query)
-    wanted = max(round(_FIRST_SHARE * candidates), 4 * k)
+    cheapness = min(_DEAR_PAGE / (book.vectors_a_page or 1), 1) ** 2
+    wanted = max(round(_FIRST_SHARE * cheapness * candidates), 4 * k)
     limit = max(candidates, wanted + 1)
     estimates: dict[str, float] = {}
     exact: dict[str, float] = {}
     errors: list[float] = []
     while wanted > len(exact):
         if wanted >= len(estimates):
+            if not budget.pays_to_list(limit):
+                return exact, False
             estimates = pages.code_scores(codes, selection, limit)
             if len(estimates) < limit:
                 # The filter is narrow, or some pages share no code with the query.
-                return None
+                return exact, False
+
         batch = [key for key in estimates if key not in exact][: wanted - len(exact)]
+        if not budget.pays_to_score(len(batch)):
+            return exact, False
         scored = pages.maxsim_scores(query, ALL_PAGES.only(batch), len(batch))
         if len(scored) < len(batch):
             # Some have been deleted meanwhile.
-            return None
+            return exact, False
+
         exact |= scored
         errors += [score - estimates[key] for key, score in scored.items()]
         needed = sorted(exact.values())[-k] - _largest_error(errors, quantization_error, book.margin_factor)
@@ -73,7 +84,7 @@ def _rescore(
             wanted = max(wanted, _WIDENING * len(exact))
             limit = 2 * wanted
         wanted = min(wanted, _WIDENING * len(exact))
-    return exact
+    return exact, True
 
 
 def _largest_error(errors: list[float], quantization_error: float, margin_factor: float) -> float:

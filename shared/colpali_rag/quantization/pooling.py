@@ -1,11 +1,15 @@
-"""Token pooling: fewer vectors a page, by spherical k-means within the page."""
+"""Token pooling: fewer vectors a page, by clustering within the page.
+
+Seeds are spread out, each far from those before it. That keeps the rare vectors, which are the ones that queries
+match. Two steps of k-means follow. Seeds are chosen many at a time, so all of it is matrix products.
+"""
 
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
-from colpali_rag.util.vectors import Vectors, unit
+from colpali_rag.util.arrays import NUMPY, Arrays, Batch
+from colpali_rag.util.vectors import Vectors
 
 
 @dataclass(frozen=True)
@@ -15,6 +19,10 @@ class Compression:
     codes: int  # Entries in a page's sparse vector.
     candidates: int  # Estimates that a query starts with. Smaller pages are cheaper to score, so they get more.
 
+    def codes_for(self, vectors: int) -> int:
+        """A page that keeps more vectors says more, and costs more to score, so it gets more codes."""
+        return max(self.codes, min(round(_CODES_A_VECTOR * vectors), _MOST_CODES))
+
 
 COMPRESSIONS = {
     "none": Compression(pooling=1, bits=16, codes=768, candidates=80),
@@ -22,7 +30,15 @@ COMPRESSIONS = {
     "compact": Compression(pooling=7, bits=8, codes=256, candidates=320),
     "tiny": Compression(pooling=7, bits=4, codes=224, candidates=320),
 }
+_CODES_A_VECTOR = 2
+_MOST_CODES = 768
 _FEWEST = 64  # Ranking quality falls quickly below this.
+_ROUNDS = 12
+_CANDIDATES_A_SEED = 5
+# By the last round, seeds are sought among this share of the vectors: those farthest from any seed.
+_LAST_SHARE = 0.2
+# Chance has this much say in which vectors are candidates, so that they are not all of one kind.
+_LUCK = 0.25
 
 
 def pooled_count(count: int, factor: int) -> int:
@@ -30,34 +46,63 @@ def pooled_count(count: int, factor: int) -> int:
 
 
 def pool(vectors: Vectors, factor: int) -> Vectors:
-    keep = pooled_count(len(vectors), factor)
-    if keep == len(vectors):
+    if pooled_count(len(vectors), factor) == len(vectors):
         return vectors
+    pooled: Vectors = pool_batch(vectors[None], NUMPY, factor)[0]
+    return pooled
+
+
+def pool_batch(pages: Batch, arrays: Arrays, factor: int) -> Batch:
+    """Pool pages that have the same number of unit vectors, on the device where they are."""
+    keep = pooled_count(pages.shape[1], factor)
+    if keep == pages.shape[1]:
+        return pages
     # From what an uncompressed index stores, so that compressing one later gives the same.
-    vectors = vectors.astype(np.float16).astype(np.float32)
-    centroids = spread_out(vectors, keep)
-    for _ in range(3):
-        centroids = move_to_means(vectors, (vectors @ centroids.T).argmax(axis=1), centroids)
-    return centroids
+    pages = arrays.as_stored(pages)
+    seeds, rough_owners = spread_out(pages, arrays, keep)
+    centroids = move_to_means(pages, arrays, rough_owners, seeds)
+    _, owners = arrays.best(pages @ centroids.mT)
+    return move_to_means(pages, arrays, owners, centroids)
 
 
-def spread_out(vectors: Vectors, count: int) -> Vectors:
-    """Each the farthest from those before it. That keeps the rare vectors, which are the ones that queries match."""
-    if count >= len(vectors):
-        return vectors
-    closest = vectors @ vectors[0]
-    chosen = [0]
-    for _ in range(count - 1):
-        chosen.append(int(closest.argmin()))
-        np.maximum(closest, vectors @ vectors[chosen[-1]], out=closest)
-    return vectors[chosen]
+def spread_out(pages: Batch, arrays: Arrays, count: int) -> tuple[Batch, Batch]:
+    """Some of each page's vectors, far from one another, and for every vector a seed that is near it."""
+    items, length, _ = pages.shape
+    random = np.random.default_rng(0)
+    page = arrays.of(np.arange(items)[:, None])
+    owners = arrays.of(np.zeros((items, length), np.int64))
+    # The vectors that are still far from every seed, with their places on the page.
+    rows = pages
+    places = arrays.of(np.tile(np.arange(length), (items, 1)))
+    distances = arrays.of(np.full((items, length), 2, np.float32))
+    seeds = []
+    rounds = np.array_split(np.arange(count), min(_ROUNDS, count))
+    for done, numbers in enumerate(rounds, 1):
+        luck = arrays.of((random.exponential(size=rows.shape[1]) ** -_LUCK).astype(np.float32))
+        need = distances * luck
+        some = arrays.largest(need, min(_CANDIDATES_A_SEED * len(numbers), rows.shape[1]))
+        seeds.append(_most_apart(rows[page, some], distances[page, some], need[page, some], arrays, len(numbers)))
+
+        similarity, nearest = arrays.best(rows @ seeds[-1].mT)
+        is_nearer = 1 - similarity < distances
+        distances = arrays.where(is_nearer, 1 - similarity, distances)
+        owners[page, places] = arrays.where(is_nearer, nearest + int(numbers[0]), owners[page, places])
+
+        still = arrays.largest(distances, max(round(length * _LAST_SHARE ** (done / len(rounds))), count))
+        rows, places, distances = rows[page, still], places[page, still], distances[page, still]
+    return arrays.join(seeds), owners
 
 
-def move_to_means(vectors: Vectors, owners: NDArray[np.int64], centroids: Vectors) -> Vectors:
+def _most_apart(candidates: Batch, distances: Batch, need: Batch, arrays: Arrays, count: int) -> Batch:
+    """Of candidates that are alike only one is wanted, so each counts those with more need as seeds already."""
+    goes_first = need[:, None, :] > need[:, :, None]
+    to_others = 1 - arrays.best((candidates @ candidates.mT) * goes_first)[0]
+    chosen = arrays.largest(arrays.where(to_others < distances, to_others, distances), count)
+    return candidates[arrays.of(np.arange(len(candidates))[:, None]), chosen]
+
+
+def move_to_means(pages: Batch, arrays: Arrays, owners: Batch, centroids: Batch) -> Batch:
     """One step of spherical k-means. A centroid that owns nothing stays where it is."""
-    from scipy.sparse import csr_array
-
-    count = len(vectors)
-    members = csr_array((np.ones(count, np.float32), (owners, np.arange(count))), (len(centroids), count))
-    sums = members @ vectors
-    return np.where(sums.any(axis=1, keepdims=True), unit(sums), centroids)
+    sums = arrays.sum_by(pages, owners, centroids.shape[1])
+    lengths = (sums * sums).sum(-1)[..., None] ** 0.5
+    return arrays.where(lengths > 0, sums / lengths.clip(1e-12), centroids)

@@ -5,11 +5,13 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from colpali_rag.quantization.budget import Budget
 from colpali_rag.quantization.codebook import Codebook
 from colpali_rag.quantization.first_stage import best_pages, candidates_for
 from colpali_rag.quantization.pooling import spread_out
 from colpali_rag.store.pages import Pages
 from colpali_rag.store.selection import ALL_PAGES
+from colpali_rag.util.arrays import NUMPY
 from colpali_rag.util.vectors import Vectors, unit
 
 _QUERIES = 16
@@ -22,12 +24,16 @@ _STRANGENESS = 0.6
 _TIE = 1e-4
 
 
-def make_queries(pages: Pages) -> Iterator[Vectors]:
+def sample_pages(pages: Pages) -> list[Vectors]:
+    return [vectors for _, vectors in pages.vectors(pages.sample(_QUERIES))]
+
+
+def make_queries(sample: list[Vectors]) -> Iterator[Vectors]:
     """A few of a page's rare vectors, blended with another page's, since no real word matches a patch exactly."""
     random = np.random.default_rng(0)
-    sample = [vectors for _, vectors in pages.vectors(pages.sample(_QUERIES))]
     for at, vectors in enumerate(sample):
-        words = random.choice(spread_out(vectors, _RARE_VECTORS), _WORDS)
+        rare, _ = spread_out(vectors[None], NUMPY, min(_RARE_VECTORS, len(vectors)))
+        words = random.choice(rare[0], _WORDS)
         yield unit(words + _STRANGENESS * random.choice(sample[at - 1], _WORDS))
 
 
@@ -48,7 +54,7 @@ class RecallTest:
         """The share of the exact top 5 that is returned. By score, since of identical pages any will do."""
         shares = []
         for query, exact in self._cases:
-            found = best_pages(self._pages, query, self._among, _TOP, books, self._candidates).values()
+            found = best_pages(self._pages, query, self._among, _TOP, books, self._candidates, Budget()).values()
             if exact:
                 shares.append(min(sum(score >= exact[-1] - _TIE for score in found) / len(exact), 1))
         return statistics.fmean(shares or [1])

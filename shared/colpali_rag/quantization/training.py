@@ -5,6 +5,7 @@ whose codes belong to none. So it is right at every step here, after a kill and 
 """
 
 import logging
+import statistics
 import threading
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -12,7 +13,7 @@ from typing import NamedTuple, TypeVar
 
 from colpali_rag.quantization.codebook import Codebook, outline
 from colpali_rag.quantization.pooling import Compression
-from colpali_rag.quantization.recall import RecallTest, make_queries, mean_quantization_error
+from colpali_rag.quantization.recall import RecallTest, make_queries, mean_quantization_error, sample_pages
 from colpali_rag.quantization.vector_cache import VectorCache
 from colpali_rag.store.selection import ALL_PAGES
 from colpali_rag.store.store import Store
@@ -71,11 +72,10 @@ class Codebooks:
                 table = self._store.codebooks.load(record)
                 book = None if table is None else Codebook.from_table(record.generation, table)
             if book:
-                live.append(
-                    book
-                    if book.margin_factor == state.margin_factor
-                    else replace(book, margin_factor=state.margin_factor)
-                )
+                is_current = (book.margin_factor, book.vectors_a_page) == (state.margin_factor, state.vectors_a_page)
+                if not is_current:
+                    book = replace(book, margin_factor=state.margin_factor, vectors_a_page=state.vectors_a_page)
+                live.append(book)
 
         self._is_young = state.trained_on < _SAMPLE_PAGES
         self.live = live
@@ -111,23 +111,26 @@ class Codebooks:
         rounds = written // length
         if state.live and not train and rounds > (written - fresh) // length:
             train = self._has_drifted(state.quantization_error)
-        return _Due(pages, train, measure=bool(state.live) and (state.agreement is None or rounds >= GROWTH - 1))
+        is_unmeasured = state.agreement is None or (thorough and state.vectors_a_page is None)
+        return _Due(pages, train, measure=bool(state.live) and (is_unmeasured or rounds >= GROWTH - 1))
 
     def _work(self, compression: Compression, due: _Due, stop: threading.Event | None) -> None:
         pages, train, measure = due
         if not train:
-            self._recode(compression.codes, {}, stop)
+            self._recode(compression, {}, stop)
         if not (pages and (train or measure)):
             return
 
-        queries = list(make_queries(self._store.pages))
+        sample = sample_pages(self._store.pages)
+        queries = list(make_queries(sample))
         test = RecallTest(self._store.pages, pages, _until(stop, queries), compression.candidates)
         quantization_error = self._store.codebooks.state().quantization_error
         if train or test.agreement(self.refresh()) < _LEAST_AGREEMENT:
-            self._recode(compression.codes, self._train(pages, stop), stop)
+            self._recode(compression, self._train(pages, stop), stop)
             quantization_error = None
 
-        books = self.refresh()
+        vectors_a_page = statistics.fmean([len(page) for page in sample] or [0])
+        books = [replace(book, vectors_a_page=vectors_a_page) for book in self.refresh()]
         if not books:
             return
         for margin_factor in _MARGIN_FACTORS:
@@ -135,9 +138,8 @@ class Codebooks:
             if agreement >= _LEAST_AGREEMENT:
                 break
 
-        self._store.codebooks.note_fitness(
-            pages, agreement, margin_factor, quantization_error or mean_quantization_error(queries, books[0])
-        )
+        quantization_error = quantization_error or mean_quantization_error(queries, books[0])
+        self._store.codebooks.note_fitness(pages, agreement, margin_factor, quantization_error, vectors_a_page)
         self.refresh()
 
     def _has_drifted(self, fresh_error: float | None) -> bool:
@@ -145,7 +147,8 @@ class Codebooks:
         books = self.refresh()
         if not books or not fresh_error:
             return False
-        return mean_quantization_error(make_queries(self._store.pages), books[0]) > _MOST_DRIFT * fresh_error
+        queries = make_queries(sample_pages(self._store.pages))
+        return mean_quantization_error(queries, books[0]) > _MOST_DRIFT * fresh_error
 
     def _is_lost(self, thorough: bool) -> bool:
         """The newest codebook is damaged. Only a `thorough` look finds that out once this handle has loaded it."""
@@ -173,7 +176,7 @@ class Codebooks:
             self._store.codebooks.add(book.generation, book.to_table(), trained_on=pages)
         return outlines
 
-    def _recode(self, codes_per_page: int, outlines: dict[str, Vectors], stop: threading.Event | None) -> None:
+    def _recode(self, compression: Compression, outlines: dict[str, Vectors], stop: threading.Event | None) -> None:
         store = self._store
         books = self.refresh()
         if not books:
@@ -185,7 +188,10 @@ class Codebooks:
         moved = 0
         for start in _until(stop, range(0, len(keys), _BATCH)):
             pages = dict(self._vectors(keys[start : start + _BATCH]))
-            codes = {key: book.page_codes(vectors, codes_per_page, outlines.get(key)) for key, vectors in pages.items()}
+            codes = {
+                key: book.page_codes(vectors, compression.codes_for(len(vectors)), outlines.get(key))
+                for key, vectors in pages.items()
+            }
             store.pages.set_codes(codes, book.generation)
             moved += sum(map(len, pages.values()))
             if moved >= store.limits.compact_every:

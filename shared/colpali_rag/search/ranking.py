@@ -13,7 +13,7 @@ from colpali_rag.quantization.training import Codebooks
 from colpali_rag.search.caps import Rank, capped_ranking, within_cap
 from colpali_rag.search.fusion import fuse
 from colpali_rag.search.pending import merge
-from colpali_rag.search.visual import exact_search, fast_search
+from colpali_rag.search.visual import Scale, exact_search, fast_search
 from colpali_rag.store.models import RetrievedPage
 from colpali_rag.store.selection import ALL_PAGES, Selection
 from colpali_rag.store.store import Store
@@ -36,8 +36,7 @@ class Request:
     selection: Selection
     # These pass `where`, as a hit's neighbours must. They need not print the phrase of `contains`.
     scope: Selection
-    # How many pages the first stage offers at first.
-    candidates: int
+    scale: Scale
     has_pending: bool
     vectors: Vectors | None = None
     text: str | None = None
@@ -109,8 +108,7 @@ class Ranker:
     def _rank_embedded(self, request: Request, books: list[Codebook]) -> list[RetrievedPage]:
         if request.vectors is None:
             return []
-        candidates = None if request.options.exact else request.candidates
-        visual = partial(self._visual, request.vectors, candidates, books)
+        visual = partial(self._visual, request.vectors, request.scale, [] if request.options.exact else books)
         if request.options.mode == "hybrid":
             return self._hybrid(request.vectors, str(request.text), request, visual)
         ranked = _capped(visual, request.selection, request)
@@ -135,16 +133,16 @@ class Ranker:
     def _visual(
         self,
         vectors: Vectors,
-        candidates: int | None,
+        scale: Scale,
         books: list[Codebook],
         selection: Selection,
         depth: int,
         exact: bool,
     ) -> list[RetrievedPage]:
         limit = self._limit(depth)
-        if exact or not books or candidates is None:
+        if exact or not books:
             return _best_first(exact_search(self._pages, vectors, selection, limit))
-        return _best_first(fast_search(self._pages, vectors, selection, limit, books, candidates))[:limit]
+        return _best_first(fast_search(self._pages, vectors, selection, limit, books, scale))[:limit]
 
     def _limit(self, depth: int) -> int:
         return depth if depth <= _ROOMY_DEPTH else min(depth, self._pages.count() + _ROOMY_DEPTH)

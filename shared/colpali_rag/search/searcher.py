@@ -15,6 +15,7 @@ from colpali_rag.quantization.training import Codebooks
 from colpali_rag.search.phrases import printing
 from colpali_rag.search.ranking import Ranker, Request
 from colpali_rag.search.reranking import for_candidates, reranked
+from colpali_rag.search.visual import Scale
 from colpali_rag.store.models import RetrievedPage, Settings
 from colpali_rag.store.store import Store
 from colpali_rag.types import Hit, Hits, Query, Reranker, SearchOptions
@@ -61,9 +62,10 @@ class Searcher:
         reranker = None if options.reranker is None else as_reranker(options.reranker)
         pending = self._queue.count(selection)
         settings = self._settings()
-        candidates = candidates_for(COMPRESSIONS[settings.compression].candidates, pages)
+        compression = COMPRESSIONS[settings.compression]
+        scale = Scale(pages, compression.bits, candidates_for(compression.candidates, pages))
         common = Request(
-            replace(options, k=min(options.k, _MOST_HITS)), selection, scope, candidates, has_pending=bool(pending)
+            replace(options, k=min(options.k, _MOST_HITS)), selection, scope, scale, has_pending=bool(pending)
         )
         # Until a page has vectors, there is no need to wait for the model.
         encoded = [None] * len(queries) if options.mode == "text" or not settings.dim else self._encode(queries)

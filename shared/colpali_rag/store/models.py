@@ -177,6 +177,8 @@ class CodebookState:
     margin_factor: float = 1
     # That of the test queries, when the newest codebook was fresh.
     quantization_error: float | None = None
+    # The mean of the pages that the test queries were made from.
+    vectors_a_page: float | None = None
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:

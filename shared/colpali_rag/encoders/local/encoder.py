@@ -23,9 +23,11 @@ from colpali_rag.encoders.local.inputs.pages import Inputs, PageInputs, shape_of
 from colpali_rag.encoders.local.inputs.processors import set_prompts
 from colpali_rag.encoders.local.inputs.queries import QueryInputs
 from colpali_rag.encoders.local.query_batcher import QueryBatcher
+from colpali_rag.encoders.local.torch_arrays import reduced
 from colpali_rag.errors import ModelError
 from colpali_rag.ipc.forks import watch_forks
 from colpali_rag.types import ModelInfo
+from colpali_rag.util.arrays import Reducer
 from colpali_rag.util.strings import check_queries
 from colpali_rag.util.vectors import Vectors
 
@@ -56,8 +58,9 @@ class TorchEncoder(ElasticEncoder):
         self._pages = PageInputs(processor, family, info.resolution, model.device, pinned=experimental)
         self._query_stream = torch.cuda.Stream(model.device, priority=-1) if experimental else None
         self._query_batcher = QueryBatcher()
+        self.is_on_gpu = model.device.type == "cuda"
         self.page_edge = self._pages.page_edge
-        self.batch_size = batch_size or (_CUDA_BATCH if model.device.type == "cuda" else 1)
+        self.batch_size = batch_size or (_CUDA_BATCH if self.is_on_gpu else 1)
         self.info = replace(
             info,
             family=family.name,
@@ -77,6 +80,9 @@ class TorchEncoder(ElasticEncoder):
         return self._pages.prepare
 
     def encode_prepared(self, pages: Sequence[Any]) -> list[Vectors]:
+        return self.encode_reduced(pages, None)
+
+    def encode_reduced(self, pages: Sequence[Any], reducer: Reducer | None) -> list[Vectors]:
         self._before_pages()
         # Only pages of one shape share a batch, so none is padded.
         groups = defaultdict(list)
@@ -86,7 +92,7 @@ class TorchEncoder(ElasticEncoder):
         for group in groups.values():
             while group:
                 batch = group[: self.batch_size]
-                vectors = self._page_lane.submit(self._try_pages, [pages[at] for at in batch]).result()
+                vectors = self._page_lane.submit(self._try_pages, [pages[at] for at in batch], reducer).result()
                 if vectors:
                     encoded.update(zip(batch, vectors, strict=True))
                     group = group[len(batch) :]
@@ -126,11 +132,11 @@ class TorchEncoder(ElasticEncoder):
                 "page": self._run({key: value.to(self._model.device) for key, value in page.items()})[0],
             }
 
-    def _try_pages(self, pages: list[Any]) -> list[Vectors] | None:
+    def _try_pages(self, pages: list[Any], reducer: Reducer | None) -> list[Vectors] | None:
         """None if memory ran out and the batch size has been halved."""
         try:
             with self._on_device("One page"):
-                vectors = self._run(self._pages.batch(pages))
+                vectors = self._run(self._pages.batch(pages), reducer)
         except _NoRoomError:
             if len(pages) == 1:
                 raise
@@ -166,11 +172,16 @@ class TorchEncoder(ElasticEncoder):
                     "or use a lower resolution or a smaller model."
                 ) from None
 
-    def _run(self, inputs: Inputs) -> list[Vectors]:
+    def _run(self, inputs: Inputs, reducer: Reducer | None = None) -> list[Vectors]:
         with torch.inference_mode():
-            output = self._model(**inputs, use_cache=False).float().cpu().numpy()
-        rows = [each[mask] for each, mask in zip(output, inputs["attention_mask"].bool().cpu().numpy(), strict=True)]
-        if not all(np.isfinite(each).all() for each in rows):
-            advice = "Its weights are damaged" if self.info.dtype == "float32" else "Load it with dtype='float32'"
-            raise ModelError(f"{self.info.name} gave non-finite vectors in {self.info.dtype}. {advice}.")
+            output = self._model(**inputs, use_cache=False).float()
+            masks = inputs["attention_mask"].bool()
+            if not (output.isfinite().all(dim=-1) | ~masks).all():
+                advice = "Its weights are damaged" if self.info.dtype == "float32" else "Load it with dtype='float32'"
+                raise ModelError(f"{self.info.name} gave non-finite vectors in {self.info.dtype}. {advice}.")
+
+            if reducer:
+                rows = reduced(output, masks, reducer)
+            else:
+                rows = [each[mask] for each, mask in zip(output.cpu().numpy(), masks.cpu().numpy(), strict=True)]
         return checked(rows, len(rows), self.info.name)

@@ -152,7 +152,7 @@ class PendingEmbedder:
     def _encode(self, encoder: BaseEncoder, tasks: list[_Task]) -> None:
         waiting = [(task, task.rendered) for task in tasks if task.rendered]
         if waiting and not self._stop.is_set():
-            results = encoder.encode_prepared([rendered.picture for _, rendered in waiting])
+            results = self._writing.encode(encoder, [rendered.picture for _, rendered in waiting])
             for (task, rendered), vectors in zip(waiting, results, strict=True):
                 task.done = StoredPage(task.key.number, vectors, size=rendered.size)
 

@@ -25,13 +25,16 @@ class StoredCodebooks:
             return CodebookState()
         return CodebookState.from_json(data)
 
-    def note_fitness(self, measured_on: int, agreement: float, margin_factor: float, quantization_error: float) -> None:
+    def note_fitness(
+        self, measured_on: int, agreement: float, margin_factor: float, quantization_error: float, vectors_a_page: float
+    ) -> None:
         state = replace(
             self.state(),
             measured_on=measured_on,
             agreement=agreement,
             margin_factor=margin_factor,
             quantization_error=quantization_error,
+            vectors_a_page=vectors_a_page,
         )
         self._values.put("codebooks", state.to_json())
         self._values.drop(["written"])
