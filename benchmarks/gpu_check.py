@@ -67,7 +67,7 @@ class GpuTests:
 def find_device(rehearse: bool) -> Row:
     import torch
 
-    from colpali_rag.encoders.local import cuda
+    from colpali_rag.encoders.local.gpu import cuda
 
     if rehearse:
         return Row("device", True, f"a REHEARSAL on the CPU with tiny models; torch {torch.__version__}")

@@ -92,21 +92,23 @@ def caps(work: Path) -> None:
     encoder = SmallEncoder()
     (query,) = encoder.encode_queries(["word"])
     noise = np.random.default_rng(0).standard_normal(query.shape, np.float32)
-    with PageIndex(work / "caps", model=encoder, image_size=None) as index:
+    with (
+        mock.patch.object(Session, "call", autospec=True, side_effect=Session.call) as spy,
+        PageIndex(work / "caps", model=encoder, image_size=None) as index,
+    ):
         for document in range(RUNS):
             ranks = range(document * RUN, (document + 1) * RUN)
             pages = [query + (0.2 + rank / 1000) * noise for rank in ranks]
             index.add_vectors(str(document), pages, texts=["word " + "filler " * (5 + rank) for rank in ranks])
         print(f"Engine queries, on {RUNS} documents of {RUN} pages, without a cap and with max_per_document=1:")
-        with mock.patch.object(Session, "call", autospec=True, side_effect=Session.call) as spy:
-            for mode in ("visual", "text", "hybrid"):
-                for k in (4, RUNS):
-                    counts = []
-                    for cap in (None, 1):
-                        spy.reset_mock()
-                        index.search("word", k, mode=mode, max_per_document=cap)
-                        counts.append(sum(call.args[1].__name__ == "nearest" for call in spy.call_args_list))
-                    print(f"  {mode}, k={k}: {counts[0]} and {counts[1]}")
+        for mode in ("visual", "text", "hybrid"):
+            for k in (4, RUNS):
+                counts = []
+                for cap in (None, 1):
+                    spy.reset_mock()
+                    index.search("word", k, mode=mode, max_per_document=cap)
+                    counts.append(sum(call.args[1].__name__ == "nearest" for call in spy.call_args_list))
+                print(f"  {mode}, k={k}: {counts[0]} and {counts[1]}")
 
 
 def main() -> None:

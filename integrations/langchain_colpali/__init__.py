@@ -10,6 +10,7 @@ with needs_extra("langchain"):
     from langchain_colpali.rerank import ColPaliRerank
     from langchain_colpali.retriever import ColPaliRetriever
     from langchain_colpali.tools import ColPaliPageTool, ColPaliSearchTool
+    from langchain_colpali.vectorstore import ColPaliVectorStore
 
 __all__ = [
     "ColPaliLoader",
@@ -18,6 +19,7 @@ __all__ = [
     "ColPaliRerank",
     "ColPaliRetriever",
     "ColPaliSearchTool",
+    "ColPaliVectorStore",
     "create_multimodal_documents_chain",
     "create_multimodal_rag_chain",
     "documents_to_content",

@@ -25,6 +25,7 @@ from pydantic import BaseModel
 
 from colpali_rag import InputError
 from colpali_rag.adapters import (
+    NOTHING_RELEVANT,
     PromptOptions,
     check_prompt_options,
     checked_text,
@@ -33,25 +34,31 @@ from colpali_rag.adapters import (
     unique_contexts,
 )
 from langchain_colpali.documents import documents_to_content
+from langchain_colpali.prompts import Template, check_template, filled
 from langchain_colpali.retriever import filters_of
-from langchain_colpali.searching import asearch, search, underlying
+from langchain_colpali.searching import asearch, index_of, search
 
 Inputs = dict[str, Any]
 
 
 def create_multimodal_documents_chain(
-    llm: LanguageModelLike, *, system_prompt: str | None = None, **options: Unpack[PromptOptions]
+    llm: LanguageModelLike,
+    prompt: Template | None = None,
+    *,
+    system_prompt: str | None = None,
+    **options: Unpack[PromptOptions],
 ) -> Runnable[Inputs, Any]:
     """Make a chain that answers from pages already found. It fits the stock `create_retrieval_chain`.
 
     Args:
         llm: A chat model that takes images.
+        prompt: Your own template. Its `{context}` lists the pages, and their images open its last user message.
         system_prompt: Sent as a system message, before any history.
         **options: `max_images`, `max_image_size`, `instructions` and `with_text`, as for `build_prompt`.
 
     Returns:
         A chain from `input`, `context` and optionally `chat_history` to the answer: its text, or what a model
-        with structured output gives.
+        with structured output gives. With no pages the model is not asked, and the answer is a text that says so.
 
     Raises:
         InputError: An option is unknown, or its value cannot be used.
@@ -68,21 +75,28 @@ def create_multimodal_documents_chain(
         ```
     """
     check_prompt_options(options)
+    if prompt is not None:
+        check_template(prompt)
     system = [SystemMessage(system_prompt)] if system_prompt else []
 
     def page_messages(inputs: Inputs) -> list[BaseMessage]:
+        if prompt is not None:
+            return [*system, *filled(prompt, inputs, options)]
         content = documents_to_content(inputs["context"], inputs["input"], **options)
         return [*system, *_history(inputs), HumanMessage(content)]
 
-    return (RunnableLambda(page_messages) | llm | RunnableGenerator(_outputs, _aoutputs)).with_config(
-        run_name="answer_from_pages"
+    answer: Runnable[Inputs, Any] = RunnableBranch(
+        (lambda inputs: not inputs["context"], lambda _: NOTHING_RELEVANT),
+        RunnableLambda(page_messages) | llm | RunnableGenerator(_outputs, _aoutputs),
     )
+    return answer.with_config(run_name="answer_from_pages")
 
 
 def create_multimodal_rag_chain(
     retriever: RetrieverLike,
     llm: LanguageModelLike,
     *,
+    prompt: Template | None = None,
     condense: bool = True,
     system_prompt: str | None = None,
     **options: Unpack[PromptOptions],
@@ -92,6 +106,7 @@ def create_multimodal_rag_chain(
     Args:
         retriever: Finds the pages. Documents that are not pages are sent as their text.
         llm: A chat model that takes images.
+        prompt: Your own template, as for `create_multimodal_documents_chain`. The chain's input fills its variables.
         condense: Have `llm` rewrite a follow-up to stand alone, for the search only.
         system_prompt: Sent as a system message, before any history.
         **options: `max_images`, `max_image_size`, `instructions` and `with_text`, as for `build_prompt`.
@@ -135,9 +150,10 @@ def create_multimodal_rag_chain(
         )
 
     found = RunnablePassthrough.assign(context=RunnableLambda(retrieve, aretrieve))
-    answered = found.assign(answer=create_multimodal_documents_chain(llm, system_prompt=system_prompt, **options))
-    ours = underlying(retriever)
-    index = ours.index if ours else None
+    answered = found.assign(
+        answer=create_multimodal_documents_chain(llm, prompt, system_prompt=system_prompt, **options)
+    )
+    index = index_of(retriever)
     checked = answered.assign(citations=lambda inputs: cite(_words_of(inputs["answer"]), inputs["context"], index))
     return (RunnableLambda(_as_inputs) | checked).with_config(run_name="multimodal_rag")
 

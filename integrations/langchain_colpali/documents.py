@@ -7,7 +7,7 @@ from langchain_core.documents import Document
 from PIL import Image
 from pydantic import PrivateAttr
 
-from colpali_rag import Page, TextPart, build_prompt
+from colpali_rag import ImagePart, Page, TextPart, build_prompt
 from colpali_rag.adapters import (
     JPEG,
     LAZY_KEY,
@@ -78,9 +78,13 @@ def documents_to_content(
         ```
     """
     check_prompt_options(options)
+    return to_content(build_prompt(question, map(as_context, documents), **options))
+
+
+def to_content(parts: Iterable[TextPart | ImagePart]) -> list[str | dict[str, Any]]:
     return [
         {"type": "text", "text": part.text}
         if isinstance(part, TextPart)
         else {"type": "image", "base64": part.base64, "mime_type": part.mime_type}
-        for part in build_prompt(question, map(as_context, documents), **options)
+        for part in parts
     ]

@@ -23,7 +23,7 @@ from colpali_rag.errors import UnknownOptionError
 from colpali_rag.types import Mode, Reranker, SearchOptions, Where
 from langchain_colpali.documents import to_document
 
-_SEARCH = ("k", "mode", "max_per_document", "min_score", "neighbours", "contains", "reranker", "candidates")
+_SEARCH = [name for name in SearchOptions.__annotations__ if name != "where"]
 _PER_CALL = (*_SEARCH, "filter", "scope", "lazy_images")
 
 
@@ -43,6 +43,7 @@ class ColPaliRetriever(BaseRetriever):
         contains: Only pages whose text has this phrase.
         reranker: A model that reorders the best pages, as `PageIndex.search` takes it.
         candidates: How many pages the reranker reads.
+        exact: Score every page, with no first stage.
         scope: A filter that no call, chain or tool can widen, such as `{"tenant": "acme"}`.
         lazy_images: Load each image only when a prompt is built, so that the documents in traces carry none.
 
@@ -76,6 +77,7 @@ class ColPaliRetriever(BaseRetriever):
     # Pydantic cannot check a protocol, and `SearchOptions` does.
     reranker: Any = None
     candidates: int | None = None
+    exact: bool = False
     scope: Where | None = None
     lazy_images: bool = False
 
@@ -106,6 +108,7 @@ class ColPaliRetriever(BaseRetriever):
         contains: str | None = None,
         reranker: Reranker | str | None = None,
         candidates: int | None = None,
+        exact: bool = False,
         scope: Where | None = None,
         lazy_images: bool = False,
         **options: Unpack[FromFilesOptions],
@@ -126,6 +129,7 @@ class ColPaliRetriever(BaseRetriever):
             contains: Only pages whose text has this phrase.
             reranker: A model that reorders the best pages, as `PageIndex.search` takes it.
             candidates: How many pages the reranker reads.
+            exact: Score every page, with no first stage.
             scope: A filter that no call, chain or tool can widen, such as `{"tenant": "acme"}`.
             lazy_images: Load each image only when a prompt is built, so that the documents in traces carry none.
             **options: The keyword arguments of `PageIndex` and of its `add`. With an open `index`, one of
@@ -159,6 +163,7 @@ class ColPaliRetriever(BaseRetriever):
                 contains=contains,
                 reranker=reranker,
                 candidates=candidates,
+                exact=exact,
                 scope=scope,
                 lazy_images=lazy_images,
             ),

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Generator
-from typing import Unpack
+from typing import Literal, Unpack, get_args
 
 from llama_index.core.base.base_retriever import BaseRetriever
 from llama_index.core.callbacks import trace_method
@@ -11,11 +11,12 @@ from llama_index.core.llms import LLM, ChatMessage, ChatResponse
 from llama_index.core.memory import BaseMemory, Memory
 from llama_index.core.schema import NodeWithScore
 
-from colpali_rag import PageIndex
+from colpali_rag import InputError, PageIndex
 from colpali_rag.adapters import PromptOptions, check_prompt_options, standalone_request, unique_contexts
 from llamaindex_colpali.citations import Citing
 from llamaindex_colpali.synthesizer import chat_model, page_message, system_messages
 
+ChatMode = Literal["best", "condense_plus_context", "context", "condense_question"]
 History = list[ChatMessage] | None
 
 
@@ -30,6 +31,9 @@ class ColPaliChatEngine(BaseChatEngine):
         memory: Keeps the conversation's words. By default, a new `Memory`.
         system_prompt: Sent as a system message, after the model's own and before the history.
         condense: Have `llm` rewrite a follow-up to stand alone, for the search only.
+        chat_mode: "best" and "condense_plus_context" do that, and show the model the conversation.
+            "context" rewrites nothing, and "condense_question" shows it only the rewritten question.
+        verbose: Print each rewritten question.
         **options: `max_images`, `max_image_size`, `instructions` and `with_text`, as for `build_prompt`.
 
     Raises:
@@ -44,6 +48,8 @@ class ColPaliChatEngine(BaseChatEngine):
         memory: BaseMemory | None = None,
         system_prompt: str | None = None,
         condense: bool = True,
+        chat_mode: ChatMode = "best",
+        verbose: bool = False,
         **options: Unpack[PromptOptions],
     ) -> None:
         check_prompt_options(options)
@@ -53,7 +59,9 @@ class ColPaliChatEngine(BaseChatEngine):
         self._llm = chat_model(llm)
         self._memory = memory or Memory.from_defaults()
         self._system = system_messages(self._llm, system_prompt)
-        self._condense = condense
+        self._mode = _checked_mode(chat_mode, condense)
+        self._condense = condense and self._mode != "context"
+        self._verbose = verbose
         self._options = options
         self.callback_manager = retriever.callback_manager
 
@@ -159,7 +167,7 @@ class ColPaliChatEngine(BaseChatEngine):
         query = None
         if history and self._condense:
             query = self._llm.chat(_rewrite(history, message)).message.content
-        return self._messages(history, message, self._retriever.retrieve(query or message))
+        return self._messages(history, message, query, self._retriever.retrieve(query or message))
 
     async def _aprepare(self, message: str, given: History) -> tuple[list[ChatMessage], list[NodeWithScore]]:
         if given is not None:
@@ -169,13 +177,29 @@ class ColPaliChatEngine(BaseChatEngine):
         if history and self._condense:
             query = (await self._llm.achat(_rewrite(history, message))).message.content
         nodes = await self._retriever.aretrieve(query or message)
-        return await asyncio.to_thread(self._messages, history, message, nodes)
+        return await asyncio.to_thread(self._messages, history, message, query, nodes)
 
     def _messages(
-        self, history: list[ChatMessage], message: str, nodes: list[NodeWithScore]
+        self, history: list[ChatMessage], message: str, rewritten: str | None, nodes: list[NodeWithScore]
     ) -> tuple[list[ChatMessage], list[NodeWithScore]]:
+        if self._verbose:
+            print(f"Querying with: {rewritten or message}")
+        if self._mode == "condense_question":
+            history, message = [], rewritten or message
         nodes = unique_contexts(nodes)
         return [*self._system, *history, page_message(message, nodes, self._options)], nodes
+
+
+def _checked_mode(mode: object, condense: bool) -> str:
+    name = str(getattr(mode, "value", mode))
+    if name not in get_args(ChatMode):
+        raise InputError(
+            f"chat_mode is one of {', '.join(get_args(ChatMode))}, not {name!r}. For a chat with no pages use "
+            "SimpleChatEngine, and for an agent, FunctionAgent with as_retriever().as_tool()."
+        )
+    if name.startswith("condense") and not condense:
+        raise InputError(f"chat_mode={name!r} rewrites each follow-up, and condense=False forbids that. Omit one.")
+    return name
 
 
 def _rewrite(history: list[ChatMessage], message: str) -> list[ChatMessage]:

@@ -11,6 +11,7 @@ from llama_index.core.callbacks import CallbackManager
 from llama_index.core.llms import LLM
 from llama_index.core.memory import BaseMemory
 from llama_index.core.postprocessor.types import BaseNodePostprocessor
+from llama_index.core.prompts import BasePromptTemplate
 from llama_index.core.query_engine import RetrieverQueryEngine
 from llama_index.core.schema import NodeWithScore, QueryBundle
 from llama_index.core.tools import QueryEngineTool, ToolMetadata
@@ -28,15 +29,18 @@ from colpali_rag.adapters import (
     check_search_options,
     fixed_scope,
     list_sources,
+    refuse_unknown,
     retriever_from_files,
     search_for,
     within,
 )
 from colpali_rag.errors import require_positive
 from colpali_rag.types import Mode, Reranker, SearchOptions, Where
-from llamaindex_colpali.chat import ColPaliChatEngine
+from llamaindex_colpali.chat import ChatMode, ColPaliChatEngine
 from llamaindex_colpali.filters import to_where
+from llamaindex_colpali.modes import ResponseMode
 from llamaindex_colpali.nodes import to_scored
+from llamaindex_colpali.options import ChatEngineOptions, EngineOptions
 from llamaindex_colpali.synthesizer import ColPaliSynthesizer, image_of
 
 
@@ -54,6 +58,7 @@ class ColPaliRetriever(BaseRetriever):
         contains: Only pages whose text has this phrase.
         reranker: A model that reorders the best pages, as `PageIndex.search` takes it.
         candidates: How many pages the reranker reads.
+        exact: Score every page, with no first stage.
         scope: A filter that no other filter, engine or tool can widen, such as `{"tenant": "acme"}`.
         callback_manager: Receives the events. By default, that of `Settings`.
 
@@ -87,6 +92,7 @@ class ColPaliRetriever(BaseRetriever):
         contains: str | None = None,
         reranker: Reranker | str | None = None,
         candidates: int | None = None,
+        exact: bool = False,
         scope: MetadataFilters | Where | None = None,
         callback_manager: CallbackManager | None = None,
     ) -> None:
@@ -103,6 +109,7 @@ class ColPaliRetriever(BaseRetriever):
             contains=contains,
             reranker=reranker,
             candidates=candidates,
+            exact=exact,
         )
         check_search_options(index, self._options)
         self.index = index
@@ -124,6 +131,7 @@ class ColPaliRetriever(BaseRetriever):
         contains: str | None = None,
         reranker: Reranker | str | None = None,
         candidates: int | None = None,
+        exact: bool = False,
         scope: MetadataFilters | Where | None = None,
         callback_manager: CallbackManager | None = None,
         **options: Unpack[FromFilesOptions],
@@ -144,6 +152,7 @@ class ColPaliRetriever(BaseRetriever):
             contains: Only pages whose text has this phrase.
             reranker: A model that reorders the best pages, as `PageIndex.search` takes it.
             candidates: How many pages the reranker reads.
+            exact: Score every page, with no first stage.
             scope: A filter that no other filter, engine or tool can widen, such as `{"tenant": "acme"}`.
             callback_manager: Receives the events. By default, that of `Settings`.
             **options: The keyword arguments of `PageIndex` and of its `add`. With an open `index`, one of
@@ -177,6 +186,7 @@ class ColPaliRetriever(BaseRetriever):
                 contains=contains,
                 reranker=reranker,
                 candidates=candidates,
+                exact=exact,
                 scope=scope,
                 callback_manager=callback_manager,
             ),
@@ -194,9 +204,13 @@ class ColPaliRetriever(BaseRetriever):
         node_postprocessors: list[BaseNodePostprocessor] | None = None,
         output_cls: type[BaseModel] | None = None,
         name_pages: bool = False,
+        response_mode: ResponseMode = "compact",
+        text_qa_template: BasePromptTemplate | None = None,
+        refine_template: BasePromptTemplate | None = None,
+        summary_template: BasePromptTemplate | None = None,
         **options: Unpack[PromptOptions],
     ) -> RetrieverQueryEngine:
-        """Make an engine that answers from the pages' images, in one call to the model.
+        """Make an engine that answers from the pages' images.
 
         Args:
             llm: A chat model that takes images. By default `Settings.llm`, if that has been set.
@@ -204,6 +218,12 @@ class ColPaliRetriever(BaseRetriever):
             node_postprocessors: Run on the pages before the model sees them.
             output_cls: A Pydantic class for the answer to follow. It is then the response's `response`.
             name_pages: Write each [n] as its file and page, as an answer under `SubQuestionQueryEngine` needs.
+            response_mode: "compact" or "simple_summarize" makes one call. "refine" and "accumulate" make one a page,
+                and "tree_summarize" and "compact_accumulate" one for each `max_images` pages.
+            text_qa_template: Your own prompt. Its `{context_str}` lists the pages, and their images open its last
+                user message.
+            refine_template: The same for the later calls of "refine", with `{context_msg}` and `{existing_answer}`.
+            summary_template: The same for "tree_summarize".
             **options: `max_images`, `max_image_size`, `instructions` and `with_text`, as for `build_prompt`.
 
         Returns:
@@ -224,6 +244,7 @@ class ColPaliRetriever(BaseRetriever):
             print(retriever.as_query_engine(llm).query("Which region led?"))
             ```
         """
+        refuse_unknown(options, EngineOptions)
         manager = self.callback_manager
         synthesizer = ColPaliSynthesizer(
             llm,
@@ -232,6 +253,10 @@ class ColPaliRetriever(BaseRetriever):
             index=self.index,
             output_cls=output_cls,
             name_pages=name_pages,
+            response_mode=response_mode,
+            text_qa_template=text_qa_template,
+            refine_template=refine_template,
+            summary_template=summary_template,
             **options,
         )
         return RetrieverQueryEngine(self, synthesizer, node_postprocessors, manager)
@@ -243,6 +268,8 @@ class ColPaliRetriever(BaseRetriever):
         memory: BaseMemory | None = None,
         system_prompt: str | None = None,
         condense: bool = True,
+        chat_mode: ChatMode = "best",
+        verbose: bool = False,
         **options: Unpack[PromptOptions],
     ) -> ColPaliChatEngine:
         """Make an engine that searches afresh at each turn of a conversation.
@@ -252,6 +279,9 @@ class ColPaliRetriever(BaseRetriever):
             memory: Keeps the conversation's words. By default, a new `Memory`.
             system_prompt: Sent as a system message, before the history.
             condense: Have `llm` rewrite a follow-up to stand alone, for the search only.
+            chat_mode: "best" and "condense_plus_context" do that, and show the model the conversation.
+                "context" rewrites nothing, and "condense_question" shows it only the rewritten question.
+            verbose: Print each rewritten question.
             **options: `max_images`, `max_image_size`, `instructions` and `with_text`, as for `build_prompt`.
 
         Returns:
@@ -273,7 +303,17 @@ class ColPaliRetriever(BaseRetriever):
             print(engine.chat("By how much?"))
             ```
         """
-        return ColPaliChatEngine(self, llm, memory=memory, system_prompt=system_prompt, condense=condense, **options)
+        refuse_unknown(options, ChatEngineOptions)
+        return ColPaliChatEngine(
+            self,
+            llm,
+            memory=memory,
+            system_prompt=system_prompt,
+            condense=condense,
+            chat_mode=chat_mode,
+            verbose=verbose,
+            **options,
+        )
 
     def as_tool(
         self,

@@ -1,11 +1,11 @@
-"""Answer in one call, with the core's prompt.
+"""Answer from the pages' images.
 
 The stock synthesizers pack images by the model's declared context window, and can split a label from its
 image or drop pages.
 """
 
 import asyncio
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Generator, Sequence
 from typing import Any, Unpack
 
 from llama_index.core import Settings
@@ -14,6 +14,7 @@ from llama_index.core.base.response.schema import RESPONSE_TYPE, AsyncStreamingR
 from llama_index.core.callbacks import CallbackManager
 from llama_index.core.llms import LLM, ChatMessage
 from llama_index.core.llms.structured_llm import StructuredLLM
+from llama_index.core.prompts import BasePromptTemplate
 from llama_index.core.response_synthesizers import BaseSynthesizer
 from llama_index.core.schema import NodeWithScore, QueryBundle
 from llama_index.core.types import RESPONSE_TEXT_TYPE
@@ -22,6 +23,7 @@ from pydantic import BaseModel
 
 from colpali_rag import InputError, PageIndex, build_prompt
 from colpali_rag.adapters import (
+    MAX_IMAGES,
     PromptOptions,
     as_context,
     check_prompt_options,
@@ -34,7 +36,11 @@ from colpali_rag.adapters import (
 )
 from colpali_rag.errors import UnknownOptionError
 from llamaindex_colpali.citations import Citing
+from llamaindex_colpali.modes import ACCUMULATING, Call, ResponseMode, calls_for, checked_mode
 from llamaindex_colpali.nodes import to_blocks
+from llamaindex_colpali.prompts import Templates
+
+_Calls = Generator[Call, str, Call | str]
 
 
 def chat_model(llm: LLM | None) -> LLM:
@@ -67,7 +73,7 @@ def page_message(
 
 
 class ColPaliSynthesizer(BaseSynthesizer):
-    """Answers from all the pages in one call. A citation [n] in the answer is `source_nodes[n - 1]`.
+    """Answers from the pages' images. A citation [n] in the answer is `source_nodes[n - 1]`.
 
     The response's `citations` are as `check_citations` gives them. A stream gets them when it ends.
 
@@ -78,6 +84,12 @@ class ColPaliSynthesizer(BaseSynthesizer):
         index: Where the pages come from. Without it, citations have no boxes.
         output_cls: A Pydantic class for the answer to follow. It is then the response's `response`.
         name_pages: Write each [n] as its file and page, for an answer that is joined with others.
+        response_mode: "compact" or "simple_summarize" makes one call. "refine" and "accumulate" make one a page,
+            and "tree_summarize" and "compact_accumulate" one for each `max_images` pages.
+        text_qa_template: Your own prompt. Its `{context_str}` lists the pages, and their images open its last
+            user message.
+        refine_template: The same for the later calls of "refine", with `{context_msg}` and `{existing_answer}`.
+        summary_template: The same for "tree_summarize".
         **options: `max_images`, `max_image_size`, `instructions` and `with_text`, as for `build_prompt`.
 
     Raises:
@@ -105,15 +117,30 @@ class ColPaliSynthesizer(BaseSynthesizer):
         index: PageIndex | None = None,
         output_cls: type[BaseModel] | None = None,
         name_pages: bool = False,
+        response_mode: ResponseMode = "compact",
+        text_qa_template: BasePromptTemplate | None = None,
+        refine_template: BasePromptTemplate | None = None,
+        summary_template: BasePromptTemplate | None = None,
         **options: Unpack[PromptOptions],
     ) -> None:
         check_prompt_options(options)
+        self._mode = checked_mode(response_mode)
+        self._templates = Templates(options)
+        given = {
+            "text_qa_template": text_qa_template,
+            "refine_template": refine_template,
+            "summary_template": summary_template,
+        }
+        self._update_prompts({name: template for name, template in given.items() if template is not None})
+
         model = llm or Settings._llm
         if isinstance(model, StructuredLLM):  # It would read braces in the user's text as a template's.
             output_cls = output_cls or model.output_cls
             model = model.llm
         if streaming and (output_cls or name_pages):
             raise InputError("output_cls and name_pages need the whole answer, so they cannot be used with streaming.")
+        if self._mode in ACCUMULATING and (streaming or output_cls):
+            raise InputError(f"{self._mode} gives several answers, so it cannot be used with streaming or output_cls.")
         if output_cls and name_pages:
             raise InputError("name_pages rewrites a text, so it cannot be used with output_cls.")
         super().__init__(
@@ -125,7 +152,7 @@ class ColPaliSynthesizer(BaseSynthesizer):
             described = {"name": "answer", "schema": json_schema(output_cls)}
             self._format = {"response_format": {"type": "json_schema", "json_schema": described}}
         self._index = index
-        self._options = options
+        self._pages_a_call = options.get("max_images", MAX_IMAGES) or MAX_IMAGES
 
     def synthesize(
         self,
@@ -211,7 +238,15 @@ class ColPaliSynthesizer(BaseSynthesizer):
             The answer's text, or with `streaming` a generator of its pieces.
         """
         _refuse(*kwargs)
-        messages = self._messages(query_str, text_chunks if pages is None else pages, image)
+        calls = self._calls(text_chunks if pages is None else pages, image)
+        call, is_last = _next_call(calls, None)
+        while isinstance(call, Call) and not is_last:
+            reply = self._llm.chat(self._messages(query_str, call, image, is_last))
+            call, is_last = _next_call(calls, reply.message.content or "")
+        if isinstance(call, str):
+            return call
+
+        messages = self._messages(query_str, call, image, is_last)
         if self._streaming:
             return (chunk.delta or "" for chunk in self._llm.stream_chat(messages))
         return self._read(self._llm.chat(messages, **self._format).message)
@@ -238,7 +273,15 @@ class ColPaliSynthesizer(BaseSynthesizer):
             The answer's text, or with `streaming` an asynchronous generator of its pieces.
         """
         _refuse(*kwargs)
-        messages = await asyncio.to_thread(self._messages, query_str, text_chunks if pages is None else pages, image)
+        calls = self._calls(text_chunks if pages is None else pages, image)
+        call, is_last = _next_call(calls, None)
+        while isinstance(call, Call) and not is_last:
+            reply = await self._llm.achat(await asyncio.to_thread(self._messages, query_str, call, image, is_last))
+            call, is_last = _next_call(calls, reply.message.content or "")
+        if isinstance(call, str):
+            return call
+
+        messages = await asyncio.to_thread(self._messages, query_str, call, image, is_last)
         if not self._streaming:
             return self._read((await self._llm.achat(messages, **self._format)).message)
 
@@ -248,15 +291,17 @@ class ColPaliSynthesizer(BaseSynthesizer):
 
         return stream()
 
-    def _messages(
-        self, question: str, contexts: Sequence[NodeWithScore | str], image: Image.Image | None
-    ) -> list[ChatMessage]:
-        message = page_message(question if image is None else image, contexts, self._options)
+    def _calls(self, nodes: Sequence[NodeWithScore | str], image: Image.Image | None) -> _Calls:
+        contexts = [as_context(node) for node in unique_contexts(nodes)]
+        return calls_for(self._mode, contexts, max(self._pages_a_call - (image is not None), 1))
+
+    def _messages(self, question: str, call: Call, image: Image.Image | None, is_last: bool) -> list[ChatMessage]:
+        messages = self._templates.messages(call, question if image is None else image, self._llm)
         if image is not None and question:
-            message.blocks.append(TextBlock(text=f"It comes with these words: {question}"))
-        if self._output_cls:
-            message.blocks.append(TextBlock(text=schema_note(self._output_cls)))
-        return [*system_messages(self._llm), message]
+            messages[-1].blocks.append(TextBlock(text=f"It comes with these words: {question}"))
+        if self._output_cls and is_last:
+            messages[-1].blocks.append(TextBlock(text=schema_note(self._output_cls)))
+        return [*system_messages(self._llm), *messages]
 
     def _read(self, message: ChatMessage) -> RESPONSE_TEXT_TYPE:
         text = message.content or ""
@@ -269,11 +314,24 @@ class ColPaliSynthesizer(BaseSynthesizer):
             response.response = citing.with_names(answer)
 
     def _get_prompts(self) -> dict[str, Any]:
-        return {}
+        return {name: each for name, each in self._templates.current().items() if name in self._template_names()}
 
     def _update_prompts(self, prompts: dict[str, Any]) -> None:
-        if prompts:
-            raise InputError("This synthesizer has no templates. Pass instructions= to change its prompt.")
+        for name, template in prompts.items():
+            if name not in self._template_names():
+                raise InputError(f"response_mode={self._mode!r} uses no {name}. Give text_qa_template.")
+            self._templates.set(name, template)
+
+    def _template_names(self) -> set[str | None]:
+        return {"text_qa_template", {"refine": "refine_template", "tree_summarize": "summary_template"}.get(self._mode)}
+
+
+def _next_call(calls: _Calls, answer: str | None) -> tuple[Call | str, bool]:
+    """What follows an answer, and whether that is the end."""
+    try:
+        return next(calls) if answer is None else calls.send(answer), False
+    except StopIteration as end:
+        return end.value, True
 
 
 def _speaks_openai(llm: LLM) -> bool:

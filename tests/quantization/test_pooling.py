@@ -40,7 +40,7 @@ def test_a_page_of_one_vector_repeated_can_be_pooled():
 @pytest.mark.slow
 def test_torch_pools_as_numpy_does():
     torch = pytest.importorskip("torch")
-    from colpali_rag.encoders.local.torch_arrays import reduced
+    from colpali_rag.encoders.local.gpu.torch_arrays import reduced
 
     pages = np.stack([page(seed)[0] for seed in range(3)])
     whole = np.ones(pages.shape[:2], bool)
@@ -51,3 +51,9 @@ def test_torch_pools_as_numpy_does():
             by_numpy = pool(vectors[kept], 7)
             assert by_torch.shape == by_numpy.shape
             assert (by_numpy @ by_torch.T).max(axis=1).min() > 0.99
+
+
+def test_rounding_by_arithmetic_is_that_of_float16():
+    random = np.random.default_rng(0)
+    values = (random.uniform(-1, 1, 100_000) * 10.0 ** random.integers(-9, 1, 100_000)).astype(np.float32)
+    assert np.array_equal(NUMPY.as_stored(values), values.astype(np.float16).astype(np.float32))

@@ -37,6 +37,7 @@ def flat_outcome(answer: Answer) -> dict[str, Any]:
         "warnings": answer.warnings,
         "unsupported": answer.unsupported,
         "coverage": asdict(answer.coverage),
+        "timings": answer.timings,
     }
 
 

@@ -40,7 +40,7 @@ def retriever_from_files(
         _require_settings(place, opening)
         target = place
     else:
-        target = _open(place, opening)
+        target = open_index(place, opening)
     try:
         retriever = make(target)  # First, so that a bad option does not wait for hours of indexing.
         report = target.add(sources, **_only(AddOptions, options))
@@ -58,7 +58,8 @@ def _only(kind: type, options: Mapping[str, object]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if name in kind.__annotations__}
 
 
-def _open(location: Location | None, options: dict[str, Any]) -> PageIndex:
+def open_index(location: Location | None, options: dict[str, Any]) -> PageIndex:
+    """With no location, the index is temporary."""
     if location is not None:
         return PageIndex(location, **options)
     folder = tempfile.mkdtemp(prefix="colpali-rag-")

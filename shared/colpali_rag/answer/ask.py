@@ -13,7 +13,14 @@ from colpali_rag.answer.checking.citations import check_answer
 from colpali_rag.answer.coverage import coverage_of, sample_note
 from colpali_rag.answer.llm_client import LlmClient
 from colpali_rag.answer.passages import MAX_IMAGE_SIZE
-from colpali_rag.answer.prompt import INSTRUCTIONS, MAX_IMAGES, PromptLayout, TextPart, check_prompt_values
+from colpali_rag.answer.prompt import (
+    INSTRUCTIONS,
+    MAX_IMAGES,
+    NOTHING_RELEVANT,
+    PromptLayout,
+    TextPart,
+    check_prompt_values,
+)
 from colpali_rag.answer.requests import (
     Schema,
     Turn,
@@ -29,12 +36,12 @@ from colpali_rag.answer.truncation import reply_warnings
 from colpali_rag.errors import ColPaliRagError, InputError, NotFoundError
 from colpali_rag.index import PageIndex
 from colpali_rag.types import Answer, Citation, Hits, Mode, Reranker, SearchOptions, Where
+from colpali_rag.util.spans import span
 
 logger = logging.getLogger(__name__)
 
-NOTHING_RELEVANT = "Nothing in these documents is relevant to the question."
 
-
+@span("ask", None, {})
 def ask(
     index: PageIndex,
     question: str | Image.Image,
@@ -63,6 +70,8 @@ def ask(
     contains: str | None = None,
     reranker: Reranker | str | None = None,
     candidates: int | None = None,
+    exact: bool = False,
+    max_per_document: int | None = None,
 ) -> Answer:
     """Search an index, and have a vision language model answer from the best pages.
 
@@ -100,6 +109,8 @@ def ask(
         contains: Only pages whose text has this phrase.
         reranker: A model that reorders the best pages, as `PageIndex.search` takes it.
         candidates: How many pages the reranker reads.
+        exact: Score every page, with no first stage.
+        max_per_document: The most pages to take from one document.
 
     Returns:
         The answer, with the pages that it cites as [n], each citation checked against its page, and how much was read.
@@ -139,6 +150,8 @@ def ask(
         contains=contains,
         reranker=reranker,
         candidates=candidates,
+        exact=exact,
+        max_per_document=max_per_document,
     )
 
     retrieval = Retrieval(index, options)
@@ -154,11 +167,12 @@ def ask(
     if not hits:
         if on_token:
             on_token(NOTHING_RELEVANT)
-        return Answer(NOTHING_RELEVANT, hits, coverage=coverage)
+        return Answer(NOTHING_RELEVANT, hits, coverage=coverage, timings=dict(hits.timings))
 
     if schema is not None:
         parts.append(TextPart(schema_note(schema)))
-    reply = server.complete({"model": model, "messages": [*earlier, user_message(parts)], **fields}, on_token, cancel)
+    request = {"model": model, "messages": [*earlier, user_message(parts)], **fields}
+    reply = server.complete(request, on_token, cancel)
     warnings = retrieval.warnings + reply_warnings(reply, parts)
     for warning in warnings:
         logger.warning("%s", warning)
@@ -179,6 +193,7 @@ def ask(
         warnings=warnings,
         unsupported=unsupported,
         coverage=coverage,
+        timings={**hits.timings, "generate": reply.seconds},
     )
 
 

@@ -18,6 +18,7 @@ from colpali_rag.answer.replies import Reply
 from colpali_rag.errors import AnswerError, InputError
 from colpali_rag.util.http import check_access, client_for, without_base64
 from colpali_rag.util.retries import RETRY_STATUSES, TransientError, retrying
+from colpali_rag.util.spans import timed
 from colpali_rag.util.urls import is_http_url, is_url, split_url, without_secrets
 
 Body = dict[str, Any]
@@ -60,6 +61,26 @@ class LlmClient:
         return httpx.Timeout(self.timeout, connect=min(self.timeout, _CONNECT_SECONDS))
 
     def complete(self, body: Body, on_token: Callable[[str], object] | None, cancel: threading.Event | None) -> Reply:
+        timings: dict[str, float] = {}
+        attributes = {
+            "gen_ai.provider.name": "openai",
+            "gen_ai.request.model": body["model"],
+            "gen_ai.request.max_tokens": body.get("max_tokens"),
+            "server.address": split_url(self.base_url).hostname,
+        }
+        with timed(timings, "generate", body["model"], attributes) as span:
+            reply = self._complete_in_any_format(body, on_token, cancel)
+            if reply.finish_reason:
+                span.set_attribute("gen_ai.response.finish_reasons", [reply.finish_reason])
+            if reply.usage:
+                span.set_attribute("gen_ai.usage.input_tokens", reply.usage.prompt_tokens)
+                span.set_attribute("gen_ai.usage.output_tokens", reply.usage.completion_tokens)
+        reply.seconds = timings["generate"]
+        return reply
+
+    def _complete_in_any_format(
+        self, body: Body, on_token: Callable[[str], object] | None, cancel: threading.Event | None
+    ) -> Reply:
         try:
             return self._complete(body, on_token, cancel)
         except _FormatRefusedError as error:

@@ -28,6 +28,8 @@ class Reply:
     refusal: str = ""
     # The server refused a schema in these words, and was asked again without it.
     schema_refusal: str = ""
+    # From the first try to the last token.
+    seconds: float = 0.0
 
     @property
     def text(self) -> str:

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable
 
 from PIL import Image
@@ -38,16 +39,27 @@ class Retrieval:
 
         k = self._options.k
         in_turn = list({hit.page: hit for turn in itertools.zip_longest(*found) for hit in turn if hit}.values())
-        hits = Hits(in_turn[:k])
-        hits += [hit for hit in in_turn[k:] if any(self._is_near(hit.page, kept.page) for kept in in_turn[:k])]
+        best = self._within_cap(in_turn)[:k]
+        near = [hit for hit in in_turn if hit not in best and any(self._is_near(hit.page, kept.page) for kept in best)]
+        hits = Hits(best + near)
         hits.pending = found[0].pending
+        hits.timings = {step: sum(each.timings.get(step, 0) for each in found) for step in found[0].timings}
         return hits
+
+    def _within_cap(self, hits: list[Hit]) -> list[Hit]:
+        taken: Counter[str] = Counter()
+        kept = []
+        for hit in hits:
+            taken[hit.page.source] += 1
+            if taken[hit.page.source] <= (self._options.max_per_document or len(hits)):
+                kept.append(hit)
+        return kept
 
     def every_page(self, most: int) -> Hits:
         """All that pass the filter, in reading order."""
         options = self._options
-        if options.min_score is not None or options.reranker is not None:
-            raise InputError('With k="all" there is no search, so leave out min_score and reranker.')
+        if options.min_score is not None or options.reranker is not None or options.max_per_document:
+            raise InputError('With k="all" there is no search, so leave out min_score, reranker and max_per_document.')
 
         too_many = InputError(
             f'k="all" would show more than {most} pages, which is what max_images allows. Narrow `where` to a shorter '
@@ -77,6 +89,7 @@ class Retrieval:
                 runs.append([hit])
         ordered = Hits(itertools.chain.from_iterable(sorted(runs, key=lambda run: min(map(hits.index, run)))))
         ordered.pending = hits.pending
+        ordered.timings = hits.timings
         return ordered
 
     def _warn(self, warning: str) -> None:

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from PIL import Image
 
 import colpali_rag
-from colpali_rag.adapters import flat_metadata, flat_outcome, verdict
+from colpali_rag.adapters import flat_metadata, flat_outcome, open_image, verdict
 from colpali_rag.answer.prompt import INSTRUCTIONS
 from colpali_rag.cli.options import (
     BASE_URL,
@@ -43,6 +44,9 @@ app = typer.Typer()
 MinScore = Annotated[float | None, typer.Option(help="Leave out pages with a lower visual score.")]
 Contains = Annotated[str | None, typer.Option(help="Only pages whose text has this phrase.")]
 Neighbours = Annotated[int, typer.Option(min=0, help="Add this many pages before and after each hit.")]
+Exact = Annotated[bool, typer.Option("--exact", help="Score every page.")]
+MaxPerDocument = Annotated[int | None, typer.Option(min=1, help="At most this many pages of one document.")]
+ImageFile = Annotated[Path | None, typer.Option(help="A picture to use in place of words.")]
 
 
 @app.command()
@@ -51,14 +55,13 @@ Neighbours = Annotated[int, typer.Option(min=0, help="Add this many pages before
 def search(
     options: IndexOptions,
     loaded_reranker: colpali_rag.Reranker | None,
-    query: Annotated[str, typer.Argument(help="What to look for.")],
+    query: Annotated[str | None, typer.Argument(help="What to look for.")] = None,
+    image: ImageFile = None,
     k: K = 4,
     where: Where = None,
     mode: SearchMode = Mode.visual,
-    exact: Annotated[bool, typer.Option("--exact", help="Score every page.")] = False,
-    max_per_document: Annotated[
-        int | None, typer.Option(min=1, help="At most this many pages of one document.")
-    ] = None,
+    exact: Exact = False,
+    max_per_document: MaxPerDocument = None,
     min_score: MinScore = None,
     neighbours: Neighbours = 0,
     contains: Contains = None,
@@ -69,9 +72,14 @@ def search(
 ) -> None:
     """Find the pages that best match a query."""
     condition = json_object(where, "--where")
+    sought = _words_or_image(query, image)
+    if save_heatmaps and image:
+        raise typer.BadParameter(
+            "A heat map shows a query's words, and an image has none.", param_hint="--save-heatmaps"
+        )
     with options.open() as index:
         hits = index.search(
-            query,
+            sought,
             k,
             where=condition,
             mode=mode.value,
@@ -88,7 +96,7 @@ def search(
             stem = f"{rank}-{_safe(Path(hit.page.file_name).stem)}-page-{hit.page.number}"
             if save_images:
                 _path(save_images, stem).write_bytes(hit.page.jpeg())
-            if save_heatmaps:
+            if save_heatmaps and query:
                 explanation = index.explain(query, hit.page)
                 explanation.image().save(_path(save_heatmaps, f"{stem}-heat"))
                 for at, word in enumerate(explanation.words, 1):
@@ -108,9 +116,10 @@ def search(
 def ask(
     options: IndexOptions,
     loaded_reranker: colpali_rag.Reranker | None,
-    question: Annotated[str, typer.Argument(help="What to ask of the pages.")],
     base_url: Annotated[str, BASE_URL],
     llm: Annotated[str, LLM],
+    question: Annotated[str | None, typer.Argument(help="What to ask of the pages.")] = None,
+    image: ImageFile = None,
     llm_api_key: LlmKey = None,
     k: KOrAll = "3",
     where: Where = None,
@@ -126,16 +135,19 @@ def ask(
     contains: Contains = None,
     candidates: Candidates = None,
     min_score: MinScore = None,
+    exact: Exact = False,
+    max_per_document: MaxPerDocument = None,
     schema: Annotated[str | None, typer.Option(help="A JSON Schema for the answer to follow.")] = None,
     extra_body: ExtraBody = None,
     as_json: Json = False,
 ) -> None:
     """Answer a question from the best pages, with a multimodal model on a server that you name."""
     condition = json_object(where, "--where")
+    asked = _words_or_image(question, image)
     with options.open() as index:
         answer = colpali_rag.ask(
             index,
-            question,
+            asked,
             base_url=base_url,
             model=llm,
             api_key=llm_key(llm_api_key, base_url),
@@ -156,6 +168,8 @@ def ask(
             reranker=loaded_reranker,
             candidates=candidates,
             min_score=min_score,
+            exact=exact,
+            max_per_document=max_per_document,
             schema=json_object(schema, "--schema"),
             extra_body=json_object(extra_body, "--extra-body"),
         )
@@ -165,6 +179,14 @@ def ask(
     else:
         print("\n")
         _print_sources(answer)
+
+
+def _words_or_image(words: str | None, image: Path | None) -> str | Image.Image:
+    if words is not None and image is None:
+        return words
+    if image is not None and words is None:
+        return open_image(image)
+    raise typer.BadParameter("Give either words or --image.")
 
 
 def _print_sources(answer: colpali_rag.Answer) -> None:

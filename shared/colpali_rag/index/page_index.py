@@ -375,7 +375,7 @@ class PageIndex:
             raise ReadError("\n".join(worker.describe(each) for worker, each in reasons.items()))
         return reasons is not None
 
-    def add_pages(self, pages: Iterable[Page | Node]) -> Report:
+    def add_pages(self, pages: Iterable[Page | Node], *, progress: bool | OnProgress | None = None) -> Report:
         """Index pages that have been read already.
 
         Pages of one file add up over several calls. Those of another file replace the document of that source,
@@ -383,6 +383,7 @@ class PageIndex:
 
         Args:
             pages: From `read_pages`, or the nodes or documents of an adapter's reader.
+            progress: As for `add`.
 
         Returns:
             What happened to each document.
@@ -390,7 +391,7 @@ class PageIndex:
         Raises:
             InputError: A page has no image, or is given twice. Nothing is written.
         """
-        return self._indexer.add_pages(pages)
+        return self._indexer.add_pages(pages, progress)
 
     def add_vectors(
         self,
@@ -988,7 +989,7 @@ class PageIndex:
 
     @property
     def _searcher(self) -> Searcher:
-        return Searcher(self._store, self._codebooks, self._settings.current, self._loader.encoder)
+        return Searcher(self._store, self.collection, self._codebooks, self._settings.current, self._loader.encoder)
 
     def _file_options(self, metadata: UserMetadata, password: Password, root: PathLike | None) -> FileOptions:
         return FileOptions(metadata, password, None if root is None else locate(root), self._limits)

@@ -26,6 +26,7 @@ from colpali_rag.store.selection import ALL_PAGES
 from colpali_rag.types import Entry, OnProgress, Page, Report
 from colpali_rag.util.metadata import check_metadata
 from colpali_rag.util.names import given_name
+from colpali_rag.util.spans import span
 
 # Set around a run that its caller may cancel.
 cancellation: ContextVar[threading.Event | None] = ContextVar("cancellation", default=None)
@@ -93,10 +94,10 @@ class Indexer:
             warn_if_idle(report)
         return self.embed(self.finish(report), progress, wait)
 
-    def add_pages(self, pages: Iterable[Page | Node]) -> Report:
+    def add_pages(self, pages: Iterable[Page | Node], progress: bool | OnProgress | None) -> Report:
         report = Report()
         with ExitStack() as cleanup:
-            self.write(spool_pages(pages, cleanup), report)
+            self.write(spool_pages(pages, cleanup), report, progress)
         return self.embed(self.finish(report), None, wait=True)
 
     def add_vectors(
@@ -139,7 +140,8 @@ class Indexer:
         if totals is None:
             inputs = list(inputs)
             totals = len(inputs), sum(each.weight for each in inputs)
-        with progress_callback(progress) as callback:
+        attributes = {"colpali_rag.documents": totals[0]}
+        with span("index", None, attributes) as current, progress_callback(progress) as callback:
             Pipeline(
                 self.index,
                 report=report,
@@ -148,6 +150,8 @@ class Indexer:
                 replacer=replacer or Replacer(self._store, "add"),
                 text_first=text_first,
             ).run(inputs)
+            current.set_attribute("colpali_rag.pages_added", sum(entry.pages or 0 for entry in report.added))
+            current.set_attribute("colpali_rag.documents_failed", len(report.failed))
 
     def embed(self, report: Report, progress: bool | OnProgress | None, wait: bool) -> Report:
         """Have the run's pending pages embedded, and its scans read. An earlier run may have left them."""

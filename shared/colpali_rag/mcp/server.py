@@ -11,8 +11,8 @@ from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 from pydantic import Field
 
-from colpali_rag import ColPaliRagError, PageIndex
-from colpali_rag.adapters import fixed_scope, page_of_id, within
+from colpali_rag import ColPaliRagError, InputError, PageIndex
+from colpali_rag.adapters import fixed_scope, one_query, page_of_id, within
 from colpali_rag.errors import distribution_name
 from colpali_rag.mcp.content import MAX_EDGE, MAX_RESULT_CHARS, Content, cut, label, picture, show_pages, text
 from colpali_rag.mcp.warm_up import WarmUp
@@ -58,19 +58,40 @@ def create_server(index: PageIndex, scope: Where | None = None, *, reranker: Rer
 
     @tool
     def search_pages(
-        query: Annotated[str, Field(description="What to look for, as a question or a few words.")],
+        query: Annotated[str | None, Field(description="What to look for, as a question or a few words.")] = None,
         k: Annotated[int, Field(description="How many pages. Fewer are shown larger.", ge=1, le=_MAX_PAGES)] = 3,
         mode: Annotated[Mode, Field(description="Match the pages' images, their exact words, or both.")] = "visual",
         where: Filter = None,
         contains: Annotated[str | None, Field(description="Only pages whose text has this exact phrase.")] = None,
+        image: Annotated[str | None, Field(description="A base64 PNG, JPEG or WebP, in place of `query`.")] = None,
+        like: Annotated[str | None, Field(description="A page_id, to find pages like it, in place of `query`.")] = None,
+        max_per_document: Annotated[int | None, Field(description="The most pages of one document.", ge=1)] = None,
+        min_score: Annotated[float | None, Field(description="The lowest visual score, up to 1.")] = None,
+        neighbours: Annotated[int, Field(description="Pages to add before and after each hit.", ge=0, le=3)] = 0,
+        exact: Annotated[bool, Field(description="Score every page, which is slower.")] = False,
+        candidates: Annotated[int | None, Field(description="How many pages a reranker reads.", ge=1, le=100)] = None,
     ) -> Content:
         """Find the pages that best match a query, and see each as an image, best first."""
         if mode != "text":
             warm_up.wait()
         with _explained():
-            # Some clients send these for an argument that they leave out.
-            phrase = None if contains in ("", "null") else contains
-            hits = index.search(query, k, mode=mode, where=within(scope, where), contains=phrase, reranker=reranker)
+            image, like = _given(image), _given(like)
+            sought, others = one_query(index, scope, _given(query) if image or like else query, image, like)
+            hits = index.search(
+                sought,
+                k,
+                mode=mode,
+                where=within(scope, where, others),
+                contains=_given(contains),
+                max_per_document=max_per_document,
+                min_score=min_score,
+                neighbours=neighbours,
+                exact=exact,
+                reranker=reranker if isinstance(sought, str) else None,
+                candidates=candidates,
+            )
+            if len(hits) > _MAX_PAGES:
+                raise InputError(f"That makes {len(hits)} pages, and {_MAX_PAGES} can be shown. Lower k or neighbours.")
             content = show_pages([hit.page for hit in hits]) or [text("No pages were found.")]
         if hits.pending:
             content.append(text(f"{hits.pending:,} pages are not embedded yet, and could match only by their text."))
@@ -115,6 +136,11 @@ def create_server(index: PageIndex, scope: Where | None = None, *, reranker: Rer
         return "\n".join(lines) or "There are no such documents."
 
     return server
+
+
+def _given(argument: str | None) -> str | None:
+    """Some clients send a string for an argument that they leave out."""
+    return None if argument in ("", "null") else argument
 
 
 def _listed(document: Document) -> str:

@@ -46,10 +46,10 @@ class Codebook:
     vectors_a_page: float | None = None  # As stored. With it a search knows what scoring a page costs.
 
     @classmethod
-    def train(cls, outlines: list[Vectors], pages: int) -> "Codebook":
+    def train(cls, outlines: list[Vectors], pages: int, are_large: bool = False) -> "Codebook":
         """From the outlines of a fair sample of an index that has this many pages."""
         vectors = np.concatenate(outlines)
-        size = min(SIZE, _CENTROIDS_A_PAGE * pages, max(len(vectors) // 2, 1))
+        size = min(SIZE, _CENTROIDS_A_PAGE * pages * (2 if are_large else 1), max(len(vectors) // 2, 1))
         centroids = _as_stored(_centroids(vectors, size))
         medians = np.median(_typical(outlines, centroids), axis=0)
         return cls(1 + secrets.randbelow(2**31 // SIZE - 1), centroids, _as_stored(medians))

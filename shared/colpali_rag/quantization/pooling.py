@@ -19,9 +19,12 @@ class Compression:
     codes: int  # Entries in a page's sparse vector.
     candidates: int  # Estimates that a query starts with. Smaller pages are cheaper to score, so they get more.
 
+    def is_large(self, vectors: float) -> bool:
+        """Whether a page that is stored with this many vectors needs finer estimates than most."""
+        return vectors * self.pooling > _LARGE_PAGE
+
     def codes_for(self, vectors: int) -> int:
-        """A page that keeps more vectors says more, and costs more to score, so it gets more codes."""
-        return max(self.codes, min(round(_CODES_A_VECTOR * vectors), _MOST_CODES))
+        return _LARGE_PAGE_CODES if self.is_large(vectors) else self.codes
 
 
 COMPRESSIONS = {
@@ -30,8 +33,9 @@ COMPRESSIONS = {
     "compact": Compression(pooling=7, bits=8, codes=256, candidates=320),
     "tiny": Compression(pooling=7, bits=4, codes=224, candidates=320),
 }
-_CODES_A_VECTOR = 2
-_MOST_CODES = 768
+# A page with more of the model's vectors says more and costs more to score, so finer estimates pay.
+_LARGE_PAGE = 1600
+_LARGE_PAGE_CODES = 1536
 _FEWEST = 64  # Ranking quality falls quickly below this.
 _ROUNDS = 12
 _CANDIDATES_A_SEED = 5
@@ -48,7 +52,7 @@ def pooled_count(count: int, factor: int) -> int:
 def pool(vectors: Vectors, factor: int) -> Vectors:
     if pooled_count(len(vectors), factor) == len(vectors):
         return vectors
-    pooled: Vectors = pool_batch(vectors[None], NUMPY, factor)[0]
+    pooled: Vectors = pool_batch(np.ascontiguousarray(vectors, np.float32)[None], NUMPY, factor)[0]
     return pooled
 
 

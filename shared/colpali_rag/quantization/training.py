@@ -122,14 +122,14 @@ class Codebooks:
             return
 
         sample = sample_pages(self._store.pages)
+        vectors_a_page = statistics.fmean([len(page) for page in sample] or [0])
         queries = list(make_queries(sample))
         test = RecallTest(self._store.pages, pages, _until(stop, queries), compression.candidates)
         quantization_error = self._store.codebooks.state().quantization_error
         if train or test.agreement(self.refresh()) < _LEAST_AGREEMENT:
-            self._recode(compression, self._train(pages, stop), stop)
+            self._recode(compression, self._train(pages, compression.is_large(vectors_a_page), stop), stop)
             quantization_error = None
 
-        vectors_a_page = statistics.fmean([len(page) for page in sample] or [0])
         books = [replace(book, vectors_a_page=vectors_a_page) for book in self.refresh()]
         if not books:
             return
@@ -166,13 +166,13 @@ class Codebooks:
             return bool(books)
         return self._store.pages.count(ALL_PAGES.not_coded_by([books[0].generation])) > 0
 
-    def _train(self, pages: int, stop: threading.Event | None) -> dict[str, Vectors]:
+    def _train(self, pages: int, are_large: bool, stop: threading.Event | None) -> dict[str, Vectors]:
         """Returns the outlines of the sample, which recoding needs too."""
         logger.info("Training the search codebook for %d pages.", pages)
         keys = self._store.pages.sample(_SAMPLE_PAGES)
         outlines = {key: outline(vectors) for key, vectors in _until(stop, self._vectors(keys))}
         if outlines:
-            book = Codebook.train(list(outlines.values()), pages)
+            book = Codebook.train(list(outlines.values()), pages, are_large)
             self._store.codebooks.add(book.generation, book.to_table(), trained_on=pages)
         return outlines
 

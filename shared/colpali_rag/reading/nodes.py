@@ -50,9 +50,7 @@ def to_page(item: Page | Node) -> Page:
             f"The image of {one_line(source)}, page {number}, was to be loaded later, but its document has been copied "
             "or serialised. Get the page with index.get(page_id), or retrieve it without lazy_images."
         )
-    # LlamaIndex's citation engine moves the image into a resource.
-    resource = getattr(node, "image_resource", None)
-    image = metadata.get("image_base64") or getattr(node, "image", None) or getattr(resource, "data", None)
+    image = _image_of(node)
     return Page(
         source,
         number,
@@ -63,6 +61,20 @@ def to_page(item: Page | Node) -> Page:
         file_digest=metadata.get(FILE_KEY) or None,
         text_source="ocr" if metadata.get(OCR_KEY) else None,
     )
+
+
+def has_picture(item: Page | Node) -> bool:
+    """Whether `to_page` is the way to read it, since it has an image or was to load one."""
+    node = getattr(item, "node", item)
+    if isinstance(node, Page):
+        return True
+    return bool(_image_of(node) or node.metadata.get(LAZY_KEY))
+
+
+def _image_of(node: Any) -> Any:
+    # LlamaIndex's citation engine moves the image into a resource.
+    resource = getattr(node, "image_resource", None)
+    return node.metadata.get("image_base64") or getattr(node, "image", None) or getattr(resource, "data", None)
 
 
 def as_context(item: Page | Node | str) -> Page | str:

@@ -37,7 +37,8 @@ class Request:
     # These pass `where`, as a hit's neighbours must. They need not print the phrase of `contains`.
     scope: Selection
     scale: Scale
-    has_pending: bool
+    # How many of the selected pages have no vectors yet.
+    pending: int
     vectors: Vectors | None = None
     text: str | None = None
 
@@ -95,7 +96,7 @@ class Ranker:
         words = partial(self._by_words, str(request.text))
         if request.options.mode == "text":
             return _capped(words, request.selection, request)
-        if not request.has_pending:
+        if not request.pending:
             return self._rank_embedded(request, books)
         if request.text is None:
             return self._rank_embedded(replace(request, selection=request.selection.embedded()), books)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sized
+from contextlib import AbstractContextManager
 from dataclasses import replace
 
 from PIL import Image
@@ -17,10 +18,13 @@ from colpali_rag.search.ranking import Ranker, Request
 from colpali_rag.search.reranking import for_candidates, reranked
 from colpali_rag.search.visual import Scale
 from colpali_rag.store.models import RetrievedPage, Settings
+from colpali_rag.store.selection import Selection
 from colpali_rag.store.store import Store
-from colpali_rag.types import Hit, Hits, Query, Reranker, SearchOptions
+from colpali_rag.types import Hit, Hits, Query, SearchOptions
 from colpali_rag.util.images import check_image
+from colpali_rag.util.spans import if_captured, timed
 from colpali_rag.util.strings import check_queries, storable_text
+from colpali_rag.util.urls import without_secrets
 from colpali_rag.util.vectors import Vectors, as_vectors, narrow
 
 _MOST_HITS = 2**20
@@ -33,8 +37,14 @@ class Searcher:
     """The entry point of each kind of search."""
 
     def __init__(
-        self, store: Store, codebooks: Codebooks, settings: Callable[[], Settings], encoder: Callable[[], BaseEncoder]
+        self,
+        store: Store,
+        collection: str,
+        codebooks: Codebooks,
+        settings: Callable[[], Settings],
+        encoder: Callable[[], BaseEncoder],
     ) -> None:
+        self._collection = collection
         self._pages = store.pages
         self._queue = store.queue
         self._ranker = Ranker(store, codebooks)
@@ -52,40 +62,55 @@ class Searcher:
         if options.reranker is not None and len(texts) < len(queries):
             raise InputError("A reranker needs a text query. Search for an image or an array without one.")
 
-        selection = scope = self._pages.select(options.where)
+        scope = self._pages.select(options.where)
         pages = self._pages.rough_count()
         if not pages or not queries:
             return [Hits() for _ in queries]
 
-        if options.contains:
-            selection = printing(self._pages, storable_text(options.contains), scope)
         reranker = None if options.reranker is None else as_reranker(options.reranker)
-        pending = self._queue.count(selection)
-        settings = self._settings()
-        compression = COMPRESSIONS[settings.compression]
-        scale = Scale(pages, compression.bits, candidates_for(compression.candidates, pages))
-        common = Request(
-            replace(options, k=min(options.k, _MOST_HITS)), selection, scope, scale, has_pending=bool(pending)
-        )
+        encoding = {"encode": 0.0}
         # Until a page has vectors, there is no need to wait for the model.
-        encoded = [None] * len(queries) if options.mode == "text" or not settings.dim else self._encode(queries)
+        needs_vectors = options.mode != "text" and self._settings().dim
+        encoded = self._encode(queries, encoding) if needs_vectors else [None] * len(queries)
 
         of_texts = iter(texts)
+        common = None
         results = []
         for query, vectors in zip(queries, encoded, strict=True):
             text = next(of_texts) if isinstance(query, str) else None
-            request = replace(common, vectors=vectors, text=text)
-            ranked = self._ranker.search(request) if reranker is None else self._reranked(request, reranker)
+            timings = {"encode": encoding["encode"] / len(queries)}
+            with self._searching(timings, options.k, text):
+                common = common or self._request(options, scope, pages)
+                request = replace(common, vectors=vectors, text=text)
+                ranked = self._ranker.search(
+                    request if reranker is None else replace(request, options=for_candidates(request.options))
+                )
+            if reranker is not None:
+                with timed(timings, "rerank", None, {"colpali_rag.candidates": len(ranked)}):
+                    ranked = reranked(reranker, str(text), ranked, request.options)
+                    ranked += self._ranker.neighbours(ranked, request)
+
             wanted = [found.key for found in ranked if found.is_pending]
             if wanted:
                 self._queue.want(keys=wanted)
-            results.append(_hits(ranked, pending))
+            results.append(_hits(ranked, request.pending, timings))
         return results
 
-    def _reranked(self, request: Request, reranker: Reranker) -> list[RetrievedPage]:
-        candidates = self._ranker.search(replace(request, options=for_candidates(request.options)))
-        best = reranked(reranker, str(request.text), candidates, request.options)
-        return best + self._ranker.neighbours(best, request)
+    def _request(self, options: SearchOptions, scope: Selection, pages: int) -> Request:
+        """What all the queries of one call have in common."""
+        selection = printing(self._pages, storable_text(options.contains), scope) if options.contains else scope
+        compression = COMPRESSIONS[self._settings().compression]
+        scale = Scale(pages, compression.bits, candidates_for(compression.candidates, pages))
+        options = replace(options, k=min(options.k, _MOST_HITS))
+        return Request(options, selection, scope, scale, pending=self._queue.count(selection))
+
+    def _searching(self, timings: dict[str, float], k: int, text: str | None) -> AbstractContextManager[object]:
+        attributes = {
+            "gen_ai.data_source.id": self._collection,
+            "gen_ai.request.top_k": int(min(k, _MOST_HITS)),
+            "gen_ai.retrieval.query.text": if_captured(text),
+        }
+        return timed(timings, "search", self._collection, attributes)
 
     def rerank(
         self, query: Query, page_ids: Iterable[str], k: int | None, embed: Callable[[list[RetrievedPage]], None]
@@ -97,9 +122,20 @@ class Searcher:
         page_ids = list(page_ids)
         if not page_ids:
             return Hits()
-        return _hits(self._ranker.rerank(self._encode([_checked(query)])[0], page_ids, embed)[:k], 0)
 
-    def _encode(self, queries: list[Query]) -> list[Vectors]:
+        timings: dict[str, float] = {}
+        (vectors,) = self._encode([_checked(query)], timings)
+        with self._searching(timings, k or len(page_ids), query if isinstance(query, str) else None):
+            ranked = self._ranker.rerank(vectors, page_ids, embed)[:k]
+        return _hits(ranked, 0, timings)
+
+    def _encode(self, queries: list[Query], timings: dict[str, float]) -> list[Vectors]:
+        model = self._settings().model
+        name = without_secrets(model.name) if model else None
+        with timed(timings, "encode", name, {"gen_ai.request.model": name}):
+            return self._vectors_of(queries)
+
+    def _vectors_of(self, queries: list[Query]) -> list[Vectors]:
         """Texts go to the model together, and so do images."""
         texts = [query for query in queries if isinstance(query, str)]
         images = [query for query in queries if isinstance(query, Image.Image)]
@@ -141,7 +177,8 @@ def _checked(query: Query) -> Query:
     return query
 
 
-def _hits(ranked: list[RetrievedPage], pending: int) -> Hits:
+def _hits(ranked: list[RetrievedPage], pending: int, timings: dict[str, float]) -> Hits:
     hits = Hits(Hit(found.page, found.score) for found in ranked)
     hits.pending = pending
+    hits.timings = timings
     return hits

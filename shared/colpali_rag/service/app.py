@@ -30,6 +30,7 @@ from colpali_rag.service.health import Health
 from colpali_rag.service.middleware.auth import STATIC, Auth, is_loopback
 from colpali_rag.service.middleware.body_limit import JSON_MB, MB, ExplainBodyLimit
 from colpali_rag.service.middleware.metrics import add_metrics
+from colpali_rag.service.middleware.request_ids import RequestIds
 from colpali_rag.service.middleware.timeouts import ClientTimeouts
 from colpali_rag.service.routes.index import index_routes
 from colpali_rag.service.routes.jobs import job_routes
@@ -154,6 +155,7 @@ def create_app(index: PageIndex, config: ServiceConfig | None = None) -> FastAPI
     app.add_middleware(Auth, config=config, keys=keys, jobs_full=jobs.full)
     app.add_middleware(ClientTimeouts)
     add_metrics(app, index, jobs)
+    app.add_middleware(RequestIds)
     return app
 
 

@@ -1,7 +1,9 @@
 """An answer as a stream of server-sent events."""
 
 import asyncio
+import contextvars
 import json
+import logging
 import threading
 from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
@@ -14,9 +16,12 @@ from starlette.types import Receive, Scope, Send
 from colpali_rag import ColPaliRagError, Hit, PageIndex, ask
 from colpali_rag.adapters import flat_outcome
 from colpali_rag.service.config import ServiceConfig
+from colpali_rag.service.middleware.metrics import observe_steps
 from colpali_rag.service.rendering import answer_html
 from colpali_rag.service.schemas import AskRequest, FoundPage, Message
 from colpali_rag.types import Hits
+
+logger = logging.getLogger(__name__)
 
 _Event = bytes | Exception | dict[str, Any]  # A dictionary is the outcome, and ends the answer.
 
@@ -72,10 +77,13 @@ async def stream_answer(
                 contains=body.contains,
                 reranker=body.reranker(config, is_text_search=body.k != "all"),
                 candidates=body.candidates,
+                exact=body.exact,
+                max_per_document=body.max_per_document,
                 with_text=body.with_text,
                 schema=body.json_schema,
                 extra_body=config.extra_body,
             )
+            observe_steps(request, answer.timings)
             put({**flat_outcome(answer), "html": answer_html(answer)})
         except Exception as error:
             put(error)
@@ -92,9 +100,13 @@ async def stream_answer(
             # No events of their own, which older clients would take for tokens.
             yield _event("done", {"pending": pending, **event} if pending else event)
         else:
-            yield _event("error", str(event) if isinstance(event, ColPaliRagError) else "An internal error.")
+            is_expected = isinstance(event, ColPaliRagError)
+            message = f"{event if is_expected else 'An internal error.'} (Request {request.state.request_id})"
+            logger.warning("An answer failed: %s", message, exc_info=None if is_expected else event)
+            yield _event("error", message)
 
-    threading.Thread(target=run, name="colpali-rag-ask", daemon=True).start()
+    # With the request's context, the answer's spans join its trace.
+    threading.Thread(target=contextvars.copy_context().run, args=(run,), name="colpali-rag-ask", daemon=True).start()
     watching = asyncio.create_task(watch_client())
     try:
         first = await events.get()

@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from fastapi import HTTPException
 
 from colpali_rag import ColPaliRagError, PageIndex
-from colpali_rag.util.threads import in_thread
+from colpali_rag.ipc.threads import in_thread
 
 PATIENCE_SECONDS: float = 4
 

@@ -1,19 +1,14 @@
 """Request and response bodies."""
 
-import base64
-import io
 from typing import Annotated, Any, Literal
 
 from fastapi import Query
-from PIL import Image
 from pydantic import BaseModel, ConfigDict, Field
 
 from colpali_rag import Hit, InputError, Page
 from colpali_rag.answer.prompt import INSTRUCTIONS
 from colpali_rag.service.config import ServiceConfig
 from colpali_rag.types import Drawing, Reranker
-
-_MAX_PIXELS = 25_000_000
 
 BoxSides = tuple[float, float, float, float]  # Left, top, right and bottom, as shares of the page.
 Shown = Annotated[int, Field(ge=1, le=16)] | Literal["all"]
@@ -40,14 +35,15 @@ class Retrieval(Ranking):
     min_score: float | None = Field(default=None, allow_inf_nan=False, description="In visual mode only.")
     neighbours: int = Field(default=0, ge=0, le=5, description="Pages to add before and after each hit.")
     contains: str | None = Field(default=None, max_length=2000, description="Only pages whose text has this phrase.")
+    exact: bool = False
+    max_per_document: int | None = Field(default=None, ge=1, le=100)
 
 
 class SearchRequest(Retrieval):
     query: str | None = None
     image: str | None = Field(default=None, description="A base64 PNG, JPEG or WebP, in place of `query`.")
+    like: str | None = Field(default=None, description="A page's id, to find other pages like it, in place of `query`.")
     k: int = Field(default=4, ge=1, le=100)
-    exact: bool = False
-    max_per_document: int | None = Field(default=None, ge=1, le=100)
 
 
 class Message(Body):
@@ -132,14 +128,4 @@ class PlacedWord(BaseModel):
 class SearchResponse(BaseModel):
     hits: list[FoundPage]
     pending: int = Field(default=0, description="Pages not yet embedded, which could match only by their text.")
-
-
-def decode_image(data: str) -> Image.Image:
-    try:
-        image = Image.open(io.BytesIO(base64.b64decode(data, validate=True)), formats=["PNG", "JPEG", "WEBP"])
-        if image.width * image.height > _MAX_PIXELS or max(image.size) > 100 * min(image.size):
-            raise ValueError(f"it is {image.size}; the limits are {_MAX_PIXELS:,} pixels and an aspect of 100")
-        image.load()
-    except (ValueError, OSError, SyntaxError, Image.DecompressionBombError) as error:
-        raise InputError(f"An image must be a PNG, JPEG or WebP file in base64: {error}") from None
-    return image
+    timings: dict[str, float] = Field(default={}, description="The seconds that each step took.")

@@ -1,7 +1,9 @@
 """An answer and its checked citations."""
 
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+from pydantic_core import to_jsonable_python
 
 from colpali_rag.types.geometry import Box
 from colpali_rag.types.page import Page
@@ -34,6 +36,26 @@ class Citation:
     boxes: list[Box] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)
     span: tuple[int, int] = (0, 0)
+
+    def __post_init__(self) -> None:
+        # Serializers give a tuple back as a list.
+        object.__setattr__(self, "span", tuple(self.span))
+
+    def to_dict(self) -> dict[str, Any]:
+        """Give the citation as plain values.
+
+        Returns:
+            Its fields, ready for JSON, with `page` as `Page.to_dict` gives it.
+        """
+        return {
+            "number": self.number,
+            "page": self.page.to_dict() if self.page else None,
+            "claim": self.claim,
+            "status": self.status,
+            "boxes": [list(box) for box in self.boxes],
+            "missing": list(self.missing),
+            "span": list(self.span),
+        }
 
 
 @dataclass(frozen=True)
@@ -83,6 +105,7 @@ class Answer:
         unsupported: Each figure, date and quotation that is printed neither in the question nor on the pages cited
             for it, or where none is cited, on any page shown. What is cited to a scan cannot be told, and is not here.
         coverage: How much the model read.
+        timings: The seconds that went on `encode` and `search`, and on `rerank` and `generate` where they ran.
     """
 
     text: str
@@ -94,11 +117,31 @@ class Answer:
     warnings: list[str] = field(default_factory=list)
     unsupported: list[str] = field(default_factory=list)
     coverage: Coverage = field(default_factory=Coverage)
+    timings: dict[str, float] = field(default_factory=dict, compare=False)
 
     @property
     def pages(self) -> list[Page]:
         """The pages that the model was shown, in the order of their citation numbers."""
         return [hit.page for hit in self.hits]
+
+    def to_dict(self) -> dict[str, Any]:
+        """Give the answer as plain values, without its pages' images.
+
+        Returns:
+            Its fields, ready for JSON.
+        """
+        return {
+            "text": self.text,
+            "hits": [hit.to_dict() for hit in self.hits],
+            "citations": [citation.to_dict() for citation in self.citations],
+            "finish_reason": self.finish_reason,
+            "usage": asdict(self.usage) if self.usage else None,
+            "parsed": to_jsonable_python(self.parsed),
+            "warnings": list(self.warnings),
+            "unsupported": list(self.unsupported),
+            "coverage": asdict(self.coverage),
+            "timings": dict(self.timings),
+        }
 
     def __str__(self) -> str:
         return self.text

@@ -1,16 +1,18 @@
 """A page of a document, whose image and word boxes are loaded when they are asked for."""
 
 import base64
+import copy
 import html
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import InitVar, dataclass, field, fields, replace
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from PIL import Image
+from pydantic_core import to_jsonable_python
 
 from colpali_rag.errors import InputError, NotFoundError, require_positive
 from colpali_rag.types.geometry import NO_LAYOUT, Box, Layout, Word, checked_box, in_pixels
-from colpali_rag.util.images import JPEG, from_bytes, resize, shrink, to_jpeg
+from colpali_rag.util.images import JPEG, from_bytes, resize, shrink, to_jpeg, to_png
 from colpali_rag.util.metadata import Metadata
 from colpali_rag.util.names import file_name_of
 
@@ -37,8 +39,25 @@ class Drawing(ImageWithWords):
 
 
 @dataclass(frozen=True)
+class LoadedImage:
+    """The `loader` of a page that has been pickled or checkpointed, which needs no index."""
+
+    data: bytes = field(repr=False)
+    words: Layout = field(repr=False)
+
+    def __call__(self) -> bytes:
+        return self.data
+
+    def layout(self) -> Layout:
+        return self.words
+
+
+Loader = Callable[[], Image.Image | bytes] | None
+
+
+@dataclass(frozen=True)
 class Page:
-    """One page of a document.
+    """One page of a document. Pickling it loads its image, so that the copy needs no index.
 
     Args:
         source: The document's name in the index: its path, its URL, or the name that it was given.
@@ -57,11 +76,16 @@ class Page:
     label: str = ""
     text: str = field(default="", repr=False)
     metadata: Metadata = field(default_factory=dict, hash=False)
-    loader: Callable[[], Image.Image | bytes] | None = field(default=None, repr=False, compare=False)
+    if TYPE_CHECKING:
+        loader: Loader = None
+    else:
+        # It is no field, so that `asdict`, and FastAPI with it, never reaches the index behind it.
+        loader: InitVar[Loader] = None
     file_digest: str | None = field(default=None, repr=False, compare=False)
     text_source: Literal["file", "ocr"] | None = field(default=None, repr=False, compare=False)
 
-    def __post_init__(self) -> None:
+    def __post_init__(self, loader: Loader) -> None:  # type: ignore[override]
+        object.__setattr__(self, "loader", loader)
         has_text = self.text and not str(self.text).isspace()
         object.__setattr__(self, "text_source", (self.text_source or "file") if has_text else None)
 
@@ -186,6 +210,35 @@ class Page:
             "page_label": self.label or str(self.number),
         }
 
+    def to_dict(self) -> dict[str, Any]:
+        """Give the page as plain values, without its image.
+
+        Returns:
+            Its `id`, `source`, `file_name`, `number`, `label`, `text`, `text_source`, `metadata` and `has_image`,
+            ready for JSON.
+        """
+        names = ("id", "source", "file_name", "number", "label", "text", "text_source", "metadata", "has_image")
+        return {name: to_jsonable_python(getattr(self, name)) for name in names}
+
+    def _asdict(self) -> dict[str, Any]:
+        """The arguments that make this page anywhere. LangGraph's serializer looks for this name."""
+        values = {each.name: getattr(self, each.name) for each in fields(self)}
+        if not self.has_image:
+            return values
+        loaded = self._load()
+        return values | {
+            "loader": LoadedImage(loaded if isinstance(loaded, bytes) else to_png(loaded), layout_of(self))
+        }
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self._asdict()
+
+    def __copy__(self) -> Self:
+        return replace(self)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return replace(self, metadata=copy.deepcopy(self.metadata, memo))
+
     def _load(self) -> Image.Image | bytes:
         if self.loader is None:
             raise NotFoundError(f"{self.id} has no image: it was indexed without one. Use its text.")
@@ -203,7 +256,7 @@ class Page:
 
 
 def layout_of(page: Page) -> Layout:
-    return page.loader.layout() if isinstance(page.loader, ImageWithWords) and page.text else NO_LAYOUT
+    return page.loader.layout() if isinstance(page.loader, ImageWithWords | LoadedImage) and page.text else NO_LAYOUT
 
 
 def _check_size(size: int) -> None:

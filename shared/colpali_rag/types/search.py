@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol, get_args
 
@@ -111,6 +111,14 @@ class Hit:
     page: Page
     score: float
 
+    def to_dict(self) -> dict[str, Any]:
+        """Give the hit as plain values.
+
+        Returns:
+            `page`, as `Page.to_dict` gives it, and `score`.
+        """
+        return {"page": self.page.to_dict(), "score": float(self.score)}
+
     def _repr_html_(self) -> str:
         return self.page._repr_html_(f" ({self.score:.3f})")
 
@@ -120,9 +128,15 @@ class Hits(list[Hit]):
 
     Attributes:
         pending: How many of the pages searched have not been embedded yet, and so could match only by text.
+        timings: The seconds that went on `encode`, `search` and, where there was a reranker, `rerank`. Queries that
+            are encoded together share that time equally.
     """
 
     pending: int = 0
+
+    def __init__(self, hits: Iterable[Hit] = (), /) -> None:
+        super().__init__(hits)
+        self.timings: dict[str, float] = {"encode": 0.0, "search": 0.0}
 
     def _repr_html_(self) -> str:
         return "".join(hit._repr_html_() for hit in self) or "<p>No pages found.</p>"

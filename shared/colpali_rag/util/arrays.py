@@ -8,6 +8,11 @@ import numpy as np
 # An array of either library. Its first axis is the batch, and its second the rows.
 Batch = Any
 
+# These are bits of a float32. Below 2**-14, float16's steps get no finer.
+_EXPONENT = np.uint32(0x7F800000)
+_LEAST_EXPONENT = np.uint32((127 - 14) << 23)
+_THIRTEEN_BITS_UP = np.uint32((13 << 23) + (1 << 22))
+
 
 class Arrays(Protocol):
     """One array library, on one device."""
@@ -43,7 +48,10 @@ class NumpyArrays:
         return values
 
     def as_stored(self, values: Batch) -> Batch:
-        return values.astype(np.float16).astype(np.float32)
+        # Adding and taking away a large number rounds to float16's grid, several times as fast as `astype` does.
+        exponents = np.maximum(values.view(np.uint32) & _EXPONENT, _LEAST_EXPONENT)
+        large = (exponents + _THIRTEEN_BITS_UP).view(np.float32)
+        return (values + large) - large
 
     def join(self, parts: list[Batch]) -> Batch:
         return np.concatenate(parts, axis=1)
@@ -56,7 +64,8 @@ class NumpyArrays:
 
     def best(self, values: Batch) -> tuple[Batch, Batch]:
         places = values.argmax(axis=-1)
-        return np.take_along_axis(values, places[..., None], axis=-1)[..., 0], places
+        rows = values.reshape(-1, values.shape[-1])
+        return rows[np.arange(len(rows)), places.ravel()].reshape(places.shape), places
 
     def sum_by(self, rows: Batch, owners: Batch, count: int) -> Batch:
         # It is slow to import, and only writers need it.

@@ -35,7 +35,7 @@ def machine(tmp_path, monkeypatch, mocker):
         card.mkdir(parents=True)
         (card / "vendor").write_text("0x10de\n")
         (card / "class").write_text("0x030200\n" if bus else "0x020000\n")  # NVIDIA makes network cards too.
-        monkeypatch.setattr("colpali_rag.encoders.local.cuda._PCI_DEVICES", card.parent)
+        monkeypatch.setattr("colpali_rag.encoders.local.gpu.cuda._PCI_DEVICES", card.parent)
         tool = tmp_path / "nvidia-smi"
         tool.write_text(f"#!/bin/sh\necho {driver}\n" if driver else "#!/bin/sh\nexit 9\n")
         tool.chmod(0o755)
@@ -57,7 +57,7 @@ def machine(tmp_path, monkeypatch, mocker):
             mocker.patch(f"torch.cuda.{name}", return_value=answer)
         mocker.patch("torch.backends.mps.is_available", return_value=False)
         mocker.patch("torch.cuda.init", side_effect=RuntimeError("CUDA unknown error"))
-        mocker.patch("colpali_rag.encoders.local.cuda._run_a_kernel", side_effect=kernel and RuntimeError(kernel))
+        mocker.patch("colpali_rag.encoders.local.gpu.cuda._run_a_kernel", side_effect=kernel and RuntimeError(kernel))
 
     return make
 

@@ -19,11 +19,11 @@ from colpali_rag.encoders.base import PROBE_QUERY, Prepared, QueryWord, checked,
 from colpali_rag.encoders.elastic import ElasticEncoder
 from colpali_rag.encoders.families import Family, Prompts
 from colpali_rag.encoders.local.devices import device_lock, dtype_name, is_out_of_memory
+from colpali_rag.encoders.local.gpu.torch_arrays import reduced
 from colpali_rag.encoders.local.inputs.pages import Inputs, PageInputs, shape_of
 from colpali_rag.encoders.local.inputs.processors import set_prompts
 from colpali_rag.encoders.local.inputs.queries import QueryInputs
 from colpali_rag.encoders.local.query_batcher import QueryBatcher
-from colpali_rag.encoders.local.torch_arrays import reduced
 from colpali_rag.errors import ModelError
 from colpali_rag.ipc.forks import watch_forks
 from colpali_rag.types import ModelInfo

@@ -42,7 +42,7 @@ class CrossEncoderReranker:
         with _TURN:
             pictures = [(at, page.image()) for at, page in enumerate(pages) if self._images and page.has_image]
             texts = [
-                (at, {"text": passage})
+                (at, self._as_text(passage))
                 for at, page in enumerate(pages)
                 if not (self._images and page.has_image) and not lacks_text(page.text)
                 for passage in self._passages(query, page.text)
@@ -55,8 +55,7 @@ class CrossEncoderReranker:
     def _predict(self, query: str, items: Sequence[tuple[int, Any]], batch_size: int) -> list[float]:
         if not items:
             return []
-        # Texts go as dictionaries, or one that looks like a path or URL may be fetched as an image.
-        pairs = [({"text": query}, item) for _, item in items]
+        pairs = [(self._as_text(query), item) for _, item in items]
         try:
             scores = [
                 float(each) for each in self._model.predict(pairs, batch_size=batch_size, show_progress_bar=False)
@@ -66,6 +65,11 @@ class CrossEncoderReranker:
         if not all(map(math.isfinite, scores)):
             raise ModelError("The reranker gave scores that are not numbers. Try another device, or float32.")
         return scores
+
+    def _as_text(self, text: str) -> str | dict[str, str]:
+        """A model that takes more than text would fetch a string that looks like a URL. Others refuse a dictionary."""
+        takes_more = any(each not in ("text", "message") for each in getattr(self._model, "modalities", ()))
+        return {"text": text} if takes_more else text
 
     def _passages(self, query: str, text: str) -> list[str]:
         tokenizer = self._model.tokenizer

@@ -13,6 +13,7 @@ from colpali_rag.reading.render import Recipe, Rendered, Renderer, finish
 from colpali_rag.store.models import PageKey, StoredPage
 from colpali_rag.store.selection import ALL_PAGES, Selection
 from colpali_rag.util.images import from_bytes
+from colpali_rag.util.spans import span
 
 # After these, the rest of their document is left, as each may cost a timeout.
 _MOST_FAILED_PAGES = 3
@@ -152,7 +153,8 @@ class PendingEmbedder:
     def _encode(self, encoder: BaseEncoder, tasks: list[_Task]) -> None:
         waiting = [(task, task.rendered) for task in tasks if task.rendered]
         if waiting and not self._stop.is_set():
-            results = self._writing.encode(encoder, [rendered.picture for _, rendered in waiting])
+            with span("index", None, {"colpali_rag.pending_pages": len(waiting)}):
+                results = self._writing.encode(encoder, [rendered.picture for _, rendered in waiting])
             for (task, rendered), vectors in zip(waiting, results, strict=True):
                 task.done = StoredPage(task.key.number, vectors, size=rendered.size)
 

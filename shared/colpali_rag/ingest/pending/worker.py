@@ -13,11 +13,11 @@ from colpali_rag.errors import ColPaliRagError, ModelError, ReadError, StoreErro
 from colpali_rag.ingest.context import IndexContext
 from colpali_rag.ingest.pending.embedder import Failures, PendingEmbedder
 from colpali_rag.ipc.forks import watch_forks
+from colpali_rag.ipc.threads import in_thread
 from colpali_rag.store.catalog.queue import Queue
 from colpali_rag.store.models import RetrievedPage
 from colpali_rag.store.selection import ALL_PAGES, Selection
 from colpali_rag.types import OnProgress, Progress
-from colpali_rag.util.threads import in_thread
 
 logger = logging.getLogger(__name__)
 

@@ -3,7 +3,7 @@
 import time
 
 import prometheus_client as prometheus
-from fastapi import FastAPI, Response
+from fastapi import FastAPI, Request, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from colpali_rag import PageIndex
@@ -17,6 +17,9 @@ def add_metrics(app: FastAPI, index: PageIndex, jobs: Jobs) -> None:
     seconds = prometheus.Histogram(
         "colpali_rag_request_seconds", "Time until a response starts.", ["route", "status"], registry=registry
     )
+    app.state.step_seconds = prometheus.Histogram(
+        "colpali_rag_step_seconds", "Time in each step of a search or an answer.", ["step"], registry=registry
+    )
     prometheus.Gauge("colpali_rag_jobs", "Uploads waiting or running.", registry=registry).set_function(jobs.pending)
     prometheus.Gauge("colpali_rag_pages", "Pages in the index.", registry=registry).set_function(index.count)
     pending = prometheus.Gauge("colpali_rag_pending_pages", "Pages not yet embedded.", registry=registry)
@@ -26,6 +29,11 @@ def add_metrics(app: FastAPI, index: PageIndex, jobs: Jobs) -> None:
     @app.get("/metrics", response_class=Response, dependencies=WHOLE_INDEX)
     def metrics() -> Response:
         return Response(prometheus.generate_latest(registry), media_type=prometheus.CONTENT_TYPE_LATEST)
+
+
+def observe_steps(request: Request, timings: dict[str, float]) -> None:
+    for step, seconds in timings.items():
+        request.app.state.step_seconds.labels(step).observe(seconds)
 
 
 class _Measure:

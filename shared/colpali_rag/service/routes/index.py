@@ -3,14 +3,15 @@
 from typing import Any
 
 from fastapi import APIRouter, HTTPException, Request, Response
-from PIL import Image
 
-from colpali_rag import Document, InputError, PageIndex, Report
+from colpali_rag import Document, PageIndex, Report
+from colpali_rag.adapters import one_query, within
 from colpali_rag.service.access import CHANGES_WHOLE_INDEX, WHOLE_INDEX, Reader, Writer
 from colpali_rag.service.background import BackgroundWork
 from colpali_rag.service.config import ServiceConfig, require_answer_server
 from colpali_rag.service.downloads import download
 from colpali_rag.service.events import stream_answer
+from colpali_rag.service.middleware.metrics import observe_steps
 from colpali_rag.service.schemas import (
     AskRequest,
     Exact,
@@ -18,7 +19,6 @@ from colpali_rag.service.schemas import (
     RepairRequest,
     SearchRequest,
     SearchResponse,
-    decode_image,
 )
 from colpali_rag.types import Where
 
@@ -45,25 +45,21 @@ def index_routes(index: PageIndex, config: ServiceConfig, background: Background
         }
 
     @router.post("/search")
-    def search(body: SearchRequest, access: Reader) -> SearchResponse:
-        query: str | Image.Image
-        if body.query is not None and body.image is None:
-            query = body.query
-        elif body.image is not None and body.query is None:
-            query = decode_image(body.image)
-        else:
-            raise InputError("Give either `query` or `image`.")
-        options = body.model_dump(exclude={"query", "image", "where", "rerank"})
+    def search(body: SearchRequest, request: Request, access: Reader) -> SearchResponse:
+        query, others = one_query(index, access.scope, body.query, body.image, body.like)
+        options = body.model_dump(exclude={"query", "image", "like", "where", "rerank"})
         reranker = body.reranker(config, is_text_search=isinstance(query, str))
-        hits = index.search(query, where=access.where(body.where), reranker=reranker, **options)
-        return SearchResponse(hits=[FoundPage.of(hit) for hit in hits], pending=hits.pending)
+        hits = index.search(query, where=within(access.where(body.where), others), reranker=reranker, **options)
+        observe_steps(request, hits.timings)
+        return SearchResponse(hits=[FoundPage.of(hit) for hit in hits], pending=hits.pending, timings=hits.timings)
 
     @router.post("/ask", response_class=Response, responses={200: {"content": {"text/event-stream": {}}}})
     async def answer(body: AskRequest, request: Request, access: Reader) -> Response:
         """Server-sent events: `pages`, then each `token`, then `done` or `error`.
 
-        `done` has `citations`, `unsupported`, `coverage`, `finish_reason`, `usage`, `parsed`, `warnings` and `html`.
-        The header `X-Pending-Pages` counts the pages that could match only by text. If there are any, so does `done`.
+        `done` has `citations`, `unsupported`, `coverage`, `finish_reason`, `usage`, `parsed`, `warnings`, `timings`
+        and `html`. The header `X-Pending-Pages` counts the pages that could match only by text. If there are any,
+        so does `done`.
         """
         require_answer_server(config)
         return await stream_answer(index, body.model_copy(update={"where": access.where(body.where)}), config, request)

@@ -6,8 +6,9 @@ from typing import Annotated, Any
 from fastapi import APIRouter, HTTPException, Query
 
 from colpali_rag import InputError, ModelError, PageIndex
+from colpali_rag.adapters import decode_image
 from colpali_rag.service.middleware.body_limit import EMBEDDINGS_MB, MB
-from colpali_rag.service.schemas import Embeddings, EmbeddingsRequest, WordsRequest, decode_image
+from colpali_rag.service.schemas import Embeddings, EmbeddingsRequest, WordsRequest
 from colpali_rag.util.strings import check_queries
 from colpali_rag.util.vectors import pack
 

@@ -26,8 +26,15 @@ function card(hit, at, search) {
   const title = element("strong", { title: hit.source }, `[${at + 1}] ${nameOf(hit.source)}`);
   const details = element("small", {}, `Page ${hit.page_number} · score ${hit.score.toFixed(2)}`);
   const item = element("li", {}, element("button", { onclick: () => openPage(hit, search) }, preview, title, details));
+  if (hit.has_image) item.append(moreLikeThis(hit));
   item.dataset.page = hit.page_id;
   return item;
+}
+
+function moreLikeThis(hit) {
+  const name = `${nameOf(hit.source)}, page ${hit.page_number}`;
+  const onclick = () => document.dispatchEvent(new CustomEvent("more-like", { detail: { like: hit.page_id, name } }));
+  return element("button", { className: "like", title: `Find pages like ${name}`, onclick }, "More like this");
 }
 
 function thumbnail(hit) {

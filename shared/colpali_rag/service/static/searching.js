@@ -2,7 +2,7 @@
 
 import { get } from "./api.js";
 import { answer, showTurns } from "./conversation.js";
-import { $, choose, count, explainingDelay, keepFocus, reporting } from "./dom.js";
+import { $, choose, count, element, explainingDelay, keepFocus, reporting } from "./dom.js";
 import { where } from "./filters.js";
 import { invite } from "./library.js";
 import { nameOf } from "./names.js";
@@ -11,9 +11,11 @@ import { clearHits, showHits } from "./results.js";
 
 const STEP = 6;
 const MOST_HITS = 100;
+const LONGEST_EDGE = 2048;
 let turns = [];
 let k = STEP;
 let asked = {}; // What the results on the page answer, whatever has been typed since.
+let pictured = null; // While the query is a page or a picture: its `like` or `image`, and its `name`.
 let running = new AbortController();
 
 function begin() {
@@ -24,13 +26,14 @@ function begin() {
 }
 
 function readForm() {
+  pictured = null;
   asked = { query: $("query").value, mode: $("mode").value, where: where() };
   const fields = ["query", "mode", "filter", "metadata"].map((id) => [id, $(id).value]);
   return `#${new URLSearchParams(fields.filter(([, value]) => value))}`;
 }
 
 // An answer is kept whole, since asking again would cost money and give another.
-const state = () => ({ turns: turns.slice(-50), k, answering: isAnswering() });
+const state = () => ({ turns: turns.slice(-50), k, answering: isAnswering(), pictured });
 const isAnswering = () => !$("conversation").hidden;
 
 // In a conversation, Enter asks a follow-up.
@@ -49,7 +52,7 @@ function explainSearch() {
 
 function record() {
   const address = readForm();
-  if (address === location.hash && !isAnswering() && !saved().answering) save(state());
+  if (address === location.hash && !isAnswering() && !saved().answering && !saved().pictured) save(state());
   else push(state(), address);
 }
 
@@ -58,10 +61,42 @@ async function search() {
   $("status").textContent = "Searching…";
   const { hits, pending } = await explainingDelay(explainSearch, get("search", { json: { ...asked, k }, signal }));
   showHits(hits, asked);
-  const found = hits.length ? `${count(hits.length, "page")}, best first` : "No pages found.";
+  const found = hits.length ? `${count(hits.length, "page")}${pictured ? ` like ${pictured.name}` : ""}, best first` : "No pages found.";
   const caveat = pending ? ` (${count(pending, "page")} could be matched only by text so far)` : "";
   $("status").textContent = found + caveat;
   $("more").hidden = hits.length < k || k >= MOST_HITS;
+}
+
+function searchByPicture(picture) {
+  pictured = picture;
+  asked = { like: picture.like, image: picture.image, where: where() };
+  $("query").value = "";
+  return search();
+}
+
+function beginWithPicture(picture) {
+  save(state());
+  k = STEP;
+  clearHits();
+  setAnswering(false);
+  const address = readForm();
+  pictured = picture;
+  push(state(), address);
+  return searchByPicture(picture);
+}
+
+// A photo may be far larger than a request may be, or than the model sees.
+async function asBase64(file) {
+  const bitmap = await createImageBitmap(file).catch(() => {
+    throw new Error(`${file.name} is not a picture that this browser can read.`);
+  });
+  const scale = Math.min(1, LONGEST_EDGE / Math.max(bitmap.width, bitmap.height));
+  const canvas = element("canvas", { width: Math.ceil(bitmap.width * scale), height: Math.ceil(bitmap.height * scale) });
+  const context = canvas.getContext("2d");
+  context.fillStyle = "white";
+  context.fillRect(0, 0, canvas.width, canvas.height);
+  context.drawImage(bitmap, 0, 0, canvas.width, canvas.height);
+  return canvas.toDataURL("image/jpeg", 0.9).split(",")[1];
 }
 
 function showSources(turn) {
@@ -111,7 +146,8 @@ export async function restore() {
   if (isAnswering()) {
     $("query").value = "";
     showSources(turns.at(-1));
-  } else if (asked.query) await search();
+  } else if (saved().pictured) await searchByPicture(saved().pictured);
+  else if (asked.query) await search();
   else invite();
 }
 
@@ -133,8 +169,19 @@ $("query").onkeydown = (event) => {
 };
 for (const id of ["filter", "metadata", "mode"]) {
   // In a conversation, it holds from the next question on.
-  $(id).onchange = () => !isAnswering() && $("query").value && $("search").requestSubmit();
+  $(id).onchange = reporting(async () => {
+    if (isAnswering()) return;
+    if ($("query").value) $("search").requestSubmit();
+    else if (pictured) await beginWithPicture(pictured);
+  });
 }
+document.addEventListener("more-like", reporting(async (event) => beginWithPicture(event.detail)));
+$("by-image").onclick = () => $("query-image").click();
+$("query-image").onchange = reporting(async () => {
+  const [file] = $("query-image").files;
+  $("query-image").value = "";
+  if (file) await beginWithPicture({ image: await asBase64(file), name: file.name });
+});
 $("more").onclick = reporting(async () => {
   const before = $("results").children.length;
   k = Math.min(k + 2 * STEP, MOST_HITS);
@@ -162,7 +209,7 @@ document.addEventListener("retry", () => {
 document.addEventListener(
   "documents-changed",
   reporting(async () => {
-    if (isAnswering() || !asked.query) return;
+    if (isAnswering() || !(asked.query || pictured)) return;
     asked.where = where(); // The document that it was narrowed to may be the one that went.
     clearHits();
     await search();

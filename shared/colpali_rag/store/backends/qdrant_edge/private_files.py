@@ -11,6 +11,8 @@ from pathlib import Path
 from colpali_rag.util.atomic import atomic_write
 
 CONFIG = "edge_config.json"
+# Two of the log's files stay on disk. At Edge's 32 MB each, they outweigh a thousand compact pages.
+_LOG_FILE_BYTES = 8 << 20
 _SEGMENTS = "segments"
 _STATE = "segment.json"
 _VERSION = "version.info"
@@ -25,11 +27,12 @@ def has_dense_vector(shard: Path, name: str) -> bool:
     return name in (json.loads((shard / CONFIG).read_bytes()).get("vectors") or {})
 
 
-def fill_in_indexing_threshold(shard: Path, kilobytes: int) -> None:
-    """Format 1 left it at Edge's default."""
+def fill_in_config(shard: Path, indexing_kilobytes: int) -> None:
+    """Set what format 1 left at Edge's default, and the size of the log's files, for which Edge has no argument."""
     config = json.loads((shard / CONFIG).read_bytes())
-    if config["optimizers"]["indexing_threshold"] is None:
-        config["optimizers"]["indexing_threshold"] = kilobytes
+    if config["optimizers"]["indexing_threshold"] is None or not config.get("wal_options"):
+        config["optimizers"]["indexing_threshold"] = config["optimizers"]["indexing_threshold"] or indexing_kilobytes
+        config["wal_options"] = {"segment_capacity": _LOG_FILE_BYTES, "segment_queue_len": 0, "retain_closed": 1}
         with atomic_write(shard / CONFIG) as file:
             file.write(json.dumps(config).encode())
 

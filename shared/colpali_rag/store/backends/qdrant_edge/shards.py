@@ -239,7 +239,7 @@ class Shards:
         _index(shard, table)
         shard.flush()
         shard.close()
-        self._shards[table] = edge.EdgeShard.load(str(staging.rename(self._folder / table)))
+        self._shards[table] = _load_shard(staging.rename(self._folder / table))
 
 
 def _finish_replacing(folder: Path) -> None:
@@ -272,7 +272,7 @@ def _config(dense: Any, sparse: dict[str, edge.EdgeSparseVectorParams]) -> edge.
 
 
 def _load_shard(path: Path) -> edge.EdgeShard:
-    private_files.fill_in_indexing_threshold(path, _INDEX_AT_KB)
+    private_files.fill_in_config(path, _INDEX_AT_KB)
     return edge.EdgeShard.load(str(path))
 
 

@@ -1,0 +1,1 @@
+"""What runs only, or chiefly, on a GPU."""
