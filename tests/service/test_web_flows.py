@@ -184,3 +184,28 @@ def test_a_table(browse, index, llm, width):
             browse(url, steps, width)
         finally:
             may_go_on.set()
+
+
+@at_both_widths
+def test_a_result_or_a_picture_finds_more_like_it(browse, library, tmp_path, width):
+    picture(268).save(tmp_path / "photo.png")
+
+    def steps(page):
+        status, first = page.locator("#status"), page.locator("#results li").first
+        enter(page, "Question", "140")
+        first.get_by_role("button", name="More like this").press("Enter")
+        expect(status).to_contain_text("like new.pdf, page 2")
+        expect(page.locator("#results li")).to_have_count(6)
+        expect(page.locator("#results li", has_text="new.pdf").filter(has_text="Page 2")).to_have_count(0)
+        shoot(page, "more-like-this")
+        page.reload()
+        expect(status).to_contain_text("like new.pdf, page 2")
+        page.go_back()
+        expect(page.get_by_label("Question")).to_have_value("140")
+
+        page.locator("#query-image").set_input_files(tmp_path / "photo.png")
+        expect(status).to_contain_text("like photo.png")
+        expect(first).to_contain_text("scan-b.png")
+
+    with serving(library) as url:
+        browse(url, steps, width)

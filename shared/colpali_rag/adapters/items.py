@@ -73,7 +73,10 @@ def where_as_given(where: Any) -> Where | None:
 
     clauses: list[Where] = []
     for key, test in where.items():
-        if key in _TAKEN:
+        if key == "score":
+            # No page stores one.
+            clauses.append({_OWN + key: test})
+        elif key in _TAKEN:
             of_texts = {TEXT_KEY: True, _OWN + key: test}
             clauses.append({"$or": [of_texts, {TEXT_KEY: {"$ne": True}, key: test}]})
         elif key in ("$and", "$or") and isinstance(test, list | tuple):

@@ -148,7 +148,7 @@ def plan(
         float | None, typer.Option(min=0, help="Of your files, for each page, where they are kept in place of images.")
     ] = None,
     originals: Originals = None,
-    model: Annotated[str | None, env("MODEL", "The model for --measure.")] = None,
+    model: Annotated[str | None, env("MODEL", "The model to plan for, if it is not the default.")] = None,
     resolution: Resolution = None,
     device: Device = None,
     as_json: Json = False,
@@ -160,9 +160,13 @@ def plan(
         raise typer.BadParameter("Give --original-kb, or --measure with a sample.", param_hint="--originals")
     if measure:
         page = capacity.measure(measure, model=model, resolution=resolution, device=device, originals=originals)
-    else:
+    elif vectors_per_page and dim:
         warn_unused(context, "model", "resolution", "device", without="--measure")
         page = capacity.PageProfile()
+    else:
+        if model is None:
+            warn_unused(context, "device", without="--measure or --model")
+        page = capacity.profile_of(model, resolution, device)
     if image_kb is not None or original_kb is not None:
         page = replace(page, image_bytes=round(1000 * (image_kb or 0)), original_bytes=round(1000 * (original_kb or 0)))
     page = replace(
@@ -181,6 +185,7 @@ def plan(
     print(f"{pages:,} pages, each with {page.vectors} vectors of {page.dim}, {shown}\n")
     columns = ["Compression", "Vectors", "Images", "Originals", "Other", "Disk", "Memory", "With vectors cached"]
     print_table(columns, ([name, *map(decimal, row.values())] for name, row in result["sizes"].items()))
+    print(f"\nA new index of this model is {page.compression!r}, unless you choose.")
     if not measure and image_kb is None and original_kb is None and originals is None:
         print("\nA new index keeps your files in place of images. For their size, give --original-kb or --measure.")
     if result["hours"] is None:

@@ -8,10 +8,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from colpali_rag import InputError, PageIndex
+from PIL import Image
+
+from colpali_rag import InputError, PageIndex, load_encoder
+from colpali_rag.encoders.options import DEFAULT_MODEL
+from colpali_rag.index.auto_compression import compression_for_family
 from colpali_rag.quantization.pooling import COMPRESSIONS, pooled_count
 from colpali_rag.quantization.training import TRAIN_AT
 
+_OWN_EDGE = 2048  # The default model's resolution.
 # Bytes, fitted to embedded indexes; docs/benchmarks.md has the check.
 _PER_CODE = 14.5
 _PER_TEXT_BYTE = 1.7
@@ -25,14 +30,27 @@ _HEAP_PER_PAGE = 2000
 
 @dataclass(frozen=True)
 class PageProfile:
-    """The defaults are a letter-size report under ColQwen2, stored as images."""
+    """The defaults are a letter-size report under the default model on a GPU, stored as images."""
 
-    vectors: int = 760
+    vectors: int = 3266
     dim: int = 128
     image_bytes: int = 240_000
     text_bytes: int = 2500
     pages_per_second: float | None = None
     original_bytes: int = 0
+    # What a new index of this model gets.
+    compression: str = "compact"
+
+
+def profile_of(model: str | None, resolution: int | None, device: str | None) -> PageProfile:
+    """The default model's is known. Any other is loaded, and embeds one empty page."""
+    if model in (None, DEFAULT_MODEL):
+        return PageProfile(vectors=round(PageProfile.vectors * ((resolution or _OWN_EDGE) / _OWN_EDGE) ** 2))
+    encoder = load_encoder(model, resolution=resolution, device=device)
+    (encoded,) = encoder.encode_pages(
+        [Image.new("RGB", (round(encoder.page_edge * 8.5 / 11), encoder.page_edge), "white")]
+    )
+    return PageProfile(*encoded.shape, compression=compression_for_family(encoder.info.family))
 
 
 def plan(pages: int, page: PageProfile, price_per_hour: float | None = None) -> dict[str, Any]:
@@ -91,6 +109,7 @@ def measure(
             original_bytes=_size(Path(folder).glob("**/originals/**/*")) // len(pages),
             text_bytes=round(statistics.mean(len(page.text.encode()) for page in pages)),
             pages_per_second=len(pages) / seconds,
+            compression=index.info()["compression"],
         )
 
 

@@ -22,7 +22,7 @@ from colpali_rag.store.selection import Selection
 from colpali_rag.store.store import Store
 from colpali_rag.types import Hit, Hits, Query, SearchOptions
 from colpali_rag.util.images import check_image
-from colpali_rag.util.spans import if_captured, timed
+from colpali_rag.util.spans import Attributes, if_captured, timed
 from colpali_rag.util.strings import check_queries, storable_text
 from colpali_rag.util.urls import without_secrets
 from colpali_rag.util.vectors import Vectors, as_vectors, narrow
@@ -105,7 +105,7 @@ class Searcher:
         return Request(options, selection, scope, scale, pending=self._queue.count(selection))
 
     def _searching(self, timings: dict[str, float], k: int, text: str | None) -> AbstractContextManager[object]:
-        attributes = {
+        attributes: Attributes = {
             "gen_ai.data_source.id": self._collection,
             "gen_ai.request.top_k": int(min(k, _MOST_HITS)),
             "gen_ai.retrieval.query.text": if_captured(text),
