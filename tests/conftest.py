@@ -154,6 +154,27 @@ def on_server(qdrant):
 
 
 @pytest.fixture(scope="session")
+def milvus(tmp_path_factory):
+    """The address of Milvus Lite."""
+    from tests.support.milvus import milvus_lite
+
+    with milvus_lite(tmp_path_factory.mktemp("milvus")) as address:
+        yield address
+
+
+@pytest.fixture
+def on_milvus(milvus):
+    """Arguments for `PageIndex` that name a new index, behind a server's limits. It is dropped afterwards."""
+    from tests.support.milvus import StrictClient
+
+    client = StrictClient(milvus)
+    yield {"location": client, "collection": f"1-test_{uuid.uuid4().hex}"}
+    for name in client.list_collections():
+        client.drop_collection(name)
+    client.close()
+
+
+@pytest.fixture(scope="session")
 def tiled():
     """The real model at a resolution that cuts a slide into four tiles."""
     return load_encoder(MODEL, resolution=1024, device="cpu")

@@ -15,9 +15,10 @@ from colpali_rag.index.options import OpenOptions, refuse_unknown
 from colpali_rag.ingest.progress import note, progress_callback, warn_if_idle
 from colpali_rag.reading.reader import Password
 from colpali_rag.reading.sources import File, PathLike, Sources, discover, locate, name_clash, repeats
+from colpali_rag.store.connect import takes_many_machines
 from colpali_rag.types import Entry, OnProgress, Progress, Report, UserMetadata
 from colpali_rag.util.metadata import check_metadata
-from colpali_rag.util.urls import is_url, scrubbed
+from colpali_rag.util.urls import scrubbed
 
 _TASKS_PER_WORKER = 8
 _MOST_FILES_PER_TASK = 32
@@ -75,8 +76,11 @@ def add_with_ray(
     refuse_unknown(options, OpenOptions)
     if workers:
         require_positive("workers", workers)
-    if not isinstance(location, str) or not is_url(location):
-        raise InputError("Several workers need a Qdrant server to write to. Give its URL as the index.")
+    if not isinstance(location, str) or not takes_many_machines(location):
+        raise InputError(
+            "Several workers need a Qdrant server to write to. Give its URL as the index, or omit --ray. "
+            "A folder or Milvus takes one writing machine."
+        )
     if metadata is not None and not callable(metadata):
         check_metadata(metadata)
     with needs_extra("ray"):

@@ -32,7 +32,7 @@ def test_a_flag_with_no_effect_warns_and_the_command_still_runs(cli, tmp_path, m
 
 
 def test_a_variable_set_for_other_commands_does_not_warn(cli, monkeypatch):
-    cli("plan", "--pages", 10, "--model", "mine")
+    cli("plan", "--pages", 10, "--model", "mine", "--vectors-per-page", 700, "--dim", 128)
     assert "--model has no effect without --measure" in cli.stderr
     monkeypatch.setenv("COLPALI_RAG_MODEL", "mine")
     cli("plan", "--pages", 10)

@@ -8,7 +8,9 @@ from colpali_rag.store.backends import registry
 from tests.support import memory_backend
 
 
-@pytest.fixture(params=["embedded", "dictionaries", "local mode", "grpc", "rest"])
+@pytest.fixture(
+    params=["embedded", "dictionaries", "local mode", "grpc", "rest", pytest.param("milvus", marks=pytest.mark.slow)]
+)
 def opener(request, encoder, monkeypatch):
     """Opens the same index each time that it is called."""
     if request.param == "embedded":
@@ -16,6 +18,8 @@ def opener(request, encoder, monkeypatch):
     elif request.param == "dictionaries":
         monkeypatch.setattr(registry, "BACKENDS", [*registry.BACKENDS, memory_backend.REGISTRATION])
         place = {"location": f"memory://{uuid.uuid4().hex}"}
+    elif request.param == "milvus":
+        place = request.getfixturevalue("on_milvus")
     elif request.param == "local mode":
         place = {"location": QdrantClient(":memory:")}
     else:

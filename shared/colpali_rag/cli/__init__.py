@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from colpali_rag import ColPaliRagError
-from colpali_rag.cli import extracting, indexing, integrity, managing, measuring, models, searching, serving
+from colpali_rag.cli import extracting, indexing, integrity, managing, measuring, models, planning, searching, serving
 from colpali_rag.cli.output import printable
 from colpali_rag.errors import distribution_name
 
@@ -20,7 +20,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # They print local variables, passwords among them.
     rich_markup_mode=None,
 )
-for module in (indexing, managing, integrity, searching, extracting, models, serving, measuring):
+for module in (indexing, managing, integrity, searching, extracting, models, serving, measuring, planning):
     app.add_typer(module.app)
 
 

@@ -1,4 +1,4 @@
-"""Commands that measure and plan."""
+"""The command that measures the quality of search."""
 
 import re
 import sys
@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich.filesize import decimal
 
 from colpali_rag import InputError, Reranker
 from colpali_rag.answer.llm_client import LlmClient
@@ -15,16 +14,12 @@ from colpali_rag.cli.options import (
     BASE_URL,
     LLM,
     Candidates,
-    Device,
     ExtraBody,
     IndexOptions,
     Json,
     K,
     LlmKey,
     Ocr,
-    Originals,
-    Resolution,
-    env,
     json_object,
     llm_key,
     warn_unused,
@@ -32,7 +27,6 @@ from colpali_rag.cli.options import (
     with_reranker,
 )
 from colpali_rag.cli.output import print_json, print_table, printable
-from colpali_rag.evaluation import capacity
 from colpali_rag.util.urls import is_url
 
 app = typer.Typer()
@@ -126,70 +120,3 @@ def evaluate(
         print(f"Pages with no text layer, which it cannot find: {report.pages_without_text:,} of {report.pages:,}.")
         if report.pages_without_text and not ocr:
             print("Give --ocr to read them first, or the comparison is unfair to text search.")
-
-
-@app.command()
-def plan(
-    context: typer.Context,
-    pages: Annotated[int, typer.Option(min=1, help="How many pages you expect.")],
-    measure: Annotated[str | None, typer.Option(help="Index this file or folder to measure the rest.")] = None,
-    pages_per_second: Annotated[
-        float | None, typer.Option("--pages-per-second", "--rate", min=1e-6, help="How fast you index.")
-    ] = None,
-    price_per_hour: Annotated[
-        float | None, typer.Option("--price-per-hour", "--price", min=0, help="What an hour of the machine costs.")
-    ] = None,
-    vectors_per_page: Annotated[
-        int | None, typer.Option(min=1, help="How many the model makes, before compression.")
-    ] = None,
-    dim: Annotated[int | None, typer.Option(min=1, help="The length of each vector.")] = None,
-    image_kb: Annotated[float | None, typer.Option(min=0, help="Of a stored image; 0 if none is stored.")] = None,
-    original_kb: Annotated[
-        float | None, typer.Option(min=0, help="Of your files, for each page, where they are kept in place of images.")
-    ] = None,
-    originals: Originals = None,
-    model: Annotated[str | None, env("MODEL", "The model to plan for, if it is not the default.")] = None,
-    resolution: Resolution = None,
-    device: Device = None,
-    as_json: Json = False,
-) -> None:
-    """Predict disk, memory, indexing time and cost."""
-    if originals is False and original_kb:
-        raise typer.BadParameter("--no-originals keeps none. Omit one of the two.", param_hint="--original-kb")
-    if originals and not measure and original_kb is None:
-        raise typer.BadParameter("Give --original-kb, or --measure with a sample.", param_hint="--originals")
-    if measure:
-        page = capacity.measure(measure, model=model, resolution=resolution, device=device, originals=originals)
-    elif vectors_per_page and dim:
-        warn_unused(context, "model", "resolution", "device", without="--measure")
-        page = capacity.PageProfile()
-    else:
-        if model is None:
-            warn_unused(context, "device", without="--measure or --model")
-        page = capacity.profile_of(model, resolution, device)
-    if image_kb is not None or original_kb is not None:
-        page = replace(page, image_bytes=round(1000 * (image_kb or 0)), original_bytes=round(1000 * (original_kb or 0)))
-    page = replace(
-        page,
-        vectors=vectors_per_page or page.vectors,
-        dim=dim or page.dim,
-        pages_per_second=pages_per_second or page.pages_per_second,
-    )
-    if price_per_hour is not None and not page.pages_per_second:
-        raise InputError("A cost needs a rate. Give --pages-per-second, or --measure with a sample.")
-    result = capacity.plan(pages, page, price_per_hour)
-    if as_json:
-        print_json(result)
-        return
-    shown = f"{decimal(page.image_bytes)} of image and {decimal(page.original_bytes)} of original"
-    print(f"{pages:,} pages, each with {page.vectors} vectors of {page.dim}, {shown}\n")
-    columns = ["Compression", "Vectors", "Images", "Originals", "Other", "Disk", "Memory", "With vectors cached"]
-    print_table(columns, ([name, *map(decimal, row.values())] for name, row in result["sizes"].items()))
-    print(f"\nA new index of this model is {page.compression!r}, unless you choose.")
-    if not measure and image_kb is None and original_kb is None and originals is None:
-        print("\nA new index keeps your files in place of images. For their size, give --original-kb or --measure.")
-    if result["hours"] is None:
-        print("\nFor time and cost, give --pages-per-second, or --measure with a sample.")
-    else:
-        cost = "" if result["cost"] is None else f", costing {result['cost']:,.2f}"
-        print(f"\nIndexing at {page.pages_per_second:.3g} pages a second takes {result['hours']:,.1f} hours{cost}.")

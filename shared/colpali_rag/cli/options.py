@@ -114,7 +114,7 @@ class IndexOptions:
     dtype: Dtype = None
     max_gpu_memory: Annotated[str | None, env("MAX_GPU_MEMORY", "Such as 12GB.")] = None
     trust_remote_code: Trust = False
-    qdrant_api_key: Annotated[str | None, env("QDRANT_API_KEY", "The Qdrant server's key.")] = None
+    qdrant_api_key: Annotated[str | None, env("QDRANT_API_KEY", "The Qdrant server's key, or Milvus's token.")] = None
     grpc_port: Annotated[int | None, env("GRPC_PORT", "Qdrant's gRPC port, if not 6334.", min=1)] = None
 
     def keywords(self) -> Opening:

@@ -104,14 +104,10 @@ def canonical_name(model: str | os.PathLike[str]) -> str:
     return os.path.abspath(path) if is_path else text
 
 
-def find_checkpoint(
-    model: str | os.PathLike[str],
-    revision: str | None = None,
-    base_revision: str | None = None,
-    code: bool = False,
-    vet: Callable[[Checkpoint], None] | None = None,
+def find_configs(
+    model: str | os.PathLike[str], revision: str | None = None, base_revision: str | None = None
 ) -> Checkpoint:
-    """`vet` sees the checkpoint when only its configs are sure to be there, before any weights are downloaded."""
+    """A checkpoint whose weights need not be there."""
     name = canonical_name(model)
     if _UNTRAINED.fullmatch(name):
         raise ModelError(
@@ -134,13 +130,26 @@ def find_checkpoint(
         found = replace(found, base_folder=base_folder, base_name=base, base_revision=base_commit)
     if not found.config:
         raise ModelError(f"{found.base_name or name} has no config.json, so it is not a model. Check the name.")
+    return found
+
+
+def find_checkpoint(
+    model: str | os.PathLike[str],
+    revision: str | None = None,
+    base_revision: str | None = None,
+    code: bool = False,
+    vet: Callable[[Checkpoint], None] | None = None,
+) -> Checkpoint:
+    """`vet` sees the checkpoint when only its configs are sure to be there, before any weights are downloaded."""
+    found = find_configs(model, revision, base_revision)
+    name = found.name
     if vet:
         vet(found)
     wanted = [*_WANTED, "*.py"] if code else _WANTED
     _fetch(name, found.revision, wanted)
     if found.base_name:
         _fetch(found.base_name, found.base_revision, wanted)
-    if not all(any(each.glob("*.safetensors")) for each in (folder, found.base_folder)):
+    if not all(any(each.glob("*.safetensors")) for each in (found.folder, found.base_folder)):
         raise ModelError(
             f"{name} or its base has no safetensors weights. Pickled weights (.bin, .pt) can run code and "
             "are never loaded: convert them to safetensors."

@@ -16,6 +16,7 @@ from colpali_rag.index.auto_compression import compression_for_family
 from colpali_rag.quantization.pooling import COMPRESSIONS, pooled_count
 from colpali_rag.quantization.training import TRAIN_AT
 
+_TIMED_QUERIES = 8
 _OWN_EDGE = 2048  # The default model's resolution.
 # Bytes, fitted to embedded indexes; docs/benchmarks.md has the check.
 _PER_CODE = 14.5
@@ -40,6 +41,7 @@ class PageProfile:
     original_bytes: int = 0
     # What a new index of this model gets.
     compression: str = "compact"
+    queries_per_second: float | None = None
 
 
 def profile_of(model: str | None, resolution: int | None, device: str | None) -> PageProfile:
@@ -110,7 +112,16 @@ def measure(
             text_bytes=round(statistics.mean(len(page.text.encode()) for page in pages)),
             pages_per_second=len(pages) / seconds,
             compression=index.info()["compression"],
+            queries_per_second=_query_rate(index),
         )
+
+
+def _query_rate(index: PageIndex) -> float:
+    """One at a time, with their encoding. Each is new, since an encoder remembers its last ones."""
+    start = time.perf_counter()
+    for number in range(_TIMED_QUERIES):
+        index.search(f"What was the total revenue of each region in {2000 + number}?")
+    return _TIMED_QUERIES / (time.perf_counter() - start)
 
 
 def _size(paths: Iterable[Path]) -> int:

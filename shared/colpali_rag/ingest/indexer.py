@@ -118,9 +118,8 @@ class Indexer:
         return self.embed(self.finish(report), None, wait=True)
 
     def optimize(self) -> None:
-        documents = self._store.documents
-        documents.clean_idle()
-        self._store.originals.sweep(documents.hidden_versions)
+        self._store.documents.clean_idle()
+        self._store.sweep()
         self._store.pages.ranges.drop_unused()
         self.index.codebooks.maintain(self.index.compression(), wait=True, stop=cancellation.get())
         self._store.compact()

@@ -4,10 +4,10 @@ import re
 
 from colpali_rag.errors import InputError, require_positive
 from colpali_rag.store.backends.base import ServerOptions
-from colpali_rag.store.backends.registry import Location, driver_for
+from colpali_rag.store.backends.registry import Location, driver_for, takes_many_machines
 from colpali_rag.store.store import Store
 
-__all__ = ["Location", "ServerOptions", "collections_at", "connect"]
+__all__ = ["Location", "ServerOptions", "collections_at", "connect", "takes_many_machines"]
 
 
 def connect(location: Location, collection: str, create: bool, options: ServerOptions) -> Store:

@@ -26,8 +26,12 @@ class RangeIndexes:
     def check_room(self, metadatas: Iterable[Metadata]) -> None:
         """Refuse metadata that would take the index past its limit, before any work is spent on it."""
         # Every page has a number, which takes an index too.
-        every = [*metadatas, {"page_number": 1}]
-        wanted = {name for metadata in every for name in filter_fields(metadata) if is_range_field(name)}
+        every = [filter_fields(metadata) for metadata in (*metadatas, {"page_number": 1})]
+        tags, most = max(len(fields["tags"]) for fields in every), self._backend.limits.max_tags
+        if tags > most:
+            raise InputError(f"This metadata has {tags:,} keys and values, and this store takes {most:,}. Store less.")
+
+        wanted = {name for fields in every for name in fields if is_range_field(name)}
         if wanted <= self._known or self._fits(wanted):
             return
         self.drop_unused()

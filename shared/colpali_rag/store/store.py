@@ -120,6 +120,11 @@ class Store:
             self._backend.flush()
             self._flushed = time.monotonic()
 
+    def sweep(self) -> None:
+        """Remove what nothing refers to."""
+        self.originals.sweep(self.documents.hidden_versions)
+        self._backend.sweep()
+
     def compact(self) -> None:
         """Index what is new, and give back the space of what was deleted."""
         self.pages.relabelled_since_compaction = 0

@@ -75,3 +75,52 @@ def test_an_hf_colqwen2_gives_its_patches_the_positions_of_training(images, tmp_
     assert not np.allclose(embed(model, processor(images=images[:1])), trained[0], atol=1e-3)
     for ours, theirs in zip(load_encoder(tmp_path, batch_size=2).encode_pages(images[:2]), trained, strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-4)
+
+
+def save_internvl(folder):
+    import torch
+    import transformers
+    from sentence_transformers import MultiVectorEncoder
+
+    from benchmarks.random_models import _tokenizer
+
+    torch.manual_seed(0)
+    tokens = {"start_image_token": "<img>", "end_image_token": "</img>", "context_image_token": "<IMG_CONTEXT>"}
+    tokenizer = _tokenizer(**tokens, video_token="<video>")
+    small = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = transformers.InternVLConfig(
+        vision_config=small | {"image_size": 56, "patch_size": 14},
+        text_config=small | {"model_type": "qwen2", "num_key_value_heads": 2, "vocab_size": len(tokenizer)},
+        image_token_id=tokenizer.context_image_token_id,
+        image_seq_length=4,
+    )
+    template = (
+        "{% for message in messages %}{% for part in message['content'] %}"
+        "{{ '<IMG_CONTEXT>' if part['type'] == 'image' else part['text'] }}{% endfor %}{% endfor %}"
+    )
+    images = transformers.GotOcr2ImageProcessor(size={"height": 56, "width": 56}, max_patches=4)
+    videos = transformers.InternVLVideoProcessor()
+    processor = transformers.InternVLProcessor(images, tokenizer, videos, image_seq_length=4, chat_template=template)
+    for each in (transformers.InternVLModel(config), processor):
+        each.save_pretrained(folder / "bare")
+    library = MultiVectorEncoder(str(folder / "bare"), device="cpu")
+    library.save(str(folder / "saved"))
+    return library
+
+
+@pytest.mark.usefixtures("unchecked")
+def test_an_internvl_retriever_gives_the_librarys_vectors_and_is_searched(tmp_path, images):
+    library = save_internvl(tmp_path)
+    encoder = load_encoder(tmp_path / "saved")
+    pairs = [
+        (encoder.encode_pages(images[:1]), library.encode_document(images[:1])),
+        (encoder.encode_queries(["revenue by region"]), library.encode_query(["revenue by region"])),
+    ]
+    for (ours,), (theirs,) in pairs:
+        np.testing.assert_allclose(ours, np.asarray(theirs), atol=1e-5)
+
+    with PageIndex(tmp_path / "index", model=tmp_path / "saved") as index:
+        index.add(INPUTS / "clean3.pdf").raise_for_failures()
+        second = index.get("clean3.pdf#page=2")
+        assert index.search(second.image(), 1)[0].page == second
+        assert len(index.search("harbour")) == 3

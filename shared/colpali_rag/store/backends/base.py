@@ -66,6 +66,8 @@ class BackendLimits:
     max_results: int = 2**31
     # The metadata keys that hold numbers or dates. Each has an index, which costs files and memory.
     max_range_keys: int = 256
+    # The keys and values in one page's metadata, together.
+    max_tags: int = 2**31
     # The vectors to write between calls of `optimize`, so that none of those takes long.
     compact_every: int = 400_000
     # Whether pages can be stored before the width of their vectors is known.
@@ -208,6 +210,10 @@ class Backend(Protocol):
 
     def optimize(self) -> None:
         """Index what is new and free what was deleted, if the database does not see to that."""
+        return
+
+    def sweep(self) -> None:
+        """Remove what a killed write has left behind, if that can happen. It may read all of the collection."""
         return
 
 

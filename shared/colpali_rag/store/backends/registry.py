@@ -9,9 +9,10 @@ from colpali_rag.store.backends.base import Backend, ServerOptions
 from colpali_rag.util.urls import is_url
 
 if TYPE_CHECKING:
+    from pymilvus import MilvusClient
     from qdrant_client import QdrantClient
 
-Location: TypeAlias = Union[str, os.PathLike[str], "QdrantClient"]
+Location: TypeAlias = Union[str, os.PathLike[str], "QdrantClient", "MilvusClient"]
 
 
 class Driver(Protocol):
@@ -28,11 +29,16 @@ class Registration(NamedTuple):
     # The scheme of a folder is "".
     schemes: tuple[str, ...]
     client_class: str | None = None
+    # Whether writers on several machines may share an index.
+    many_machines: bool = False
 
 
 BACKENDS = [
     Registration("colpali_rag.store.backends.qdrant_edge.backend", ("",)),
-    Registration("colpali_rag.store.backends.qdrant_server.backend", ("http", "https"), "QdrantClient"),
+    Registration(
+        "colpali_rag.store.backends.qdrant_server.backend", ("http", "https"), "QdrantClient", many_machines=True
+    ),
+    Registration("colpali_rag.store.backends.milvus.backend", ("milvus+http", "milvus+https"), "MilvusClient"),
 ]
 
 
@@ -46,6 +52,10 @@ def driver_for(location: object) -> Driver:
     clients = "".join(f"a {each.client_class}, " for each in BACKENDS if each.client_class)
     schemes = " or ".join(scheme for each in BACKENDS for scheme in each.schemes if scheme)
     raise InputError(f"An index is a folder, {clients}or a URL that begins with {schemes}.")
+
+
+def takes_many_machines(location: object) -> bool:
+    return any(each.many_machines and _scheme_of(location) in each.schemes for each in BACKENDS)
 
 
 def _scheme_of(location: object) -> str | None:
