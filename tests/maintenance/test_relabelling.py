@@ -22,9 +22,9 @@ def test_a_kill_leaves_all_300_pages_with_the_old_metadata_or_the_new(encoder, t
         index.add(write(tmp_path / "long.pdf", *range(300)), metadata={"year": 2024}).raise_for_failures()
     (tmp_path / "long.pdf").unlink()
 
-    writes = int(relabel(0)[1].stdout)
+    steps = int(relabel(0)[1].stdout)
     seen = set()
-    for last in sorted({writes // 2, writes - 2, writes - 1, writes}):
+    for last in {1, *range(2, steps + 1, 2)}:
         folder, process = relabel(last)
         assert process.returncode == -signal.SIGKILL
         with PageIndex(folder, model=encoder) as index:

@@ -128,9 +128,10 @@ def _as_written(vectors: Vectors) -> Vectors:
 
 def _can_be_found(stored: Point, expected: Point) -> bool:
     nothing = Sparse([], [])
-    words = [sparse_checksum(point.sparse.get(WORDS, nothing)) for point in (stored, expected)]
+    words, own_words = (point.sparse.get(WORDS, nothing) for point in (stored, expected))
     # A kill may come between the word weights of a scan and its transcript. It is then read again.
-    if words[0] != words[1] and not is_unread_scan(stored.payload):
+    is_half_read = is_unread_scan(stored.payload) and set(words.indices) >= set(own_words.indices)
+    if sparse_checksum(words) != sparse_checksum(own_words) and not is_half_read:
         return False
     generation = stored.payload.get("generation")
     if not isinstance(generation, int) or (generation < 0) != (stored.vectors is None):
