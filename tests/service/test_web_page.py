@@ -113,7 +113,7 @@ def test_searching_and_reading_with_no_answer_server(browse, library, width):
         expect(results).to_have_count(6)
         press(page, "More results")
         expect(results).to_have_count(9)
-        expect(results.nth(6).locator("button")).to_be_focused()
+        expect(results.nth(6).locator("button").first).to_be_focused()
         found = results.all_text_contents()
         page.locator("#metadata").select_option(label="year: 2025")
         expect(results).to_have_count(3)
@@ -124,7 +124,7 @@ def test_searching_and_reading_with_no_answer_server(browse, library, width):
         page.reload()
         expect(results).to_have_text(found)
 
-        results.first.locator("button").press("Enter")
+        results.first.locator("button").first.press("Enter")
         expect(title).to_have_text("old.pdf, page 2")
         expect(page.locator("#page-count")).to_have_text("of 4")
         page.keyboard.press("ArrowRight")
@@ -140,7 +140,7 @@ def test_searching_and_reading_with_no_answer_server(browse, library, width):
         assert saved.value.suggested_filename == "old.pdf"
         assert Path(saved.value.path()).read_bytes() == (library.docs / "old.pdf").read_bytes()
         page.keyboard.press("Escape")
-        expect(results.first.locator("button")).to_be_focused()
+        expect(results.first.locator("button").first).to_be_focused()
         press(page, "new.pdf")
         expect(title).to_have_text("new.pdf, page 1")
 

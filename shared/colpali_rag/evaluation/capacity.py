@@ -52,7 +52,7 @@ def profile_of(model: str | None, resolution: int | None, device: str | None) ->
     (encoded,) = encoder.encode_pages(
         [Image.new("RGB", (round(encoder.page_edge * 8.5 / 11), encoder.page_edge), "white")]
     )
-    return PageProfile(*encoded.shape, compression=compression_for_family(encoder.info.family))
+    return PageProfile(len(encoded), encoded.shape[1], compression=compression_for_family(encoder.info.family))
 
 
 def plan(pages: int, page: PageProfile, price_per_hour: float | None = None) -> dict[str, Any]:

@@ -44,7 +44,7 @@ class Blocks:
     def get(self, parts: Iterable[Part]) -> dict[Part, bytes]:
         """Those that are there and whole."""
         wanted = list(parts)
-        texts = {}
+        texts: dict[str, str] = {}
         for ids in in_batches([each for part in wanted for each in part.ids()]):
             texts |= {
                 row["id"]: row[DATA] for row in self._transport.query(self.name, among("id", ids), [DATA], len(ids))
@@ -81,7 +81,7 @@ def encode_vectors(vectors: Vectors, bits: int) -> bytes:
         return np.array([vectors.shape[1], 16], "<u4").tobytes() + vectors.astype("<f2").tobytes()
     scales = (np.abs(vectors).max(axis=1, keepdims=True).clip(1e-12) / 127).astype("<f4")
     numbers = np.rint(vectors / scales).astype(np.int8)
-    return np.array([vectors.shape[1], 8], "<u4").tobytes() + scales.tobytes() + numbers.tobytes()
+    return b"".join(each.tobytes() for each in (np.array([vectors.shape[1], 8], "<u4"), scales, numbers))
 
 
 def decode_vectors(data: bytes) -> Vectors:

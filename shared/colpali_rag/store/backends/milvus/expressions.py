@@ -21,7 +21,7 @@ _PLAIN = re.compile(r"[\w-]{1,64}", re.ASCII)
 
 def filter_fields(payload: Mapping[str, Any], indexed: Mapping[str, str]) -> dict[str, Any]:
     keys = []
-    bounds = {}
+    bounds: dict[str, float] = {}
     for field, stored in payload.items():
         values = stored if isinstance(stored, list) else [stored]
         if indexed.get(field) == "keyword":

@@ -39,7 +39,7 @@ class MilvusTable:
                 self.upsert([record])
 
     def retrieve(self, ids: list[str], fields: Fields, vectors: Sequence[str] = ()) -> list[Point]:
-        found = {}
+        found: dict[str, Point] = {}
         for batch in in_batches(list(dict.fromkeys(ids))):
             rows = self._transport.query(self.name, among("id", batch), self._columns(fields, vectors), len(batch))
             found |= {point.id: point for point in self._points(rows, fields, vectors)}
