@@ -56,22 +56,31 @@ def milliseconds(action: Callable[[], object], repeats: int) -> float:
     return 1000 * statistics.median(times)
 
 
+def actions_on(index: PageIndex, library: Path) -> dict[str, Callable[[], object]]:
+    sources = [document.source for document in index.documents()]
+    starts = itertools.cycle([None, *sources[:: len(sources) // 20]])
+    return {
+        "info": index.info,
+        f"sync of {FOLDER} files": lambda: index.sync(library / "0"),
+        f"a page of {LISTED} documents": lambda: index.documents(limit=LISTED, after=next(starts)),
+    }
+
+
 def growth(work: Path, documents: int) -> None:
+    """The two sizes take turns, so that other work on the machine slows both alike."""
     library = work / "library"
-    folders = max(documents // FOLDER, 1)
-    rows = []
-    with PageIndex(work / "growth", model=SmallEncoder(), image_size=None) as index:
-        for numbers in (range(folders), range(folders, 10 * folders)):
-            index.add(write_folders(library, numbers)).raise_for_failures()
-            info = milliseconds(index.info, 101)
-            sync = milliseconds(lambda: index.sync(library / "0"), 15)
-            sources = [document.source for document in index.documents()]
-            starts = itertools.cycle([None, *sources[:: len(sources) // 20]])
-            listing = milliseconds(lambda: index.documents(limit=LISTED, after=next(starts)), 63)  # noqa: B023
-            rows.append({"info": info, f"sync of {FOLDER} files": sync, f"a page of {LISTED} documents": listing})
-            print(f"{len(sources):,} documents: {', '.join(f'{name} {ms:.2f} ms' for name, ms in rows[-1].items())}")
-    small, large = rows
-    print(f"At ten times the documents: {', '.join(f'{name} {large[name] / small[name]:.2f} times' for name in small)}")
+    folders = write_folders(library, range(10 * max(documents // FOLDER, 1)))
+    with (
+        PageIndex(work / "small", model=SmallEncoder(), image_size=None) as small,
+        PageIndex(work / "large", model=SmallEncoder(), image_size=None) as large,
+    ):
+        small.add(folders[: len(folders) // 10]).raise_for_failures()
+        large.add(folders).raise_for_failures()
+        both = [actions_on(index, library) for index in (small, large)]
+        for name in both[0]:
+            turns = [[milliseconds(actions[name], 1) for actions in both] for _ in range(126)]
+            few, many = map(statistics.median, zip(*turns, strict=True))
+            print(f"{name}: {few:.2f} ms, and {many:.2f} at ten times the documents, which is {many / few:.2f} times")
 
 
 def relabelling(work: Path) -> None:
