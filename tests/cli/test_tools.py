@@ -123,7 +123,7 @@ def test_vidore_layouts(cli, tmp_path, layout, index):
 def test_plan(cli):
     result = cli("plan", "--pages", 3_600_000, "--pages-per-second", 100, "--price-per-hour", 2.5, "--json")
     assert (result["hours"], result["cost"]) == (10, 25)
-    assert result["sizes"]["none"]["vectors"] == 3_600_000 * 760 * 256 > 10 * result["sizes"]["compact"]["vectors"]
+    assert result["sizes"]["none"]["vectors"] == 3_600_000 * 3266 * 256 > 10 * result["sizes"]["compact"]["vectors"]
     assert "balanced" in cli("plan", "--pages", 1_000_000)
     assert "needs a rate" in cli("plan", "--pages", 10, "--price-per-hour", 1, code=1)
 

@@ -201,7 +201,7 @@ def test_an_interrupted_write_is_listed_and_can_be_freed(index, docs, way):
     path = write(docs / name, *range(10, 30))
     with pytest.raises(ZeroDivisionError):
         index.add(path, root=docs, progress=lambda now: 1 / 0)
-    assert documents.unfinished() == [name] and index._store.pages.count() > 3
+    assert index.info()["unfinished"] == [name] and index._store.pages.count() > 3
     path.unlink()
     {"abandon": documents.abandon, "delete": index.delete, "sync": lambda _: index.sync(docs, root=docs)}[way](name)
     assert not documents.unfinished() and index._store.pages.count() == 3
@@ -224,7 +224,7 @@ def test_reads_give_up_on_an_index_that_never_stops_changing(index, mocker):
     record = index._store.documents.get("a.pdf")
     turns = iter(map(str, range(1000)))
     mocker.patch.object(Documents, "hidden_versions", lambda _: {next(turns): "a.pdf"})
-    mocker.patch.object(Documents, "resolve", lambda *_: replace(record, version=next(turns)))
+    mocker.patch.object(Documents, "resolve", lambda *_, **__: replace(record, version=next(turns)))
     for call in (index.count, lambda: index.pages("a.pdf"), lambda: index.get("a.pdf#page=1")):
         with pytest.raises(StoreError, match="kept changing"):
             call()
@@ -233,6 +233,7 @@ def test_reads_give_up_on_an_index_that_never_stops_changing(index, mocker):
 @pytest.mark.slow
 def test_a_search_gives_up_on_pages_that_never_load(index, mocker):
     index.add_vectors("bulk", map(vectors, range(600)))
+    mocker.patch("colpali_rag.quantization.budget._WASTE", float("inf"))
     mocker.patch.object(Pages, "get", return_value=[])
     with pytest.raises(StoreError, match="kept changing"):
         index.search("7", 1)

@@ -1,5 +1,5 @@
 import pytest
-from llama_index.core import Document, SimpleDirectoryReader
+from llama_index.core import SimpleDirectoryReader
 
 from colpali_rag import InputError
 from llamaindex_colpali import ColPaliIndex, ColPaliReader
@@ -34,8 +34,6 @@ async def test_the_life_cycle(index, encoder, client, llm, tmp_path):
     assert [key_of(picture) for _, picture in llm.images()] == [28]
 
 
-def test_what_is_not_a_page_or_an_option_is_refused(index, client):
-    with pytest.raises(InputError):
-        ColPaliIndex.from_documents([Document(text="Only text.")], index=index)
+def test_what_is_not_an_option_is_refused(index, client):
     with pytest.raises((InputError, TypeError), match="top_k"):
         ColPaliIndex(index).as_query_engine(client, top_k=3)

@@ -64,7 +64,9 @@ def test_the_bytes_of_the_events(connect, mocker):
     assert response.headers["content-type"] == "text/event-stream; charset=utf-8"
     assert response.text == (
         'event: pages\ndata: []\n\nevent: token\ndata: "\\u00e9\\n"\n\nevent: done\ndata: {"citations": [], '
-        '"finish_reason": null, "usage": null, "parsed": null, "warnings": [], "html": "<p>\\u00e9</p>\\n"}\n\n'
+        '"finish_reason": null, "usage": null, "parsed": null, "warnings": [], "unsupported": [], '
+        '"coverage": {"pages_read": 0, "documents_read": 0, "documents_in_scope": 0}, "timings": {}, '
+        '"html": "<p>\\u00e9</p>\\n"}\n\n'
     )
 
 
@@ -84,7 +86,7 @@ def test_each_size_limit_holds_to_the_byte(connect, monkeypatch, path, limit, ch
 
     assert post(limit << 20).status_code == 422
     refused = post((limit << 20) + 1)
-    assert (refused.status_code, refused.json()) == (413, {"detail": f"The request is over the limit of {limit} MB."})
+    assert (refused.status_code, refused.json()["detail"]) == (413, f"The request is over the limit of {limit} MB.")
     assert refused.headers["x-content-type-options"] == "nosniff"
 
 

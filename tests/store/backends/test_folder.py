@@ -67,7 +67,7 @@ def test_a_foreign_folder_is_never_written_to(tmp_path):
 def test_a_newer_format_is_refused_with_both_versions(index, tmp_path):
     index.close()
     (tmp_path / "index" / "colpali-rag.json").write_text(json.dumps({"format": 99}))
-    with pytest.raises(StoreError, match=r"version 99, .* version 2"):
+    with pytest.raises(StoreError, match=r"version 99, .* version 3"):
         PageIndex(tmp_path / "index")
 
 
