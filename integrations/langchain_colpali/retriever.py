@@ -75,7 +75,7 @@ class ColPaliRetriever(BaseRetriever):
     neighbours: int = 0
     contains: str | None = None
     # Pydantic cannot check a protocol, and `SearchOptions` does.
-    reranker: Any = None
+    reranker: object = None
     candidates: int | None = None
     exact: bool = False
     scope: Where | None = None

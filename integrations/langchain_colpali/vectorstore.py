@@ -3,7 +3,7 @@
 import asyncio
 import uuid
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Any, Literal, Self, TypedDict, Unpack, cast
 
 from langchain_core.documents import Document
 from langchain_core.vectorstores import VectorStore, VectorStoreRetriever
@@ -19,20 +19,44 @@ from colpali_rag.adapters import (
     is_text,
     item_of,
     open_index,
+    refuse_unknown,
     text_and_metadata,
     to_page,
     where_as_given,
     within,
 )
-from colpali_rag.errors import UnknownOptionError
-from colpali_rag.types import SearchOptions
+from colpali_rag.types import Mode, Reranker, SearchOptions, Where
 from langchain_colpali.documents import to_document
 
-_SEARCH = [name for name in SearchOptions.__annotations__ if name != "where"]
 _NO_MMR = (
     "A page has many vectors, so there is no mmr search. For varied results, use search_type='similarity' with "
     "max_per_document=1."
 )
+
+
+class StoreSearchOptions(TypedDict, total=False):
+    """The options of a search, as `ColPaliRetriever` describes them."""
+
+    filter: Where | None
+    scope: Where | None
+    mode: Mode
+    exact: bool
+    max_per_document: int | None
+    min_score: float | None
+    neighbours: int
+    contains: str | None
+    reranker: Reranker | str | None
+    candidates: int | None
+
+
+class RetrieverOptions(TypedDict, total=False):
+    """The fields of LangChain's `VectorStoreRetriever`."""
+
+    search_type: Literal["similarity", "similarity_score_threshold"]
+    search_kwargs: dict[str, Any]
+    name: str | None
+    tags: list[str] | None
+    metadata: dict[str, Any] | None
 
 
 class ColPaliVectorStore(VectorStore):
@@ -113,7 +137,7 @@ class ColPaliVectorStore(VectorStore):
         return store
 
     @classmethod
-    async def afrom_documents(cls, *args: Any, **kwargs: Any) -> Self:
+    async def afrom_documents(cls, *args: object, **kwargs: object) -> Self:
         """`from_documents`, off the event loop.
 
         Args:
@@ -123,10 +147,10 @@ class ColPaliVectorStore(VectorStore):
         Returns:
             The store.
         """
-        return await asyncio.to_thread(cls.from_documents, *args, **kwargs)
+        return await asyncio.to_thread(cast(Callable[..., Self], cls.from_documents), *args, **kwargs)
 
     @classmethod
-    async def afrom_texts(cls, *args: Any, **kwargs: Any) -> Self:
+    async def afrom_texts(cls, *args: object, **kwargs: object) -> Self:
         """`from_texts`, off the event loop.
 
         Args:
@@ -136,7 +160,7 @@ class ColPaliVectorStore(VectorStore):
         Returns:
             The store.
         """
-        return await asyncio.to_thread(cls.from_texts, *args, **kwargs)
+        return await asyncio.to_thread(cast(Callable[..., Self], cls.from_texts), *args, **kwargs)
 
     def add_documents(  # type: ignore[override]
         self, documents: Sequence[Document], ids: Sequence[str | None] | None = None, *, batch_size: int | None = None
@@ -189,7 +213,9 @@ class ColPaliVectorStore(VectorStore):
         self._items.delete(_listed(ids))
         return True
 
-    def similarity_search(self, query: str, k: int = 4, **options: Any) -> list[Document]:
+    def similarity_search(  # type: ignore[override]
+        self, query: str, k: int = 4, **options: Unpack[StoreSearchOptions]
+    ) -> list[Document]:
         """Find the best documents.
 
         Args:
@@ -202,7 +228,9 @@ class ColPaliVectorStore(VectorStore):
         """
         return [document for document, _ in self.similarity_search_with_score(query, k, **options)]
 
-    def similarity_search_with_score(self, query: str, k: int = 4, **options: Any) -> list[tuple[Document, float]]:
+    def similarity_search_with_score(
+        self, query: str, k: int = 4, **options: Unpack[StoreSearchOptions]
+    ) -> list[tuple[Document, float]]:
         """Find the best documents, with their scores.
 
         Args:
@@ -216,7 +244,7 @@ class ColPaliVectorStore(VectorStore):
         found = self._items.search(query, _search_options({**options, "k": k}))
         return [(_document(item), score) for item, score in found]
 
-    def max_marginal_relevance_search(self, *args: Any, **kwargs: Any) -> list[Document]:
+    def max_marginal_relevance_search(self, *args: object, **kwargs: object) -> list[Document]:
         """Refused. Use `max_per_document` for varied results.
 
         Args:
@@ -228,7 +256,7 @@ class ColPaliVectorStore(VectorStore):
         """
         raise InputError(_NO_MMR)
 
-    def as_retriever(self, **options: Any) -> VectorStoreRetriever:
+    def as_retriever(self, **options: Unpack[RetrieverOptions]) -> VectorStoreRetriever:  # type: ignore[override]
         """Make a retriever.
 
         Args:
@@ -241,10 +269,8 @@ class ColPaliVectorStore(VectorStore):
         Raises:
             InputError: An option is unknown, or cannot be honoured.
         """
-        unknown = options.keys() - VectorStoreRetriever.model_fields.keys()
-        if unknown:
-            raise UnknownOptionError(f"Unknown options {sorted(unknown)}. Give search options in search_kwargs.")
-        if options.get("search_type") == "mmr":
+        refuse_unknown(options, RetrieverOptions)
+        if str(options.get("search_type")) == "mmr":
             raise InputError(_NO_MMR)
 
         searching = dict(options.get("search_kwargs") or {})
@@ -270,12 +296,8 @@ class ColPaliVectorStore(VectorStore):
 
 
 def _search_options(given: dict[str, Any]) -> SearchOptions:
+    refuse_unknown({name: value for name, value in given.items() if name != "k"}, StoreSearchOptions)
     where = where_as_given(within(given.pop("scope", None), given.pop("filter", None)))
-    unknown = given.keys() - set(_SEARCH)
-    if unknown:
-        raise UnknownOptionError(
-            f"Unknown options {sorted(unknown)}. A search takes filter, scope, {', '.join(_SEARCH)}."
-        )
     return SearchOptions(where=where, **given)
 
 

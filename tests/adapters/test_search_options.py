@@ -67,6 +67,7 @@ async def test_every_way_to_search_takes_every_option(library):
     functions += [li.ColPaliRetriever.from_files, lc.ColPaliRetriever.from_files]
     taken = {each.__qualname__ + each.__module__: set(inspect.signature(each).parameters) for each in functions}
     taken |= {each.__name__: set(each.model_fields) for each in (lc.ColPaliRetriever, SearchRequest, AskRequest)}
+    taken["vector store"] = {"k", *lc.vectorstore.StoreSearchOptions.__annotations__}
     commands = typer.main.get_command(app).commands
     taken |= {name: {each.name for each in commands[name].params} for name in ("search", "ask")}
     tools = {tool.name: tool for tool in await create_server(library).list_tools()}

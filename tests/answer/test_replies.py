@@ -156,7 +156,11 @@ def test_a_prompt_that_lost_its_start_is_noticed(asking, llm, mocker, reply, war
 
 
 def test_instructions_history_and_extra_fields_reach_the_server(asking, llm):
-    history = [("Which is sheet 20?", "The third."), {"role": "user", "content": "Sheet 140"}, ("assistant", "Yes.")]
+    history = [
+        ("Which is sheet 20?", "The third."),
+        {"role": "user", "content": "Now tell me about sheet 140, please"},
+        ("assistant", "Yes."),
+    ]
     answer = asking("And that?", instructions="Be brief.", history=history, extra_body={"temperature": 0})
     request = llm.requests[-1]
     assert [message["role"] for message in request["messages"]] == ["user", "assistant"] * 2 + ["user"]
@@ -187,11 +191,11 @@ def test_a_bad_option_is_refused_before_anything_is_sent(asking, llm, option):
     assert not llm.requests
 
 
-def test_neighbours_follow_the_hits_and_obey_the_filter(asking, llm):
+def test_neighbours_are_in_reading_order_and_obey_the_filter(asking, llm):
     answer = asking(neighbours=1)
-    assert [page.number for page in answer.pages] == [2, 1, 3]
+    assert [page.number for page in answer.pages] == [1, 2, 3]
     llm.assert_saw(answer.pages)
-    assert [page.number for page in asking(neighbours=5, where={"page_number": {"$ne": 3}}).pages] == [2, 1, 4]
+    assert [page.number for page in asking(neighbours=5, where={"page_number": {"$ne": 3}}).pages] == [1, 2, 4]
 
 
 def test_nothing_relevant_can_be_the_answer(asking, llm):

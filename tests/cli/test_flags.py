@@ -35,7 +35,7 @@ def test_a_variable_set_for_other_commands_does_not_warn(cli, monkeypatch):
     cli("plan", "--pages", 10, "--model", "mine", "--vectors-per-page", 700, "--dim", 128)
     assert "--model has no effect without --measure" in cli.stderr
     monkeypatch.setenv("COLPALI_RAG_MODEL", "mine")
-    cli("plan", "--pages", 10)
+    cli("plan", "--pages", 10, "--vectors-per-page", 700, "--dim", 128)
     assert cli.stderr == ""
 
 

@@ -52,3 +52,9 @@ def test_a_gpu_is_shared_by_the_configurations_alone(cli, tmp_path):
     assert found["cache_for_one_conversation_bytes"][0] == 32_768 * 57_344
     assert 0.9 < found["vllm_gpu_memory_utilization"][0] <= 1 - found["retriever_total_bytes"][0] / 48e9
     assert "do not fit" in cli("plan", "--pages", 10, *options, "--gpu-gb", 16)
+
+
+@pytest.mark.slow
+def test_a_model_that_does_not_load_is_named(cli, tmp_path):
+    assert cli("plan", "--pages", 10, "--model", tmp_path / "gone", "--json")["page"]["vectors"] == 3266
+    assert "for the default model" in cli.stderr

@@ -15,6 +15,7 @@ from colpali_rag import InputError, ReadError
 from llamaindex_colpali import ColPaliReader, ColPaliRerank, ColPaliRetriever, ColPaliSynthesizer
 from tests.support import INPUTS
 from tests.support.colours import ColourEncoder, contents, pdf, picture, write
+from tests.support.llm import same_picture
 
 SCANS = {"scan-a.png", "scan-b.png"}
 OPERATORS = {
@@ -69,7 +70,8 @@ async def test_an_image_as_the_query(library, client, llm):
     for found in (retriever.image_to_image_retrieve(picture(268)), await retriever.aimage_to_image_retrieve(path)):
         assert found[0].metadata["file_name"] == "scan-b.png"
     retriever.as_query_engine(client).query(QueryBundle("What is this?", image_path=str(path)))
-    llm.assert_saw(library.pages("scan-b.png"))
+    (label, page), (_, question) = llm.images()
+    assert "scan-b.png" in label and same_picture(page, picture(268)) and same_picture(question, picture(268))
 
 
 @pytest.mark.parametrize("asynchronous", [False, True])

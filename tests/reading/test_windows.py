@@ -19,6 +19,9 @@ from tests.support.office import docx
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the rules are real here")
 
+# Drawn pages are cached by their file's content, and other tests convert their files to other pages.
+DOCX_TEXT = "Converted to sheets 6 and 7"
+
 
 def held_by_us(path):
     us = psutil.Process()
@@ -71,7 +74,7 @@ def sources(tmp_path, monkeypatch):
         ("stream.pdf", io.BytesIO(pdf(3))),
         url,
         ("scan.tif", scan),
-        ("a.docx", docx("a")),
+        ("a.docx", docx(DOCX_TEXT)),
     ]
     return given, [1, 2, 3, 4, 5, 6, 7]
 
@@ -82,7 +85,7 @@ def test_add_deletes_its_temporary_files(index, spool, sources):
     report = index.add([*given, ("cut.pdf", pdf(9)[:200])])
     assert [entry.source for entry in report.failed] == ["cut.pdf"]
     # This one is read from a copy of the PDF that was kept.
-    index.add(("again.docx", docx("a"))).raise_for_failures()
+    index.add(("again.docx", docx(DOCX_TEXT))).raise_for_failures()
     assert sorted(key for pages in contents(index).values() for key in pages) == sorted([*keys, 6, 7])
     assert not list(spool.iterdir())
 

@@ -56,7 +56,7 @@ def test_options_evidence_and_the_outcome(connect, index, llm):
     assert (crop.width, key_of(crop)) == (300, 12)
     assert client.get("/pages/crop", params={**region, "right": 0}).status_code == 400
 
-    llm.script = ["It cost 7,412.80 [1]. Or 412 [1]."]
+    llm.script = ["It cost 7,412.80 [2]. Or 412 [2]."]
     events = ask(instructions="Be brief.", history=[["a", "b"], {"role": "user", "content": "c"}], neighbours=1)
     done = events[-1][1]
     assert {name for name, _ in events} == {"pages", "token", "done"} and len(events[0][1]) == 3

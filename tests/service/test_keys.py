@@ -80,6 +80,7 @@ def listed(client):
 
 def test_a_scope_holds_on_every_route(as_key, index, llm):
     acme = as_key("acme-key")
+    acme.headers["X-Request-ID"] = "one-for-all"
     routes = [
         f"{method.upper()} {path}" for path, its in acme.get("/openapi.json").json()["paths"].items() for method in its
     ]

@@ -121,7 +121,7 @@ def ask(
     question: Annotated[str | None, typer.Argument(help="What to ask of the pages.")] = None,
     image: ImageFile = None,
     llm_api_key: LlmKey = None,
-    k: KOrAll = "3",
+    k: KOrAll = 3,  # type: ignore[assignment]
     where: Where = None,
     mode: SearchMode = Mode.visual,
     max_images: MaxImages = 8,

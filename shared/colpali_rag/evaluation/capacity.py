@@ -1,5 +1,6 @@
 """Predict an index's size, and the time and cost of building it."""
 
+import logging
 import statistics
 import tempfile
 import time
@@ -10,11 +11,13 @@ from typing import Any
 
 from PIL import Image
 
-from colpali_rag import InputError, PageIndex, load_encoder
+from colpali_rag import ColPaliRagError, InputError, PageIndex, load_encoder
 from colpali_rag.encoders.options import DEFAULT_MODEL
 from colpali_rag.index.auto_compression import compression_for_family
 from colpali_rag.quantization.pooling import COMPRESSIONS, pooled_count
 from colpali_rag.quantization.training import TRAIN_AT
+
+logger = logging.getLogger(__name__)
 
 _TIMED_QUERIES = 8
 _OWN_EDGE = 2048  # The default model's resolution.
@@ -49,7 +52,11 @@ def profile_of(model: str | None, resolution: int | None, device: str | None) ->
     """The default model's is known. Any other is loaded, and embeds one empty page."""
     if model in (None, DEFAULT_MODEL):
         return PageProfile(vectors=round(PageProfile.vectors * ((resolution or _OWN_EDGE) / _OWN_EDGE) ** 2))
-    encoder = load_encoder(model, resolution=resolution, device=device)
+    try:
+        encoder = load_encoder(model, resolution=resolution, device=device)
+    except ColPaliRagError as error:
+        logger.warning("This plan is for the default model, since that one did not load. %s", error)
+        return PageProfile()
     (encoded,) = encoder.encode_pages(
         [Image.new("RGB", (round(encoder.page_edge * 8.5 / 11), encoder.page_edge), "white")]
     )

@@ -126,6 +126,9 @@ class Hit:
 class Hits(list[Hit]):
     """What a search returns: a list of hits, best first, that Jupyter shows as thumbnails.
 
+    Args:
+        hits: The list's items.
+
     Attributes:
         pending: How many of the pages searched have not been embedded yet, and so could match only by text.
         timings: The seconds that went on `encode`, `search` and, where there was a reranker, `rerank`. Queries that
