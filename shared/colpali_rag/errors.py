@@ -1,8 +1,11 @@
-"""Every error that the package raises on purpose."""
+"""Every error that the package raises on purpose, and the warning for an option that has no effect."""
 
+import logging
 import reprlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+logger = logging.getLogger(__name__)
 
 FULL = "colpali-rag"
 LIGHT = "colpali-rag-light"
@@ -86,3 +89,7 @@ def require_positive(name: str, value: object) -> None:
 def _brief(value: object) -> str:
     # Python refuses to print an integer of thousands of digits.
     return "a huge negative number" if isinstance(value, int) and value < -(2**63) else reprlib.repr(value)
+
+
+def warn_no_effect(option: str, reason: str) -> None:
+    logger.warning("%s has no effect: %s.", option, reason)

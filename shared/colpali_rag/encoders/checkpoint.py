@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 
 from colpali_rag.encoders.families import FAMILIES, Family
 from colpali_rag.encoders.options import DEFAULT_MODEL, DEFAULT_REVISION
-from colpali_rag.errors import InputError, ModelError
-from colpali_rag.util.options import warn_no_effect
+from colpali_rag.errors import InputError, ModelError, warn_no_effect
 from colpali_rag.util.urls import is_url
 
 MANIFEST = "colpali_rag.json"

@@ -8,9 +8,8 @@ from colpali_rag.encoders.checkpoint import canonical_name
 from colpali_rag.encoders.local.installation import check_torch
 from colpali_rag.encoders.narrowed import Narrowed, narrowed
 from colpali_rag.encoders.options import LoadOptions
-from colpali_rag.errors import InputError
+from colpali_rag.errors import InputError, warn_no_effect
 from colpali_rag.types import ModelInfo
-from colpali_rag.util.options import warn_no_effect
 from colpali_rag.util.urls import is_url
 
 

@@ -7,13 +7,12 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from typing import IO
 
-from colpali_rag.errors import InputError, ReadError, require_positive
+from colpali_rag.errors import InputError, ReadError, require_positive, warn_no_effect
 from colpali_rag.reading.limits import Limits
 from colpali_rag.reading.office.convert import converted
 from colpali_rag.reading.render import DEFAULT_IMAGE_SIZE, Job, Recipe, Renderer
 from colpali_rag.reading.sources import File, PathLike, SkippedFile, Sources, discover, fingerprint, is_data, locate
 from colpali_rag.types import Page
-from colpali_rag.util.options import warn_no_effect
 
 logger = logging.getLogger(__name__)
 

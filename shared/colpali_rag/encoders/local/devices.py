@@ -10,8 +10,7 @@ import torch
 from colpali_rag.encoders.local import forks
 from colpali_rag.encoders.local.gpu import cuda
 from colpali_rag.encoders.locks import ForkSafeLock
-from colpali_rag.errors import InputError, ModelError
-from colpali_rag.util.options import warn_no_effect
+from colpali_rag.errors import InputError, ModelError, warn_no_effect
 
 logger = logging.getLogger(__name__)
 
