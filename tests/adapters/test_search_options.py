@@ -24,6 +24,8 @@ from tests.mcp.test_server import pictures
 from tests.support.colours import key_of, picture
 from tests.support.rerankers import LastPageFirst
 
+pytestmark = pytest.mark.slow
+
 
 def by_langchain(index, llm, question, **options):
     client = ChatOpenAI(model="vlm", base_url=llm.url, api_key="none")

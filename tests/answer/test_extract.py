@@ -15,6 +15,8 @@ from tests.support.colours import ColourEncoder
 from tests.support.invoices import FIELDS, add_invoices, reply_for, script, values_of
 from tests.support.llm import status
 
+pytestmark = pytest.mark.slow
+
 COUNT = 200 if RELEASE_CHECK else 24
 FEW = {"source": {"$in": [f"00{seed}.pdf" for seed in range(6)]}}
 FIRST = {"source": "001.pdf"}
@@ -41,7 +43,6 @@ def invent(name, value, choices):
     return value.replace("INV", "ORD") if name == "number" and choices.random() < 0.5 else value[:-1] + "x"
 
 
-@pytest.mark.slow
 def test_every_invented_value_is_flagged_and_no_document_is_lost(run, llm):
     invented = set()
     faults = {3: status(500), 7: status(400), 11: ["no", "fields"]}

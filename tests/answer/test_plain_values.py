@@ -13,6 +13,8 @@ from pydantic import BaseModel
 from colpali_rag import Answer, PageIndex, ask, read_pages
 from tests.support.colours import key_of, pdf
 
+pytestmark = pytest.mark.slow
+
 KEY = "a-secret-key"
 
 

@@ -13,6 +13,8 @@ from colpali_rag import ModelError, PageIndex, StoreError
 from colpali_rag.store.store import Store
 from tests.support.colours import ColourEncoder, pdf, vectors
 
+pytestmark = pytest.mark.slow
+
 
 class OtherEncoder(ColourEncoder):
     name = "other"
@@ -40,7 +42,6 @@ def close_during_searches(index):
 
 
 @pytest.mark.own_folder
-@pytest.mark.slow
 @pytest.mark.parametrize("attempt", range(2))
 def test_closing_a_folder_during_searches_leaves_no_engine(index, tmp_path, attempt):
     index.add_vectors("a", [vectors(1)])

@@ -12,6 +12,8 @@ from tests.support import ROOT
 from tests.support.colours import ColourEncoder, HeldEncoder, pdf, picture
 from tests.support.scans import TOTAL_BOX, ColourOcr
 
+pytestmark = pytest.mark.slow
+
 
 def scan(folder, key):
     picture(key).save(folder / f"{key}.png")
@@ -83,7 +85,6 @@ def test_turning_it_on_embeds_nothing_again(place, encoder, ocr, tmp_path):
     assert sorted(encoder.embedded) == [7, 8] and steps[-1].fraction == 1
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("release", ["golden-1-full", "golden-2-full"])
 def test_the_scans_of_an_older_release_are_read(release, tmp_path, ocr):
     folder = unpack(release, tmp_path / release) / "index"
@@ -140,7 +141,6 @@ def test_what_cannot_work_is_refused_at_once(in_folder, encoder, options):
         PageIndex(**in_folder, model=encoder, **options)
 
 
-@pytest.mark.slow
 def test_a_kill_loses_nothing_that_was_read(tmp_path, encoder, ocr):
     with PageIndex(tmp_path / "index", model=encoder, image_size=64) as index:
         index.add([scan(tmp_path, key) for key in range(5)])
@@ -154,7 +154,6 @@ def test_a_kill_loses_nothing_that_was_read(tmp_path, encoder, ocr):
             assert_read(index, key)
 
 
-@pytest.mark.slow
 def test_an_index_without_ocr_imports_none_of_it(tmp_path):
     script = (
         "import sys; from colpali_rag import PageIndex; from tests.support.colours import ColourEncoder\n"

@@ -10,6 +10,8 @@ from colpali_rag import InputError, PageIndex
 from colpali_rag.reading import sources
 from tests.support.colours import pdf, write
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def docs(tmp_path):

@@ -28,6 +28,8 @@ from langchain_colpali import (
 )
 from tests.support.colours import key_of, write
 
+pytestmark = pytest.mark.slow
+
 PROMPT = ChatPromptTemplate(
     [("system", "Speak {language}. Use: {context}"), MessagesPlaceholder("chat_history"), ("human", "Q: {input}")]
 )

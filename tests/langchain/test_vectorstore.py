@@ -16,6 +16,8 @@ from langchain_colpali import ColPaliLoader, ColPaliVectorStore
 from tests.support import RELEASE_CHECK
 from tests.support.colours import contents, pdf, vectors, write
 
+pytestmark = pytest.mark.slow
+
 LONG = "".join(f"Line {number} of a  long\ttext, with <b>{{braces}}</b> and café.\r\n" for number in range(70)) + " "
 
 

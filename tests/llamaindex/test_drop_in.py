@@ -23,6 +23,8 @@ from llamaindex_colpali import ColPaliIndex
 from tests.support import ROOT
 from tests.support.colours import contents, key_of, write
 
+pytestmark = pytest.mark.slow
+
 OWN = PromptTemplate("Speak Dutch. {context_str} Q: {query_str}")
 
 
@@ -189,7 +191,6 @@ print(index.as_query_engine(llm, response_mode="refine").query("4"), index.as_ch
 """
 
 
-@pytest.mark.slow
 def test_no_step_needs_nltk(llm, tmp_path):
     subprocess.run([sys.executable, "-c", WITHOUT_NLTK, tmp_path / "index", llm.url], cwd=ROOT, check=True)
     assert len(llm.requests) == 3

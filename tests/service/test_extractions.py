@@ -11,6 +11,8 @@ from tests.support.llm import status
 from tests.support.rerankers import LastPageFirst
 from tests.support.servers import finished, serving, upload, wait_until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def client(index, llm):

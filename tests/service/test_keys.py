@@ -12,6 +12,8 @@ from colpali_rag.service import ServiceConfig, create_app
 from tests.support.colours import pdf, picture
 from tests.support.servers import finished, serving, upload
 
+pytestmark = pytest.mark.slow
+
 KEYS = {
     "acme-key": {"scope": {"tenant": "acme"}, "write": True},
     "globex-key": {"scope": {"tenant": "globex"}, "write": True},

@@ -14,6 +14,8 @@ from tests.support.colours import pdf
 from tests.support.llm import status
 from tests.support.rerankers import LastPageFirst
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def exporter(monkeypatch):

@@ -12,6 +12,8 @@ from colpali_rag.store.originals import Originals
 from colpali_rag.store.pages import Pages
 from tests.support.colours import ColourEncoder, contents, pdf, picture, vectors
 
+pytestmark = pytest.mark.slow
+
 
 class KilledError(BaseException):
     """Stands for a kill, since nothing catches it."""
@@ -172,7 +174,6 @@ def test_a_page_that_leaves_the_scope_during_a_search_is_not_shown(opener, mocke
     assert index.search("1", 1, where={"tenant": "acme"}, neighbours=1) == []
 
 
-@pytest.mark.slow
 def test_searches_never_cross_a_scope_while_a_document_changes_hands(opener):
     if opener.kind == "local mode":
         pytest.skip("local mode takes one handle at a time")

@@ -23,5 +23,5 @@ def test_a_whole_back_end_is_under_200_lines():
 
 @pytest.mark.parametrize("location", ["ftp://localhost/index", "memory://unregistered", 7, None])
 def test_a_location_that_no_back_end_takes_is_refused(location):
-    with pytest.raises(InputError, match="a folder, a QdrantClient, or a URL that begins with http or https"):
+    with pytest.raises(InputError, match="a folder, a QdrantClient, a MilvusClient, or a URL that begins with http"):
         PageIndex(location)
