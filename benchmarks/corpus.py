@@ -4,7 +4,7 @@ import csv
 import gzip
 import itertools
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -60,7 +60,7 @@ class Corpus:
         for start in range(len(self.pages), total, _PAGES_A_DOCUMENT):
             random = np.random.default_rng(start)
             count = min(_PAGES_A_DOCUMENT, total - start)
-            yield Document(f"mix-{start}", [self._mix(random) for _ in range(count)], texts=None)
+            yield Document(f"mix-{start}", [mixed_page(self.pages, random) for _ in range(count)], texts=None)
 
     def build(self, folder: Path, total: int, compression: str, scanned: frozenset[str] = frozenset()) -> None:
         """Index `total` pages, unless an earlier run has."""
@@ -71,14 +71,12 @@ class Corpus:
 
     def exact_top(self, total: int, k: int) -> list[set[str]]:
         """Each query's true top `k`, by float32 MaxSim in numpy."""
-        flat = np.concatenate(self.queries).T
-        starts = np.cumsum([0] + [len(query) for query in self.queries[:-1]])
         ids = []
         scores = []
         for name, pages, _ in self.documents(total):
             ids += [f"{name}#page={number}" for number in range(1, len(pages) + 1)]
-            scores += [np.add.reduceat((page @ flat).max(axis=0), starts) for page in pages]
-        return [{ids[at] for at in best} for best in np.argsort(-np.array(scores), axis=0)[:k].T]
+            scores.append(maxsim_table(pages, self.queries))
+        return [{ids[at] for at in best} for best in np.argsort(-np.concatenate(scores), axis=0)[:k].T]
 
     def write_questions(self, path: Path) -> None:
         """In the form that `colpali-rag eval` reads."""
@@ -88,14 +86,23 @@ class Corpus:
             for question, answer in zip(self.questions, self.answers, strict=True):
                 writer.writerow([question, *answer.split("#page=")])
 
-    def _mix(self, random: np.random.Generator) -> Vectors:
-        runs = []
-        for at in random.integers(len(self.pages), size=_RUNS):
-            length = len(self.pages[at]) // _RUNS
-            start = random.integers(len(self.pages[at]) - length)
-            runs.append(self.pages[at][start : start + length])
-        page = np.concatenate(runs)
-        return unit(page + _NOISE * random.standard_normal(page.shape, dtype=np.float32))
+
+def mixed_page(pages: list[Vectors], random: np.random.Generator) -> Vectors:
+    """Runs of vectors from several pages, perturbed."""
+    runs = []
+    for at in random.integers(len(pages), size=_RUNS):
+        length = len(pages[at]) // _RUNS
+        start = random.integers(len(pages[at]) - length)
+        runs.append(pages[at][start : start + length])
+    page = np.concatenate(runs)
+    return unit(page + _NOISE * random.standard_normal(page.shape, dtype=np.float32))
+
+
+def maxsim_table(pages: Iterable[Vectors], queries: list[Vectors]) -> Vectors:
+    """A row for each page, with its float32 MaxSim for each query."""
+    flat = np.concatenate(queries).T
+    starts = np.cumsum([0] + [len(query) for query in queries[:-1]])
+    return np.array([np.add.reduceat((page @ flat).max(axis=0), starts) for page in pages])
 
 
 def _arrays(archive: Any) -> list[Vectors]:
