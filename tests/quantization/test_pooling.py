@@ -57,3 +57,16 @@ def test_rounding_by_arithmetic_is_that_of_float16():
     random = np.random.default_rng(0)
     values = (random.uniform(-1, 1, 100_000) * 10.0 ** random.integers(-9, 1, 100_000)).astype(np.float32)
     assert np.array_equal(NUMPY.as_stored(values), values.astype(np.float16).astype(np.float32))
+
+
+def test_pooled_vectors_stand_out_from_the_page_as_their_members_do():
+    """A plain mean lies nearer to what all of a page's vectors share than any of them does."""
+    random = np.random.default_rng(0)
+    shared = unit(random.standard_normal((1, 64)))
+    topics = unit(random.standard_normal((100, 64)))
+    noise = unit(random.standard_normal((700, 64)))
+    vectors = unit(shared + np.repeat(topics, 7, axis=0) + 0.7 * noise).astype(np.float32)
+    plain = unit(vectors.reshape(100, 7, 64).mean(axis=1))
+    members, means, pooled = (float((rows @ shared[0]).mean()) for rows in (vectors, plain, pool(vectors, 7)))
+    assert pooled < members + 0.01 < means
+    assert pooled > 0.8 * members

@@ -26,6 +26,7 @@ from colpali_rag.store.selection import ALL_PAGES
 from colpali_rag.types import Entry, OnProgress, Page, Report
 from colpali_rag.util.metadata import check_metadata
 from colpali_rag.util.names import given_name
+from colpali_rag.util.parallel import single_threaded_blas
 from colpali_rag.util.spans import span
 
 # Set around a run that its caller may cancel.
@@ -112,7 +113,8 @@ class Indexer:
         source = given_name(source) if isinstance(source, str) else source
         given = vectors_input(source, vectors, texts, images, self.index.settings.for_writing(are_vectors_given=True))
         given.metadata = None if metadata is None else check_metadata(metadata)
-        self.write([given], report)
+        with single_threaded_blas():
+            self.write([given], report)
         if report.failed:
             raise InputError(f"{given.source}: {report.failed[0].reason}")
         return self.embed(self.finish(report), None, wait=True)

@@ -1,7 +1,8 @@
 """Token pooling: fewer vectors a page, by clustering within the page.
 
 Seeds are spread out, each far from those before it. That keeps the rare vectors, which are the ones that queries
-match. Two steps of k-means follow. Seeds are chosen many at a time, so all of it is matrix products.
+match. Two steps of k-means follow, and then the means get back some of the contrast that averaging took. Seeds are
+chosen many at a time, so all of it is matrix products.
 """
 
 from dataclasses import dataclass
@@ -43,6 +44,11 @@ _CANDIDATES_A_SEED = 5
 _LAST_SHARE = 0.2
 # Chance has this much say in which vectors are candidates, so that they are not all of one kind.
 _LUCK = 0.25
+# Only this share of the vectors, those that fit their cluster worst, look for a better one.
+_MISFITS = 1 / 3
+# A mean that is shorter than 1 by x loses this many times x of the page's own mean, up to a limit.
+_CONTRAST = 2.5
+_MOST_CONTRAST = 0.6
 
 
 def pooled_count(count: int, factor: int) -> int:
@@ -63,16 +69,20 @@ def pool_batch(pages: Batch, arrays: Arrays, factor: int) -> Batch:
         return pages
     # From what an uncompressed index stores, so that compressing one later gives the same.
     pages = arrays.as_stored(pages)
-    seeds, rough_owners = spread_out(pages, arrays, keep)
-    centroids = move_to_means(pages, arrays, rough_owners, seeds)
-    _, owners = arrays.best(pages @ centroids.mT)
-    return move_to_means(pages, arrays, owners, centroids)
+    seeds, owners = spread_out(pages, arrays, keep)
+    centroids = move_to_means(pages, arrays, owners, seeds)
+
+    page = arrays.of(np.arange(len(pages))[:, None])
+    misfit = 1 - (pages * centroids[page, owners]).sum(-1)
+    misfits = arrays.largest(misfit, round(_MISFITS * pages.shape[1]))
+    owners[page, misfits] = arrays.best(pages[page, misfits] @ centroids.mT)[1]
+    return _sharpened_means(pages, arrays, owners, centroids)
 
 
 def spread_out(pages: Batch, arrays: Arrays, count: int) -> tuple[Batch, Batch]:
     """Some of each page's vectors, far from one another, and for every vector a seed that is near it."""
     items, length, _ = pages.shape
-    random = np.random.default_rng(0)
+    luck = arrays.of((np.random.default_rng(0).exponential(size=length + _ROUNDS) ** -_LUCK).astype(np.float32))
     page = arrays.of(np.arange(items)[:, None])
     owners = arrays.of(np.zeros((items, length), np.int64))
     # The vectors that are still far from every seed, with their places on the page.
@@ -82,8 +92,7 @@ def spread_out(pages: Batch, arrays: Arrays, count: int) -> tuple[Batch, Batch]:
     seeds = []
     rounds = np.array_split(np.arange(count), min(_ROUNDS, count))
     for done, numbers in enumerate(rounds, 1):
-        luck = arrays.of((random.exponential(size=rows.shape[1]) ** -_LUCK).astype(np.float32))
-        need = distances * luck
+        need = distances * luck[done : done + rows.shape[1]]
         some = arrays.largest(need, min(_CANDIDATES_A_SEED * len(numbers), rows.shape[1]))
         seeds.append(_most_apart(rows[page, some], distances[page, some], need[page, some], arrays, len(numbers)))
 
@@ -107,6 +116,23 @@ def _most_apart(candidates: Batch, distances: Batch, need: Batch, arrays: Arrays
 
 def move_to_means(pages: Batch, arrays: Arrays, owners: Batch, centroids: Batch) -> Batch:
     """One step of spherical k-means. A centroid that owns nothing stays where it is."""
-    sums = arrays.sum_by(pages, owners, centroids.shape[1])
-    lengths = (sums * sums).sum(-1)[..., None] ** 0.5
-    return arrays.where(lengths > 0, sums / lengths.clip(1e-12), centroids)
+    return _unit_or(arrays.sum_by(pages, owners, centroids.shape[1]), centroids, arrays)
+
+
+def _sharpened_means(pages: Batch, arrays: Arrays, owners: Batch, centroids: Batch) -> Batch:
+    """Averaging cancels what sets vectors apart and keeps what the whole page shares, so some of that is taken out."""
+    count = centroids.shape[1]
+    sums = arrays.sum_by(pages, owners, count)
+    members = arrays.sum_by(arrays.of(np.ones((*pages.shape[:2], 1), np.float32)), owners, count)
+    shortfall = 1 - _lengths(sums) / members.clip(1)
+    shared = sums.sum(1)[:, None] / pages.shape[1]
+    return _unit_or(sums - (_CONTRAST * shortfall).clip(0, _MOST_CONTRAST) * members * shared, centroids, arrays)
+
+
+def _unit_or(rows: Batch, instead_of_zeros: Batch, arrays: Arrays) -> Batch:
+    lengths = _lengths(rows)
+    return arrays.where(lengths > 0, rows / lengths.clip(1e-12), instead_of_zeros)
+
+
+def _lengths(rows: Batch) -> Batch:
+    return (rows * rows).sum(-1)[..., None] ** 0.5

@@ -17,7 +17,8 @@ from colpali_rag.quantization.recall import RecallTest, make_queries, mean_quant
 from colpali_rag.quantization.vector_cache import VectorCache
 from colpali_rag.store.selection import ALL_PAGES
 from colpali_rag.store.store import Store
-from colpali_rag.util.vectors import Vectors
+from colpali_rag.util.parallel import in_parallel
+from colpali_rag.util.vectors import Sparse, Vectors
 
 logger = logging.getLogger(__name__)
 
@@ -170,7 +171,9 @@ class Codebooks:
         """Returns the outlines of the sample, which recoding needs too."""
         logger.info("Training the search codebook for %d pages.", pages)
         keys = self._store.pages.sample(_SAMPLE_PAGES)
-        outlines = {key: outline(vectors) for key, vectors in _until(stop, self._vectors(keys))}
+        outlines: dict[str, Vectors] = {}
+        for batch in self._batches(keys, stop):
+            outlines.update(zip(batch, in_parallel(outline, batch.values()), strict=True))
         if outlines:
             book = Codebook.train(list(outlines.values()), pages, are_large)
             self._store.codebooks.add(book.generation, book.to_table(), trained_on=pages)
@@ -185,19 +188,23 @@ class Codebooks:
         book = books[0]
         # Qdrant moves a page to update it. In the order of keys, every compaction would rewrite every segment.
         keys = store.pages.keys_as_written(ALL_PAGES.not_coded_by([book.generation]))
+
+        def codes_of(page: tuple[str, Vectors]) -> tuple[str, Sparse]:
+            key, vectors = page
+            return key, book.page_codes(vectors, compression.codes_for(len(vectors)), outlines.get(key))
+
         moved = 0
-        for start in _until(stop, range(0, len(keys), _BATCH)):
-            pages = dict(self._vectors(keys[start : start + _BATCH]))
-            codes = {
-                key: book.page_codes(vectors, compression.codes_for(len(vectors)), outlines.get(key))
-                for key, vectors in pages.items()
-            }
-            store.pages.set_codes(codes, book.generation)
+        for pages in self._batches(keys, stop):
+            store.pages.set_codes(dict(in_parallel(codes_of, pages.items())), book.generation)
             moved += sum(map(len, pages.values()))
             if moved >= store.limits.compact_every:
                 moved = 0
                 store.compact()
         store.codebooks.retire_all_but(book.generation)
+
+    def _batches(self, keys: list[str], stop: threading.Event | None) -> Iterator[dict[str, Vectors]]:
+        for start in _until(stop, range(0, len(keys), _BATCH)):
+            yield dict(self._vectors(keys[start : start + _BATCH]))
 
     def _vectors(self, keys: list[str]) -> Iterator[tuple[str, Vectors]]:
         others = []

@@ -46,6 +46,12 @@ def as_vectors(value: Any, what: str) -> Vectors:
         raise InputError(f"{what} must be an (n, dim) array of numbers: {error}") from None
     if rows.ndim != 2:
         raise InputError(f"{what} must be an (n, dim) array, but has shape {rows.shape}.")
+    with np.errstate(all="ignore"):
+        lengths = np.linalg.norm(np.ascontiguousarray(rows), axis=1, keepdims=True)
+    if len(rows) and ((lengths > 1e-6) & (lengths < 1e6)).all():
+        scaled: Vectors = np.divide(rows, lengths, order="C")
+        return scaled
+
     if not np.isfinite(rows).all():
         raise InputError(f"{what} holds non-finite values (NaN or infinity). Compute it again in float32.")
     rows = rows[rows.any(axis=1)]
