@@ -12,7 +12,7 @@ from filelock import FileLock
 
 from colpali_rag import PageIndex, load_encoder
 from tests.support import MODEL, RELEASE_CHECK, SAMPLE
-from tests.support.colours import ColourEncoder, picture, write
+from tests.support.colours import ColourEncoder, fill_library
 from tests.support.llm import RecordingLlm
 from tests.support.servers import Qdrant
 
@@ -165,13 +165,10 @@ def milvus(tmp_path_factory):
 @pytest.fixture
 def on_milvus(milvus):
     """Arguments for `PageIndex` that name a new index, behind a server's limits. It is dropped afterwards."""
-    from tests.support.milvus import StrictClient
+    from tests.support.milvus import new_index_on
 
-    client = StrictClient(milvus)
-    yield {"location": client, "collection": f"1-test_{uuid.uuid4().hex}"}
-    for name in client.list_collections():
-        client.drop_collection(name)
-    client.close()
+    with new_index_on(milvus) as place:
+        yield place
 
 
 @pytest.fixture(scope="session")
@@ -185,10 +182,5 @@ def library(tmp_path_factory):
     """A folder of PDFs and its index, under the cheap encoder. Tests only read them."""
     folder = tmp_path_factory.mktemp("library")
     with PageIndex(folder / "index", model=ColourEncoder(), image_size=256) as index:
-        index.add(write(folder / "docs" / "old.pdf", 4, 12, 20, 28), metadata={"year": 2023, "tags": ["x", "y"]})
-        index.add(write(folder / "docs" / "new.pdf", 132, 140, 148), metadata={"year": 2025, "tags": ["y"]})
-        for name, key in (("scan-a.png", 260), ("scan-b.png", 268)):  # These have no text.
-            picture(key).save(folder / "docs" / name)
-            index.add(folder / "docs" / name)
-        index.docs = folder / "docs"
+        fill_library(index, folder / "docs")
         yield index

@@ -17,7 +17,6 @@ from llama_index.core.storage.docstore.types import RefDocInfo
 from colpali_rag import InputError, PageIndex
 from colpali_rag.adapters import ItemStore, Location, as_given, ids_of, is_text, open_index, refuse_unknown
 from colpali_rag.errors import UnknownOptionError
-from colpali_rag.types import Where
 from llamaindex_colpali.chat import ColPaliChatEngine
 from llamaindex_colpali.documents import REF_KEY, to_items
 from llamaindex_colpali.options import ChatOptions, QueryOptions, RetrieverOptions
@@ -170,8 +169,7 @@ class ColPaliIndex:
             node_ids: The ids that they were added with, or that a retriever gave them.
             delete_from_docstore: As for `delete_ref_doc`.
         """
-        where = {"page_id": {"$in": list(node_ids)}}
-        self._items.delete([*node_ids, *self._ids_where(where)])
+        self._items.delete([*node_ids, *self._items.ids_with("page_id", list(node_ids))])
 
     def _put(self, nodes: Sequence[BaseNode], progress: bool | None = None) -> list[bool]:
         items = to_items(nodes)
@@ -182,12 +180,7 @@ class ColPaliIndex:
         return [item.pages[0].source not in unchanged for item in items]
 
     def _nodes_split_from(self, ref_doc_ids: list[str]) -> list[str]:
-        return self._ids_where({REF_KEY: {"$in": ref_doc_ids}})
-
-    def _ids_where(self, where: Where) -> list[str]:
-        sources = [document.source for document in self.index.documents(where)]
-        pages = (page for source in sources for page in self.index.pages(source, exact=True, where=where))
-        return [each for page in pages for each in ids_of(page)]
+        return self._items.ids_with(REF_KEY, ref_doc_ids)
 
     async def ainsert_nodes(self, nodes: Iterable[BaseNode]) -> None:
         """`insert_nodes`, off the event loop.

@@ -2,7 +2,7 @@
 
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, get_args
 
 from colpali_rag import InputError, Page
 
@@ -10,7 +10,7 @@ ResponseMode = Literal["compact", "simple_summarize", "refine", "tree_summarize"
 Context = Page | str
 
 ACCUMULATING = ("accumulate", "compact_accumulate")
-_TAKEN = ("compact", "simple_summarize", "refine", "tree_summarize", *ACCUMULATING)
+_TAKEN = get_args(ResponseMode)
 _INSTEAD = {
     "no_text": "Use as_retriever(), which gives the pages.",
     "context_only": "Use as_retriever(), whose nodes have the pages' text.",

@@ -2,7 +2,7 @@
 
 import uuid
 from collections import Counter
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import pytest
 from qdrant_client import QdrantClient
@@ -52,13 +52,18 @@ def test_the_rounds_are_bounded(mocker, sizes, most, k, cap):
     assert 1 + rank.call_count <= most
 
 
-@pytest.fixture(scope="module", params=["folder", "server"])
+@pytest.fixture(scope="module", params=["folder", "server", "milvus"])
 def runs(request, tmp_path_factory):
     """Each document owns a run of the ranking for the query "7 word", by its vectors and by its text."""
     options = {"location": tmp_path_factory.mktemp("runs")}
     if request.param == "server":
         options = {**request.getfixturevalue("qdrant"), "collection": f"test-{uuid.uuid4().hex}"}
-    with PageIndex(**options, model=ColourEncoder()) as index:
+    cleanup = ExitStack()
+    if request.param == "milvus":
+        from tests.support.milvus import new_index_on
+
+        options = cleanup.enter_context(new_index_on(request.getfixturevalue("milvus")))
+    with cleanup, PageIndex(**options, model=ColourEncoder()) as index:
         for document in range(RUNS):
             ranks = range(document * RUN, (document + 1) * RUN)
             pages = [vectors(7)[:3] + (0.2 + rank / 200) * vectors(8)[:3] for rank in ranks]

@@ -6,10 +6,9 @@ from reportlab.pdfbase.cidfonts import UnicodeCIDFont
 from reportlab.pdfbase.pdfmetrics import registerFont
 from reportlab.pdfgen.canvas import Canvas
 
-from colpali_rag import PageIndex
 from colpali_rag.store.bm25 import page_words
 from tests.support import DATA
-from tests.support.colours import ColourEncoder, vectors
+from tests.support.colours import vectors
 
 pytestmark = pytest.mark.slow
 
@@ -88,13 +87,13 @@ def drawn():
 
 
 @pytest.fixture(scope="module")
-def archive(tmp_path_factory):
-    with PageIndex(tmp_path_factory.mktemp("archive"), model=ColourEncoder(), image_size=64) as index:
-        for name in FILES:
-            index.add(DATA / "cases" / f"{name}.pdf", metadata={"case": name}).raise_for_failures()
-        index.add(drawn(), name="drawn.pdf", metadata={"case": "drawn"}).raise_for_failures()
-        index.add_vectors("texts", [vectors(1)] * len(TEXTS), texts=list(TEXTS), metadata={"case": "texts"})
-        yield index
+def archive(open_for_module):
+    index = open_for_module(image_size=64)
+    for name in FILES:
+        index.add(DATA / "cases" / f"{name}.pdf", metadata={"case": name}).raise_for_failures()
+    index.add(drawn(), name="drawn.pdf", metadata={"case": "drawn"}).raise_for_failures()
+    index.add_vectors("texts", [vectors(1)] * len(TEXTS), texts=list(TEXTS), metadata={"case": "texts"})
+    return index
 
 
 def best(index, case, query):

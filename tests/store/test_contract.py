@@ -159,7 +159,9 @@ def test_export_and_import_there_and_back(opener, tmp_path, compression):
     def snapshot(index):
         hits = sorted(index.search("1", 10), key=lambda hit: hit.page.id)
         pages = [(hit.page, hit.page.has_image and hit.page.jpeg()) for hit in hits]
-        return (index.documents(), index.info(), pages, ids(index.search("w2", mode="text"))), [h.score for h in hits]
+        originals = [index.original(name) for name in ("a.pdf", "Ü #1.pdf")]
+        by_text = ids(index.search("w2", mode="text"))
+        return (index.documents(), index.info(), pages, originals, by_text), [hit.score for hit in hits]
 
     with PageIndex(tmp_path / "first", model=ColourEncoder(), image_size=64, compression=compression) as first:
         first.add([("a.pdf", pdf(1, 2)), ("Ü #1.pdf", pdf(3))], metadata=METADATA["a"])

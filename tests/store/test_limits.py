@@ -1,55 +1,18 @@
 """What is too large or of the wrong kind is refused at once, in a short message that names the limit."""
 
 import io
-import unicodedata
-from datetime import date
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from colpali_rag import InputError, Page, PageIndex
+from colpali_rag import Page, PageIndex
 from colpali_rag.util.metadata import check_metadata
 from tests.store.golden import unpack
 from tests.support.colours import DIM, ColourEncoder, pdf, picture, vectors
+from tests.support.refusals import UNPRINTABLE, nested, refused
 
-UNPRINTABLE = 10**5000
 DAY = "2024-03-01"
-
-
-def nested(wrap, inner=1, depth=3000):
-    for _ in range(depth):
-        inner = wrap(inner)
-    return inner
-
-
-def refused(words, call, *args, **options):
-    with pytest.raises(InputError, match=words) as caught:
-        call(*args, **options)
-    assert len(str(caught.value)) < 500
-
-
-def test_filters(library):
-    for words, where in [
-        ("16 deep", nested(lambda inner: {"$and": [inner]})),
-        ("16 deep", nested(lambda inner: {"$not": inner})),
-        ("16 deep", {"a": nested(lambda inner: {"$not": inner})}),
-        ("dictionary", nested(lambda inner: [inner])),
-        ("takes a list", {"$or": nested(lambda inner: {"a": inner})}),
-        ("compares with", {"a": nested(lambda inner: [inner])}),
-        ("250,000 values", {"a": {"$in": [1] * 250_001}}),
-        ("10,000 conditions", {"$or": [{"a": 1}] * 10_001}),
-        ("10,000 conditions", nested(lambda inner: {"$or": [inner] * 10}, {"a": 1}, 12)),
-        ("64-bit", {"a": {"$gt": 10**400}}),
-        ("64-bit", {"a": UNPRINTABLE}),
-        ("takes a list", {"a": {"$in": UNPRINTABLE}}),
-        ("Unknown", {UNPRINTABLE: 1}),
-        ("compares with", {"a": {"$gt": np.timedelta64(1, "ns")}}),
-        ("compares with", {"a": np.datetime64("NaT", "ns")}),
-        ("compares with", {"a": np.bytes_(b"x")}),
-    ]:
-        refused(words, library.search, "4", where=where)
-    assert len(library.search("4", 9, where={"year": {"$in": list(range(20_000))}})) == 7
 
 
 def test_metadata():
@@ -73,28 +36,6 @@ def test_metadata():
     assert check_metadata(large, limited=False) == large
     scalars = {"a": np.longdouble(1.5), "b": np.int8(2), "c": np.True_, "d": np.str_("x")}
     assert repr(check_metadata(scalars)) == "{'a': 1.5, 'b': 2, 'c': True, 'd': 'x'}"
-
-
-def test_numpy_and_pandas_dates_in_a_filter(index):
-    index.add_vectors("a", [vectors(1)], metadata={"day": DAY})
-    for day in (date(2024, 3, 1), *(np.datetime64(DAY, unit) for unit in ("D", "s", "ns"))):
-        assert index.search("1", where={"day": {"$gte": day}}) and not index.search("1", where={"day": {"$gt": day}})
-    pandas = pytest.importorskip("pandas")
-    assert index.search("1", where={"day": {"$lte": pandas.Timestamp(DAY)}})
-    for value in (pandas.NaT, pandas.NA, pandas.Timedelta(1)):
-        refused("compares with", index.search, "1", where={"day": value})
-        refused("cannot be stored", check_metadata, {"day": value})
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(("stored", "typed"), [("NFD", "NFC"), ("NFC", "NFD")])
-def test_filters_match_either_unicode_form(index, stored, typed):
-    name, key = (unicodedata.normalize(stored, text) for text in ("Fährplan.pdf", "Größe"))
-    index.add_vectors(name, [vectors(1)], metadata={key: 3})
-    assert index.documents()[0].metadata == {key: 3}
-    name, key = (unicodedata.normalize(typed, text) for text in (name, key))
-    for where in ({"file_name": name}, {key: 3}, {key: {"$gt": 2}}, {key: {"$ne": None}}):
-        assert index.search("1", where=where), where
 
 
 def test_release_1s_decomposed_names_match_after_the_migration(tmp_path):

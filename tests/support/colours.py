@@ -92,3 +92,13 @@ def noisy_pdf(pages, side=300):
     first, *rest = (Image.fromarray(random.integers(0, 256, (side, side, 3), np.uint8)) for _ in range(pages))
     first.save(buffer, "PDF", save_all=True, append_images=rest, quality=95)
     return buffer.getvalue()
+
+
+def fill_library(index, docs):
+    """Two small reports with metadata, and two scans with no text."""
+    index.add(write(docs / "old.pdf", 4, 12, 20, 28), metadata={"year": 2023, "tags": ["x", "y"]})
+    index.add(write(docs / "new.pdf", 132, 140, 148), metadata={"year": 2025, "tags": ["y"]})
+    for name, key in (("scan-a.png", 260), ("scan-b.png", 268)):
+        picture(key).save(docs / name)
+        index.add(docs / name)
+    index.docs = docs

@@ -5,6 +5,7 @@ import re
 import socket
 import subprocess
 import sys
+import uuid
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -30,6 +31,16 @@ def milvus_lite(folder):
     finally:
         process.kill()
         process.wait()
+
+
+@contextmanager
+def new_index_on(address):
+    """Yield arguments for `PageIndex`, and then drop the collections that have been made since."""
+    with closing(StrictClient(address)) as client:
+        before = set(client.list_collections())
+        yield {"location": client, "collection": f"1-test_{uuid.uuid4().hex}"}
+        for name in set(client.list_collections()) - before:
+            client.drop_collection(name)
 
 
 def is_listening(port):

@@ -49,6 +49,10 @@ class ItemStore:
                 held[item_id].append(page)
         return [Item(item_id, held[item_id]) for item_id in dict.fromkeys(ids) if item_id in held]
 
+    def ids_with(self, key: str, values: Sequence[str]) -> list[str]:
+        """The ids of the items on the pages that have one of these values."""
+        return [each for page in self._pages(key, values) for each in ids_of(page)]
+
     def search(self, query: Query, options: SearchOptions) -> list[tuple[Item, float]]:
         """A text of several pages is found once and whole, with its best page's score."""
         depth = options.k

@@ -72,7 +72,7 @@ def part_of(owner: str, data: bytes) -> Part:
 def _rows(part: Part, data: bytes) -> Iterator[Row]:
     for number, block_id in enumerate(part.ids()):
         text = base64.b64encode(data[number * _BLOCK_BYTES :][:_BLOCK_BYTES]).decode()
-        yield {"id": block_id, "owner": part.owner, DATA: text, "unused": NO_SPARSE}
+        yield {"id": block_id, DATA: text, "unused": NO_SPARSE}
 
 
 def encode_vectors(vectors: Vectors, bits: int) -> bytes:

@@ -40,9 +40,7 @@ def create(transport: Transport, collection: str, table: str) -> None:
     schema.add_field(DATA, DataType.VARCHAR, max_length=MOST_CHARS)
     for name in _sparse_fields(table):
         schema.add_field(name, DataType.SPARSE_FLOAT_VECTOR)
-    if table == "blocks":
-        schema.add_field("owner", DataType.VARCHAR, max_length=128)
-    else:
+    if table != "blocks":
         schema.add_field("parts", DataType.VARCHAR, max_length=512)
         schema.add_field("keys", DataType.ARRAY, element_type=DataType.VARCHAR, max_capacity=MOST_ITEMS, max_length=128)
         schema.add_field("bounds", DataType.JSON)

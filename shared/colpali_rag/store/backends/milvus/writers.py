@@ -53,9 +53,7 @@ class WriterClaim:
                 f"time. Try again once it has closed the index, or has written nothing for {_HELD_SECONDS} seconds."
             )
         ours = {"token": process.token, "host": socket.gethostname(), "pid": os.getpid(), "at": time.time()}
-        self._transport.upsert(
-            self._blocks, [{"id": CLAIM, "owner": CLAIM, DATA: json.dumps(ours), "unused": NO_SPARSE}]
-        )
+        self._transport.upsert(self._blocks, [{"id": CLAIM, DATA: json.dumps(ours), "unused": NO_SPARSE}])
         self._renewed = time.monotonic()
 
     def give_back(self) -> None:
