@@ -32,10 +32,10 @@ def joined(corpus: Corpus, count: int, seed: int) -> tuple[list[Vectors], list[i
     answering = [corpus.ids.index(answer) for answer in corpus.answers]
     others = np.setdiff1d(np.arange(len(corpus.pages)), answering)
     order = random.permutation(len(corpus.pages))
-    order = np.concatenate([order, random.choice(others, max(count * _JOINED - len(order), 0))])
+    order = np.concatenate([order, random.choice(others, max(count * _JOINED - len(order), -len(order) % _JOINED))])
 
     pages = []
-    for group in order[: len(order) // _JOINED * _JOINED].reshape(-1, _JOINED):
+    for group in order.reshape(-1, _JOINED):
         rows = np.concatenate([corpus.pages[at] for at in group])
         # A few rows are dropped or repeated, evenly.
         pages.append(rows[np.linspace(0, len(rows) - 1, VECTORS).round().astype(int)])
