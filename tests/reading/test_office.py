@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 
 import numpy as np
@@ -17,8 +17,8 @@ import pytest
 from PIL import Image
 
 from colpali_rag import Limits, PageIndex, ReadError, read_pages
-from colpali_rag.reading.office.convert import find_libreoffice
-from tests.support.colours import contents, pdf, write
+from colpali_rag.reading.office.convert import Converted, find_libreoffice
+from tests.support.colours import contents, key_of, pdf, write
 from tests.support.office import docx, needs_libreoffice, odt, pptx, xlsx, zipped
 
 
@@ -230,3 +230,13 @@ def test_a_stored_document_keeps_its_pages_when_the_file_converts_otherwise(in_f
         index.delete_where({"year": 2025})
         index.add(("a.docx", docx("a")))
         assert contents(index) == {"a.docx": [3]}
+
+
+def test_a_file_that_is_converted_again_shows_its_new_pages(index, mocker, tmp_path):
+    """As it would once a missing font has been installed."""
+    for key in (4, 132):
+        drawn = Converted(str(write(tmp_path / f"{key}.pdf", key)), [])
+        mocker.patch("colpali_rag.ingest.inputs.file.converted", return_value=nullcontext(drawn))
+        index.add(docx("The same bytes"), name="a.docx").raise_for_failures()
+        assert key_of(index.get("a.docx#page=1").image()) == key
+        index.delete("a.docx")

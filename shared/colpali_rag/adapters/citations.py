@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import asdict
 from typing import Any
 
 from colpali_rag.answer.checking.citations import check_citations
@@ -29,29 +28,14 @@ def _stored(context: Page | str, index: PageIndex | None) -> Page | str:
 
 def flat_outcome(answer: Answer) -> dict[str, Any]:
     """All of an answer but its text and pages."""
-    return {
-        "citations": [flat_citation(citation) for citation in answer.citations],
-        "finish_reason": answer.finish_reason,
-        "usage": asdict(answer.usage) if answer.usage else None,
-        "parsed": answer.parsed,
-        "warnings": answer.warnings,
-        "unsupported": answer.unsupported,
-        "coverage": asdict(answer.coverage),
-        "timings": answer.timings,
-    }
+    outcome = {key: value for key, value in answer.to_dict().items() if key not in ("text", "hits")}
+    return outcome | {"citations": [flat_citation(citation) for citation in answer.citations]}
 
 
 def flat_citation(citation: Citation) -> dict[str, Any]:
-    return {
-        "number": citation.number,
-        "page_id": citation.page.id if citation.page else None,
-        "claim": citation.claim,
-        "status": citation.status,
-        "verdict": verdict(citation),
-        "missing": citation.missing,
-        "boxes": [list(box) for box in citation.boxes],
-        "span": list(citation.span),
-    }
+    """With its page's id in place of the page."""
+    fields = {key: value for key, value in citation.to_dict().items() if key != "page"}
+    return fields | {"page_id": citation.page.id if citation.page else None, "verdict": verdict(citation)}
 
 
 def verdict(citation: Citation) -> str:

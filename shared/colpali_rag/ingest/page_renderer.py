@@ -48,11 +48,11 @@ class PageRenderer:
             max_seconds=max(limits.max_seconds, usual.max_seconds),
         )
 
-    def drawing(self, drawn: OriginalRef, number: int, subject: str) -> Drawing:
-        """`subject` names the document in errors."""
+    def drawing(self, drawn: OriginalRef, number: int, subject: str, written: float | None) -> Drawing:
+        """`subject` names the document in errors. `written` tells apart two conversions of one Office file."""
         look = partial(self._look, drawn, number, subject)
         return Drawing(
-            jpeg=partial(self._jpeg, drawn, number, subject),
+            jpeg=partial(self._jpeg, drawn, number, subject, written),
             draw=lambda edge: look(Renderer.draw, Recipe(edge)).picture,
             crop=partial(look, Renderer.crop),
             layout=partial(look, Renderer.layout),
@@ -67,11 +67,11 @@ class PageRenderer:
     ) -> Rendered:
         return renderer.draw(self._file(stream, drawn), number, recipe)
 
-    def _jpeg(self, drawn: OriginalRef, number: int, subject: str) -> bytes:
-        data = _cache.get((drawn, number))
+    def _jpeg(self, drawn: OriginalRef, number: int, subject: str, written: float | None) -> bytes:
+        data = _cache.get((drawn, number, written))
         if data is None:
             data = self._look(drawn, number, subject, Renderer.draw, Recipe(drawn.edge, prepare=to_jpeg)).picture
-            _cache.put((drawn, number), data)
+            _cache.put((drawn, number, written), data)
         else:
             # What has been deleted must not be shown.
             self._originals.require(drawn.content, parts_of(drawn.kind)[-1], subject)

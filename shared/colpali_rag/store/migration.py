@@ -65,7 +65,7 @@ def _upgrade_pages(backend: Backend, pages: Pages, documents: Documents) -> None
 
 def _tag_scans(backend: Backend) -> None:
     untagged = []
-    for point in scan(backend.pages, None, [*PAGE_FIELDS, "tags", "written"]):
+    for point in scan(backend.pages, None, [*PAGE_FIELDS, "tags"]):
         payload = point.payload
         is_sound = payload.get("checksum") == page_checksum(payload)
         if is_sound and is_unread_scan(payload) and UNREAD_SCAN not in payload.get("tags", []):

@@ -55,7 +55,7 @@ _VECTORS_AT_ONCE = 4
 class DrawsPages(Protocol):
     """What the store needs in order to show a page from its original."""
 
-    def drawing(self, drawn: OriginalRef, number: int, subject: str) -> Drawing: ...
+    def drawing(self, drawn: OriginalRef, number: int, subject: str, written: float | None) -> Drawing: ...
 
 
 class Pages:
@@ -333,7 +333,7 @@ class Pages:
         drawn = drawn_of(payload)
         if drawn is None or self.painter is None:
             return ImageWithWords(stored, transcript.layout) if stored and transcript.text else stored
-        drawing = self.painter.drawing(drawn, payload["number"], payload["source"])
+        drawing = self.painter.drawing(drawn, payload["number"], payload["source"], payload.get("written"))
         if transcript.text:
             drawing = replace(drawing, layout=transcript.layout)
         return replace(drawing, jpeg=stored) if stored else drawing

@@ -33,7 +33,7 @@ Payload = dict[str, Any]
 _CHECKED = ["source", "number", "label", "text", "metadata", "version", "content", "pages", "has_image", "image"]
 _CHECKED += ["size", "pixels", "drawn"]
 OCR_FIELDS = ["ocr", "ocr_checksum"]
-PAGE_FIELDS = [*_CHECKED, *OCR_FIELDS, "checksum", "generation", "revision"]
+PAGE_FIELDS = [*_CHECKED, *OCR_FIELDS, "checksum", "generation", "revision", "written"]
 NO_FINGERPRINT = "pending"
 
 
