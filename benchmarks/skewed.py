@@ -58,6 +58,13 @@ SKEWED: list[Callable[[list[Vectors], float], Documents]] = [
 ]
 
 
+def small_pages(pages: list[Vectors], size: float = 1) -> Documents:
+    """20,000 pages of four random vectors, which a codebook cannot tell apart and exact search is quick on."""
+    random = np.random.default_rng(5)
+    shape = (4, pages[0].shape[1])
+    return [[random.standard_normal(shape, dtype=np.float32) for _ in range(500)] for _ in range(round(40 * size))]
+
+
 def _noisy(page: Vectors, random: np.random.Generator) -> Vectors:
     return unit(page + 0.01 * random.standard_normal(page.shape, dtype=np.float32))
 
@@ -91,14 +98,15 @@ def agreement(index: PageIndex, queries: list[Vectors]) -> tuple[float, float, f
 
 
 def main() -> None:
+    corpora = [*SKEWED, small_pages]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", type=Path)
     parser.add_argument("--compression", nargs="+", default=list(COMPRESSIONS))
-    parser.add_argument("--only", nargs="+", choices=[make.__name__ for make in SKEWED])
+    parser.add_argument("--only", nargs="+", choices=[make.__name__ for make in corpora])
     parser.add_argument("--every", type=int, default=1, help="ask only every n-th question")
     args = parser.parse_args()
     corpus = Corpus.load(args.corpus)
-    for make in SKEWED:
+    for make in corpora:
         if args.only and make.__name__ not in args.only:
             continue
         documents = make(corpus.pages, 1)
