@@ -3,6 +3,7 @@ from functools import partial
 import numpy as np
 import pytest
 
+from colpali_rag.quantization.codebook import outline, outline_each
 from colpali_rag.quantization.pooling import pool, pool_batch
 from colpali_rag.util.arrays import NUMPY
 from colpali_rag.util.vectors import unit
@@ -30,6 +31,13 @@ def test_a_page_is_pooled_alike_alone_and_in_a_batch():
     pages = np.stack([page(seed)[0] for seed in range(3)])
     for alone, together in zip(pages, pool_batch(pages, NUMPY, 7), strict=True):
         assert np.allclose(pool(alone, 7), together, atol=1e-5)
+
+
+def test_pages_of_mixed_lengths_get_their_own_outlines_in_order():
+    lengths = [400] * 10 + [50, 400, 300, 300]
+    pages = [page(seed)[0][:length] for seed, length in enumerate(lengths)]
+    for vectors, together in zip(pages, outline_each(pages), strict=True):
+        assert np.allclose(outline(vectors), together, atol=1e-5)
 
 
 def test_a_page_of_one_vector_repeated_can_be_pooled():

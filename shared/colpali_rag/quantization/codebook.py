@@ -7,20 +7,24 @@ a constant and what was dropped, so no IDF is needed.
 """
 
 import functools
+import itertools
 import math
 import secrets
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from colpali_rag.quantization.pooling import move_to_means, pool
+from colpali_rag.quantization.pooling import move_to_means, pool_batch
 from colpali_rag.util.arrays import NUMPY
+from colpali_rag.util.parallel import in_parallel
 from colpali_rag.util.vectors import Sparse, Vectors
 
 SIZE = 8192
 _OUTLINE = 96  # About how many pooled vectors stand for a page, in training and in choosing its codes.
+_OUTLINE_BATCH = 8
 _NEIGHBOURS = 3
 _TEMPERATURE = 0.05
 _CENTROIDS_A_PAGE = 8
@@ -101,7 +105,18 @@ class Codebook:
 
 def outline(vectors: Vectors) -> Vectors:
     """Pooled, so that blank paper, which most vectors show, does not take most centroids."""
-    return pool(vectors, max(1, len(vectors) // _OUTLINE))
+    return _outline_batch([vectors])[0]
+
+
+def outline_each(pages: Iterable[Vectors]) -> list[Vectors]:
+    """Neighbours of one length go together. Alone, a small page keeps a thread waiting for Python's lock."""
+    runs = [list(run) for _, run in itertools.groupby(pages, len)]
+    batches = [run[at : at + _OUTLINE_BATCH] for run in runs for at in range(0, len(run), _OUTLINE_BATCH)]
+    return [each for batch in in_parallel(_outline_batch, batches) for each in batch]
+
+
+def _outline_batch(pages: list[Vectors]) -> list[Vectors]:
+    return list(pool_batch(np.stack(pages, dtype=np.float32), NUMPY, max(1, len(pages[0]) // _OUTLINE)))
 
 
 def _centroids(vectors: Vectors, size: int) -> Vectors:

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
-from colpali_rag.quantization.codebook import Codebook, outline
+from colpali_rag.quantization.codebook import Codebook, outline_each
 from colpali_rag.quantization.pooling import Compression
 from colpali_rag.quantization.recall import RecallTest, make_queries, mean_quantization_error, sample_pages
 from colpali_rag.quantization.vector_cache import VectorCache
@@ -173,7 +173,7 @@ class Codebooks:
         keys = self._store.pages.sample(_SAMPLE_PAGES)
         outlines: dict[str, Vectors] = {}
         for batch in self._batches(keys, stop):
-            outlines.update(zip(batch, in_parallel(outline, batch.values()), strict=True))
+            outlines.update(zip(batch, outline_each(batch.values()), strict=True))
         if outlines:
             book = Codebook.train(list(outlines.values()), pages, are_large)
             self._store.codebooks.add(book.generation, book.to_table(), trained_on=pages)

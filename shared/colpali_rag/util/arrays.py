@@ -49,9 +49,13 @@ class NumpyArrays:
 
     def as_stored(self, values: Batch) -> Batch:
         # Adding and taking away a large number rounds to float16's grid, several times as fast as `astype` does.
-        exponents = np.maximum(values.view(np.uint32) & _EXPONENT, _LEAST_EXPONENT)
-        large = (exponents + _THIRTEEN_BITS_UP).view(np.float32)
-        return (values + large) - large
+        exponents = values.view(np.uint32) & _EXPONENT
+        np.maximum(exponents, _LEAST_EXPONENT, out=exponents)
+        exponents += _THIRTEEN_BITS_UP
+        large = exponents.view(np.float32)
+        rounded = values + large
+        rounded -= large
+        return rounded
 
     def join(self, parts: list[Batch]) -> Batch:
         return np.concatenate(parts, axis=1)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
+import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image
 
@@ -72,7 +73,7 @@ def vectors_input(
             page = replace(page, jpeg=rendered.jpeg, size=rendered.size)
         jpeg = page.jpeg or b""
         content.update(json.dumps([array.shape, page.text, len(jpeg)]).encode() + jpeg)
-        content.update(array.tobytes())
+        content.update(np.ascontiguousarray(array).data)
         pages.append(page)
 
     def load(number: int) -> StoredPage:
