@@ -1,4 +1,4 @@
-"""An embedded corpus on disk (see docs/benchmarks.md for its layout), and distractor pages made from it."""
+"""An embedded corpus on disk (see docs/benchmarks.md for its layout)."""
 
 import csv
 import gzip
@@ -15,15 +15,12 @@ from colpali_rag import PageIndex
 from colpali_rag.util.vectors import Vectors, unit
 
 MODEL = Path(__file__).parents[1] / "examples" / "tiny-colsmol"
-_RUNS = 8
-_NOISE = 0.02
-_PAGES_A_DOCUMENT = 100
 
 
 class Document(NamedTuple):
     name: str
     pages: list[Vectors]
-    texts: list[str] | None
+    texts: list[str]
 
 
 @dataclass
@@ -50,33 +47,25 @@ class Corpus:
             _arrays(asked),
         )
 
-    def documents(self, total: int, scanned: frozenset[str] = frozenset()) -> Iterator[Document]:
-        """The real documents, then distractors up to `total` pages. Pages in `scanned` lose their text."""
+    def documents(self, scanned: frozenset[str] = frozenset()) -> Iterator[Document]:
+        """Pages in `scanned` lose their text."""
         rows = zip(self.ids, self.pages, self.texts, strict=True)
         for name, group in itertools.groupby(rows, lambda row: row[0].split("#")[0]):
             ids, pages, texts = zip(*group, strict=True)
             kept = ["" if page_id in scanned else text for page_id, text in zip(ids, texts, strict=True)]
             yield Document(name, list(pages), kept)
-        for start in range(len(self.pages), total, _PAGES_A_DOCUMENT):
-            random = np.random.default_rng(start)
-            count = min(_PAGES_A_DOCUMENT, total - start)
-            yield Document(f"mix-{start}", [mixed_page(self.pages, random) for _ in range(count)], texts=None)
 
-    def build(self, folder: Path, total: int, compression: str, scanned: frozenset[str] = frozenset()) -> None:
-        """Index `total` pages, unless an earlier run has."""
+    def build(self, folder: Path, compression: str, scanned: frozenset[str] = frozenset()) -> None:
+        """Index the pages, unless an earlier run has."""
         with PageIndex(folder, model=MODEL, resolution=1536, compression=compression) as index:
-            if index.count() < total:
-                for name, pages, texts in self.documents(total, scanned):
+            if index.count() < len(self.pages):
+                for name, pages, texts in self.documents(scanned):
                     index.add_vectors(name, pages, texts=texts)
 
-    def exact_top(self, total: int, k: int) -> list[set[str]]:
+    def exact_top(self, k: int) -> list[set[str]]:
         """Each query's true top `k`, by float32 MaxSim in numpy."""
-        ids = []
-        scores = []
-        for name, pages, _ in self.documents(total):
-            ids += [f"{name}#page={number}" for number in range(1, len(pages) + 1)]
-            scores.append(maxsim_table(pages, self.queries))
-        return [{ids[at] for at in best} for best in np.argsort(-np.concatenate(scores), axis=0)[:k].T]
+        scores = maxsim_table(self.pages, self.queries)
+        return [{self.ids[at] for at in best} for best in np.argsort(-scores, axis=0)[:k].T]
 
     def write_questions(self, path: Path) -> None:
         """In the form that `colpali-rag eval` reads."""
@@ -85,17 +74,6 @@ class Corpus:
             writer.writerow(["question", "file", "page"])
             for question, answer in zip(self.questions, self.answers, strict=True):
                 writer.writerow([question, *answer.split("#page=")])
-
-
-def mixed_page(pages: list[Vectors], random: np.random.Generator) -> Vectors:
-    """Runs of vectors from several pages, perturbed."""
-    runs = []
-    for at in random.integers(len(pages), size=_RUNS):
-        length = len(pages[at]) // _RUNS
-        start = random.integers(len(pages[at]) - length)
-        runs.append(pages[at][start : start + length])
-    page = np.concatenate(runs)
-    return unit(page + _NOISE * random.standard_normal(page.shape, dtype=np.float32))
 
 
 def maxsim_table(pages: Iterable[Vectors], queries: list[Vectors]) -> Vectors:

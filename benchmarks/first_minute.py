@@ -73,7 +73,7 @@ def text_pass(folder: Path, pdfs: Path, corpus: Corpus, shares: list[float]) -> 
             f"Originals take {stored / 1e6:.1f} MB; JPEGs would take about {images / 1e6:.0f} MB: {stored / images:.3f}"
         )
         text = ndcg(index, corpus, "text")
-        documents = list(corpus.documents(len(corpus.pages)))
+        documents = list(corpus.documents())
         documents = documents[::2] + documents[1::2]
         for share in [0, *shares]:
             while index.pending() > (1 - share) * index.count():
@@ -85,7 +85,7 @@ def text_pass(folder: Path, pdfs: Path, corpus: Corpus, shares: list[float]) -> 
 
 def showing(baseline: Path, pdfs: Path, corpus: Corpus, job: Path) -> None:
     """The two releases take turns, on searches whose pages have not been shown before."""
-    documents = list(corpus.documents(len(corpus.pages)))[::_FILES_EVERY]
+    documents = list(corpus.documents())[::_FILES_EVERY]
     pages = [page for document in documents for page in document.pages]
     job.write_bytes(pickle.dumps((MODEL, [pdfs / document.name for document in documents], pages)))
     names = {document.name for document in documents}

@@ -14,17 +14,30 @@ from unittest import mock
 import numpy as np
 import psutil
 
-from benchmarks.corpus import Corpus, maxsim_table, mixed_page
+from benchmarks.corpus import Corpus, maxsim_table
 from benchmarks.real_size import joined
 from benchmarks.search import disk_bytes, engine_heap, ids_of, share
 from colpali_rag import PageIndex
 from colpali_rag.quantization.pooling import COMPRESSIONS, pool
-from colpali_rag.util.vectors import Vectors
+from colpali_rag.util.vectors import Vectors, unit
 
 _PAGES_A_DOCUMENT = 500
 _SHELVES = 100
 _ONE_PERCENT = {"shelf": 7}
 _SHORTLIST = 40
+_RUNS = 8
+_NOISE = 0.02
+
+
+def mixed_page(pages: list[Vectors], random: np.random.Generator) -> Vectors:
+    """Runs of vectors from several pages, perturbed."""
+    runs = []
+    for at in random.integers(len(pages), size=_RUNS):
+        length = len(pages[at]) // _RUNS
+        start = random.integers(len(pages[at]) - length)
+        runs.append(pages[at][start : start + length])
+    page = np.concatenate(runs)
+    return unit(page + _NOISE * random.standard_normal(page.shape, dtype=np.float32))
 
 
 def document(real: list[Vectors], number: int) -> list[Vectors]:

@@ -15,7 +15,7 @@ from colpali_rag import PageIndex
 def measure(index: PageIndex, corpus: Corpus, pages: int, every: int) -> dict[str, Any]:
     start = time.perf_counter()
     left = pages
-    for name, vectors, texts in corpus.documents(len(corpus.pages)):
+    for name, vectors, texts in corpus.documents():
         if left > 0:
             index.add_vectors(name, vectors[:left], texts=(texts or [])[:left])
             left -= len(vectors)

@@ -18,7 +18,7 @@ def main() -> None:
 
     corpus = Corpus.load(args.corpus)
     with tempfile.TemporaryDirectory() as work:
-        corpus.build(Path(work, "index"), len(corpus.pages), "none")
+        corpus.build(Path(work, "index"), "none")
         corpus.write_questions(Path(work, "questions.csv"))
         sys.argv[1:] = ["eval", f"{work}/questions.csv", "--index", f"{work}/index"]
         sys.argv += ["--reranker", args.reranker, "--candidates", args.candidates]

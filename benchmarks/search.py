@@ -60,17 +60,23 @@ def engine_heap() -> int:
 
 
 def measure(corpus: Corpus, folder: Path, truth: list[set[str]]) -> dict[str, float]:
-    start = time.perf_counter()
     before = psutil.Process().memory_info().rss
     with PageIndex(folder, create=False) as index:
-        index.search(corpus.queries[0])
-        opening = time.perf_counter() - start
-        index.search(corpus.queries[0], exact=True)  # Brings every vector into memory, where the peers have theirs.
+        # Exact search goes first, and brings every vector into memory, where the peers have theirs.
+        exact_median, exact_results = timed(lambda query: index.search(query, k=5, exact=True), corpus.queries)
         median, results = timed(lambda query: index.search(query, k=5), corpus.queries)
         heap = engine_heap() + max(psutil.Process().memory_info().rss - before, 0)
     found = ids_of(results)
-    figures = {"ms": median, "ndcg": ndcg(found, corpus.answers), "open_s": opening, "heap_mb": heap / 1e6}
-    return {**figures, "top5": share(found, truth)}
+    exact = ids_of(exact_results)
+    return {
+        "ms": median,
+        "exact_ms": exact_median,
+        "ndcg": ndcg(found, corpus.answers),
+        "exact_ndcg": ndcg(exact, corpus.answers),
+        "top5": share(found, truth),
+        "own_top5": share(found, [set(ids) for ids in exact]),
+        "heap_mb": heap / 1e6,
+    }
 
 
 def peer_queries(corpus: Corpus) -> list[Vectors]:
@@ -130,68 +136,53 @@ def rival_bm25(corpus: Corpus) -> list[list[str]]:
     return [[corpus.ids[at] for at in row] for row in best]
 
 
-def profile(corpus: Corpus, total: int) -> PageProfile:
-    text_bytes = sum(len(text.encode()) for text in corpus.texts) // total  # Distractors have no text.
-    return PageProfile(sum(map(len, corpus.pages)) // len(corpus.pages), corpus.pages[0].shape[1], 0, text_bytes)
+def profile(corpus: Corpus) -> PageProfile:
+    count = len(corpus.pages)
+    text_bytes = sum(len(text.encode()) for text in corpus.texts) // count
+    return PageProfile(sum(map(len, corpus.pages)) // count, corpus.pages[0].shape[1], 0, text_bytes)
 
 
-def report_size(corpus: Corpus, folder: Path, total: int, compression: str) -> None:
-    float32 = sum(page.nbytes for page in corpus.pages) / len(corpus.pages)
-    vectors = disk_bytes(folder / "pages" / "pages" / "segments", "*/vector_*-visual", "*/vector_*-codes") / total
+def report_size(corpus: Corpus, folder: Path, compression: str) -> None:
+    count = len(corpus.pages)
+    float32 = sum(page.nbytes for page in corpus.pages) / count
+    vectors = disk_bytes(folder / "pages" / "pages" / "segments", "*/vector_*-visual", "*/vector_*-codes") / count
     print(f"  vectors and codes {vectors / 1e3:.1f} kB a page ({float32 / vectors:.1f}x smaller than float32)")
-    predicted = plan(total, profile(corpus, total))["sizes"][compression]
+    predicted = plan(count, profile(corpus))["sizes"][compression]
     actual = disk_bytes(folder, "pages")
     print(f"  {actual / 1e6:.0f} MB on disk; `plan` is off by {predicted['disk'] / actual - 1:+.1%}")
-
-
-def truth_for(corpus: Corpus, work: Path, total: int) -> list[set[str]]:
-    path = work / f"truth-{total}.json"
-    if not path.exists():
-        path.write_text(json.dumps([sorted(best) for best in corpus.exact_top(total, 5)]))
-    return [set(best) for best in json.loads(path.read_text())]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", type=Path)
     parser.add_argument("work", type=Path, help="indexes are built here, and reused by later runs")
-    parser.add_argument("--sizes-only", action="store_true", help="leave out the tenfold index, peers and fusion")
+    parser.add_argument("--sizes-only", action="store_true", help="leave out the peers and fusion")
     parser.add_argument("--plaid-python", help="the interpreter of an environment that has fast-plaid")
     args = parser.parse_args()
     corpus = Corpus.load(args.corpus)
     work = args.work
-    real = len(corpus.pages)
-    plans = [(real, compression) for compression in COMPRESSIONS]
-    if not args.sizes_only:
-        plans.append((10 * real, "none"))
-    for total, compression in plans:
-        corpus.build(work / f"{compression}-{total}", total, compression)
+    for compression in COMPRESSIONS:
+        corpus.build(work / compression, compression)
     corpus.write_questions(work / "questions.csv")
-    truth = {total: truth_for(corpus, work, total) for total in dict(plans)}
+    truth = corpus.exact_top(5)
 
-    with PageIndex(work / f"none-{real}") as index:
-        median, results = timed(lambda query: index.search(query, k=5, exact=True), corpus.queries)
-    exact = ndcg(ids_of(results), corpus.answers)
-    print(f"exact, {real} pages: {median:.1f} ms, nDCG@5 {exact:.4f}")
-    figures = {(total, kind): measure(corpus, work / f"{kind}-{total}", truth.get(total)) for total, kind in plans}
-    ours = figures[real, "none"]["ms"]
-    for (total, compression), row in figures.items():
-        parts = [f"{compression}, {total} pages: {row['ms']:.1f} ms ({row['ms'] / ours:.2f}x)"]
-        parts.append(f"exact top 5 {row['top5']:.1%}")
-        if total == real:
-            parts.append(f"nDCG@5 {row['ndcg']:.4f} ({row['ndcg'] / exact:.1%} of exact)")
-        parts.append(f"opens in {row['open_s']:.1f} s, heap {row['heap_mb']:.0f} MB")
-        print(", ".join(parts))
-        report_size(corpus, work / f"{compression}-{total}", total, compression)
+    figures = {compression: measure(corpus, work / compression, truth) for compression in COMPRESSIONS}
+    for compression, row in figures.items():
+        print(f"{compression}: {row['ms']:.1f} ms, exact {row['exact_ms']:.1f} ms, heap {row['heap_mb']:.0f} MB")
+        print(f"  {row['own_top5']:.1%} of its own exact top 5, {row['top5']:.1%} of float32's")
+        print(f"  nDCG@5 {row['ndcg']:.4f}, exact {row['exact_ndcg']:.4f}")
+        report_size(corpus, work / compression, compression)
     if args.sizes_only:
         return
-    for name, median in peers(corpus, work, args.plaid_python, truth[real]).items():
+
+    ours = figures["none"]["ms"]
+    for name, median in peers(corpus, work, args.plaid_python, truth).items():
         print(f"{name}: {median:.1f} ms, {median / ours:.1f}x ours")
     print(f"bm25s: nDCG@5 {ndcg(rival_bm25(corpus), corpus.answers):.4f}")
-    for mode, found in fusion(corpus, work / f"none-{real}").items():
+    for mode, found in fusion(corpus, work / "none").items():
         print(f"{mode}: nDCG@5 {ndcg(found, corpus.answers):.4f}")
     scanned = frozenset(corpus.ids[::2])
-    corpus.build(work / "scanned", real, "none", scanned)
+    corpus.build(work / "scanned", "none", scanned)
     on_scans = [at for at, answer in enumerate(corpus.answers) if answer in scanned]
     for mode, found in fusion(corpus, work / "scanned").items():
         only = ndcg([found[at] for at in on_scans], [corpus.answers[at] for at in on_scans])
