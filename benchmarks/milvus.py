@@ -17,7 +17,7 @@ def measure(index: PageIndex, corpus: Corpus, pages: int, every: int) -> dict[st
     left = pages
     for name, vectors, texts in corpus.documents():
         if left > 0:
-            index.add_vectors(name, vectors[:left], texts=(texts or [])[:left])
+            index.add_vectors(name, vectors[:left], texts=texts[:left])
             left -= len(vectors)
     figures: dict[str, Any] = {"write": (time.perf_counter() - start) / pages}
 

@@ -1,6 +1,6 @@
 """When the first stage is not worth its cost, and scoring every page is quicker.
 
-Costs are microseconds of the embedded engine on one core. Only their ratios matter, so nothing is timed.
+Costs are microseconds, fitted to the embedded engine on two cores. Only their ratios matter, so no search is timed.
 """
 
 import math
@@ -9,11 +9,11 @@ from colpali_rag.util.vectors import Vectors
 
 _CALL = 1000
 _LISTED = 8  # One estimate, found and sent.
-_NAMED = 10  # One page that is asked for by its key.
+_NAMED = 14  # One page that is asked for by its key.
 _SCANNED = 0.5  # One page that exact search passes over.
-_PAIR = 0.004  # One of a query's vectors with one of a page's,
-_NUMBER = 0.0001  # and each number in them.
-_ROUNDED = 2.5  # Vectors in fewer than 16 bits take this many times as long.
+_PAIR = 0.002  # One of a query's vectors with one of a page's,
+_NUMBER = 0.00005  # and each number in them.
+_ROUNDED = 2  # Vectors in fewer than 16 bits take this many times as long.
 # If the first stage gives up, it has wasted at most this share of an exact search.
 _WASTE = 0.2
 
