@@ -11,6 +11,7 @@ from pathlib import Path
 
 from pymilvus import MilvusClient, MilvusException
 
+from colpali_rag.store.backends.milvus.transport import FEW_PINGS
 from tests.support.servers import free_port, wait_until
 
 TOP_K = 16_384
@@ -36,7 +37,7 @@ def milvus_lite(folder):
 @contextmanager
 def new_index_on(address):
     """Yield arguments for `PageIndex`, and then drop the collections that have been made since."""
-    with closing(StrictClient(address)) as client:
+    with closing(StrictClient(address, grpc_options=FEW_PINGS)) as client:
         before = set(client.list_collections())
         yield {"location": client, "collection": f"1-test_{uuid.uuid4().hex}"}
         for name in set(client.list_collections()) - before:

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -12,6 +13,7 @@ from colpali_rag.store.backends.milvus.blocks import part_of
 from colpali_rag.store.backends.milvus.writers import process
 from tests.support import RELEASE_CHECK, ROOT
 from tests.support.colours import contents, pdf, vectors, write
+from tests.support.milvus import milvus_lite
 from tests.support.servers import free_port
 
 pytestmark = pytest.mark.slow
@@ -124,3 +126,13 @@ def test_odd_values_and_large_payloads_come_back(index):
     assert index.count({"$not": {"absent": {"$gt": 2}}}) == 1 and index.count({"low": {"$gte": -5}}) == 0
     index.delete(hit.page.source)
     assert blocks_of(index) == set()
+
+
+@pytest.mark.long
+def test_an_idle_connection_is_not_dropped_for_its_pings(tmp_path):
+    # A server of its own, since pymilvus shares one connection among all the clients of an address.
+    with milvus_lite(tmp_path) as address, PageIndex(f"milvus+{address}") as first:
+        first.add_vectors("a", [vectors(1)])
+        time.sleep(35)
+        with PageIndex(f"milvus+{address}") as second:
+            assert second.count() == 1

@@ -22,6 +22,8 @@ MOST_ROWS = 16_384
 ROWS_AT_ONCE = 256
 _CONNECT_SECONDS = 10
 _CALL_SECONDS = 120
+# pymilvus pings every ten seconds. Lite hangs up on that, and the next client to connect then fails.
+FEW_PINGS = {"grpc.keepalive_time_ms": 600_000, "grpc.keepalive_permit_without_calls": False}
 
 
 class Transport:
@@ -46,7 +48,9 @@ class Transport:
         if not is_http_url(address):
             raise InputError(f"{self.name} names no host. Write it as milvus+http://localhost:19530.")
         with self._explained():
-            self._client = MilvusClient(address, token=options.api_key or "", timeout=_CONNECT_SECONDS)
+            self._client = MilvusClient(
+                address, token=options.api_key or "", timeout=_CONNECT_SECONDS, grpc_options=FEW_PINGS
+            )
 
     def call(self, method: str, *args: Any, **options: Any) -> Any:
         with self._explained():
