@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -15,7 +16,7 @@ from colpali_rag import PageIndex, StoreError
 from tests.support import ROOT, sampled
 from tests.support.colours import ColourEncoder, contents, key_of, pdf, picture, vectors, write
 from tests.support.damage import copy
-from tests.support.engines import kill_engine
+from tests.support.engines import engines, kill_engine
 
 OLD = {"kept.pdf": [1, 2], "replaced.pdf": list(range(10, 19)), "shrunk.pdf": [20, 21, 22], "gone.pdf": [30, 31]}
 NEW = {"kept.pdf": [1, 2], "replaced.pdf": list(range(40, 50)), "shrunk.pdf": [50], "new.pdf": list(range(60, 69))}
@@ -173,6 +174,47 @@ def test_kills_of_the_engine_during_deletes_are_not_taken_for_damage(tmp_path):
             index.delete(str(key))
             kill.join()
         assert not index.count() and not index.verify().warnings
+
+
+def has_an_unmarked_copy(folder):
+    trackers = [file for file in folder.glob("pages/*/segments/*/*id_tracker*") if not file.parent.suffix]
+    return any(file.stat().st_size and not file.with_name("version.info").exists() for file in trackers)
+
+
+def is_building_a_copy(folder):
+    return any(folder.glob("pages/*/temp_segments/*/*"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("moment", [has_an_unmarked_copy, is_building_a_copy])
+def test_a_kill_during_compaction_is_no_damage_and_leaves_nothing_behind(tmp_path, moment):
+    is_killed = threading.Event()
+
+    def churn():
+        for key in range(20):
+            if not is_killed.is_set():
+                index.add_vectors(str(key), [vectors(key)])
+                index.delete(str(key))
+
+    with PageIndex(tmp_path) as index, ThreadPoolExecutor(1) as pool:
+        index.add_vectors("kept", [vectors(100)])
+        (engine,) = engines(tmp_path)
+        work = pool.submit(churn)
+        while not (is_killed.is_set() or work.done()):
+            # It stands still while its files are looked at, so that the kill comes at that very moment.
+            engine.suspend()
+            time.sleep(0.002)
+            if moment(tmp_path):
+                is_killed.set()
+                engine.kill()
+            else:
+                engine.resume()
+                time.sleep(0.002)
+        work.result()
+
+        assert is_killed.is_set()
+        assert index.count() == 1 and not index.verify().warnings
+        assert not is_building_a_copy(tmp_path)
 
 
 @pytest.mark.slow

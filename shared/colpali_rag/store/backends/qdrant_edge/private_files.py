@@ -14,6 +14,9 @@ CONFIG = "edge_config.json"
 # Two of the log's files stay on disk. At Edge's 32 MB each, they outweigh a thousand compact pages.
 _LOG_FILE_BYTES = 8 << 20
 _SEGMENTS = "segments"
+_UNFINISHED = "temp_segments"
+# This one is ours. It lists the segments that there were when a compaction began, until that has ended.
+_BEFORE_COMPACTION = "before-compaction"
 _STATE = "segment.json"
 _VERSION = "version.info"
 _SMALL_BYTES = 4096
@@ -68,8 +71,24 @@ def looks_whole(segment: Path) -> bool:
 
 
 def is_half_made(segment: Path) -> bool:
-    """Edge writes the version mark last. A segment that lacks it, and never had a point, is what a kill leaves."""
-    return not (segment / _VERSION).exists() and not any(file.stat().st_size for file in segment.glob("*id_tracker*"))
+    """Edge writes the version mark last, so a kill leaves none on a segment that is empty or a compaction's copy."""
+    if (segment / _VERSION).exists():
+        return False
+    with suppress(FileNotFoundError):
+        if segment.name.encode() not in (segment.parents[1] / _BEFORE_COMPACTION).read_bytes():
+            return True
+    return not any(file.stat().st_size for file in segment.glob("*id_tracker*"))
+
+
+def begin_compaction(shard: Path) -> None:
+    (shard / _BEFORE_COMPACTION).write_text("\n".join(segment.name for segment in segments(shard)))
+
+
+def end_compaction(shard: Path) -> None:
+    """After a kill, Edge would keep its unfinished copies for good, with any documents that are deleted later."""
+    for copy in shard.glob(f"{_UNFINISHED}/*"):
+        shutil.rmtree(copy, ignore_errors=True)
+    (shard / _BEFORE_COMPACTION).unlink(missing_ok=True)
 
 
 def holds_dense_vectors(file: Path) -> bool:

@@ -139,7 +139,12 @@ class Shards:
             self._shards[table].flush()
 
     def optimize(self) -> None:
-        if sum(shard.optimize() for shard in self._shards.values()):
+        is_rewritten = False
+        for table, shard in self._shards.items():
+            private_files.begin_compaction(self._folder / table)
+            is_rewritten |= shard.optimize()
+            private_files.end_compaction(self._folder / table)
+        if is_rewritten:
             # Only this removes the segments that were rewritten.
             self.flush()
 
@@ -273,7 +278,9 @@ def _config(dense: Any, sparse: dict[str, edge.EdgeSparseVectorParams]) -> edge.
 
 def _load_shard(path: Path) -> edge.EdgeShard:
     private_files.fill_in_config(path, _INDEX_AT_KB)
-    return edge.EdgeShard.load(str(path))
+    shard = edge.EdgeShard.load(str(path))
+    private_files.end_compaction(path)
+    return shard
 
 
 def _index(shard: edge.EdgeShard, table: TableName) -> None:
