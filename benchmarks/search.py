@@ -148,7 +148,7 @@ def report_size(corpus: Corpus, folder: Path, compression: str) -> None:
     vectors = disk_bytes(folder / "pages" / "pages" / "segments", "*/vector_*-visual", "*/vector_*-codes") / count
     print(f"  vectors and codes {vectors / 1e3:.1f} kB a page ({float32 / vectors:.1f}x smaller than float32)")
     predicted = plan(count, profile(corpus))["sizes"][compression]
-    actual = disk_bytes(folder, "pages")
+    actual = disk_bytes(folder.parent, folder.name)
     print(f"  {actual / 1e6:.0f} MB on disk; `plan` is off by {predicted['disk'] / actual - 1:+.1%}")
 
 
