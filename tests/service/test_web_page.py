@@ -22,6 +22,7 @@ from tests.support.browser import (
     press,
     shoot,
     upload,
+    wait_until_sharp,
 )
 from tests.support.colours import HeldEncoder, pdf, write
 from tests.support.llm import chunk, events, status
@@ -132,7 +133,7 @@ def test_searching_and_reading_with_no_answer_server(browse, library, width):
         expect(page.locator("#viewer-note")).to_be_empty()
         page.keyboard.press("+")
         expect(page.locator("#zoom-fit")).to_have_text("150%")
-        page.wait_for_function("i => i.naturalWidth >= i.clientWidth", arg=page.query_selector("#viewer-image"))
+        wait_until_sharp(page)
         enter(page, "Find on this page", "W20")
         expect(page.locator("#marks mark")).to_be_in_viewport()
         with page.expect_download() as saved:
@@ -251,9 +252,7 @@ def test_heat_maps_and_evidence_with_the_real_model(browse, sample, llm):
             page.set_viewport_size({"width": size, "height": 860})
             for _ in range(2):
                 press(page, "Zoom in")
-            page.wait_for_function(
-                "i => i.naturalWidth * 1.05 >= i.clientWidth", arg=page.query_selector("#viewer-image")
-            )
+            wait_until_sharp(page)
         assert page.locator("#viewer-image").evaluate("image => image.naturalWidth") > 2000
         page.keyboard.press("Escape")
 

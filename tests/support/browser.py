@@ -45,6 +45,12 @@ def images_loaded(page, selector):
         expect(image).not_to_have_js_property("naturalWidth", 0)
 
 
+def wait_until_sharp(page):
+    """The viewer asks for no new picture when it would stretch the one it has by less than 5%."""
+    is_sharp = "image => image.complete && image.clientWidth && image.naturalWidth * 1.05 >= image.clientWidth"
+    page.wait_for_function(is_sharp, arg=page.query_selector("#viewer-image"))
+
+
 def drop_a_folder(page, folder):
     session = page.context.new_cdp_session(page)
     data = {"items": [], "files": [str(folder)], "dragOperationsMask": 1}

@@ -13,17 +13,16 @@ let wanted; // The number of the page that is shown or on its way.
 let numbers = [];
 let zoom = 1;
 let heat = null; // The heat map's parameters, if one is shown.
+let arrived = false; // Whether the wanted page's picture has been shown.
 let loading = new AbortController();
+let running = Promise.resolve(); // Settles when the picture has stopped changing.
 
 // Each action cancels the one before, so that a slow reply never overwrites a newer one.
-async function act(action) {
+function act(action) {
   loading.abort();
   loading = new AbortController();
-  try {
-    await action(loading.signal);
-  } catch (error) {
-    if (error.name !== "AbortError") $("viewer-note").textContent = error.message;
-  }
+  running = action(loading.signal).catch(note);
+  return running;
 }
 
 export async function openDocument(source) {
@@ -35,6 +34,7 @@ export async function openPage(hit, search = {}, citation = null) {
   const mine = { hit, search, citation };
   opened = mine;
   numbers = [];
+  arrived = false;
   heat = null;
   setZoom(1);
   image.hidden = true;
@@ -77,8 +77,19 @@ async function show(next, signal) {
   $("download").hidden = !page.has_original;
   describe(page.page_id === opened.hit.page_id ? opened.citation : null);
   await draw(signal);
+  arrived = true;
   $("stage").scrollTo(0, 0);
   showCitation();
+  await sharpen(signal);
+}
+
+async function showWanted(signal) {
+  const parameters = { page_id: `${page.source}#page=${wanted}` };
+  await show(await get("pages", { parameters, signal }), signal);
+}
+
+async function redraw(signal) {
+  await draw(signal);
   await sharpen(signal);
 }
 
@@ -131,10 +142,7 @@ async function offerHeatMaps(mine) {
     const node = button(label, () => {
       heat = parameters;
       for (const other of $("words").children) other.ariaPressed = other === node;
-      act(async (signal) => {
-        await draw(signal);
-        await sharpen(signal);
-      });
+      act(arrived ? redraw : showWanted);
     });
     node.ariaPressed = !parameters;
     $("words").append(node);
@@ -158,8 +166,8 @@ function showPaging() {
 function goTo(number) {
   if (numbers.includes(number) && number !== wanted) {
     wanted = number;
-    const parameters = { page_id: `${page.source}#page=${number}` };
-    act(async (signal) => show(await get("pages", { parameters, signal }), signal));
+    arrived = false;
+    act(showWanted);
   }
   showPaging();
 }
@@ -182,13 +190,16 @@ function zoomTo(next) {
   if (!next) return;
   setZoom(next);
   $("marks").firstChild?.scrollIntoView({ block: "center", inline: "center" });
-  if ($("viewer-note").textContent !== "Loading…" && wanted === page.page_number) act(sharpen);
+  // It waits its turn, since a picture has no size while it loads, and cancelling one would leave the last page shown.
+  const { signal } = loading;
+  running = running.then(() => sharpen(signal)).catch(note);
 }
 
 const zoomBy = (step) => zoomTo(ZOOMS[ZOOMS.indexOf(zoom) + step]);
 
 async function find(event) {
   event.preventDefault();
+  await running; // A page that is on its way is the one that is meant.
   const { page_id } = page;
   const boxes = await get("pages/find", { parameters: { page_id, text: $("viewer-find").value } });
   if (page.page_id !== page_id) return;
@@ -198,7 +209,7 @@ async function find(event) {
 }
 
 function note(error) {
-  $("viewer-note").textContent = error.message;
+  if (error.name !== "AbortError") $("viewer-note").textContent = error.message;
 }
 
 $("page-previous").onclick = () => turn(-1);
