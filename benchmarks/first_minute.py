@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import math
 import os
 import pickle
 import statistics
@@ -16,6 +15,7 @@ from pathlib import Path
 import pypdfium2
 
 from benchmarks.corpus import MODEL, Corpus
+from benchmarks.search import ndcg
 from colpali_rag import PageIndex
 
 HERE = Path(__file__).parent
@@ -46,12 +46,9 @@ def seconds_to_read_text(files: list[Path]) -> float:
     return time.perf_counter() - start
 
 
-def ndcg(index: PageIndex, corpus: Corpus, mode: str) -> float:
-    gains = []
-    for question, answer in zip(corpus.questions, corpus.answers, strict=True):
-        ids = [hit.page.id for hit in index.search(question, 5, mode=mode)]
-        gains.append(1 / math.log2(ids.index(answer) + 2) if answer in ids else 0)
-    return statistics.fmean(gains)
+def quality(index: PageIndex, corpus: Corpus, mode: str) -> float:
+    rankings = [[hit.page.id for hit in index.search(question, 5, mode=mode)] for question in corpus.questions]
+    return ndcg(rankings, corpus.answers)
 
 
 def text_pass(folder: Path, pdfs: Path, corpus: Corpus, shares: list[float]) -> None:
@@ -72,14 +69,14 @@ def text_pass(folder: Path, pdfs: Path, corpus: Corpus, shares: list[float]) -> 
         print(
             f"Originals take {stored / 1e6:.1f} MB; JPEGs would take about {images / 1e6:.0f} MB: {stored / images:.3f}"
         )
-        text = ndcg(index, corpus, "text")
+        text = quality(index, corpus, "text")
         documents = list(corpus.documents())
         documents = documents[::2] + documents[1::2]
         for share in [0, *shares]:
             while index.pending() > (1 - share) * index.count():
                 name, pages, _ = documents.pop()
                 index.add_vectors(name, pages, texts=[page.text for page in index.pages(name)])
-            scores = ", ".join(f"{mode} {ndcg(index, corpus, mode):.3f}" for mode in ("visual", "hybrid"))
+            scores = ", ".join(f"{mode} {quality(index, corpus, mode):.3f}" for mode in ("visual", "hybrid"))
             print(f"nDCG@5 with {index.pending():,} of {index.count():,} pending: {scores}; text mode {text:.3f}")
 
 
