@@ -24,16 +24,28 @@ COLOUR_OF_A_CORNER = """image => {
   return [...canvas.getImageData(0, 0, 1, 1).data].slice(0, 3);
 }"""
 
+# Not Playwright's routes, which now and then lose the event of a later request.
+HOLD_BACK = """path => {
+  const real = fetch;
+  const released = new Promise((resolve) => (window.release = resolve));
+  window.fetch = async (url, options) => {
+    if (url.startsWith(`${path}?`)) {
+      window.isHeld = true;
+      await released;
+    }
+    return real(url, options);
+  };
+}"""
+
 
 @contextmanager
-def holding_back(page, address):
-    """The next request to `address` is answered only after the block."""
-    held = []
-    page.route(address, lambda route: held.append(route), times=1)
+def turning_slowly(page, key, slow_path):
+    """Turn the page, and let the requests to `slow_path` go only after the block."""
+    page.evaluate(HOLD_BACK, slow_path)
+    page.keyboard.press(key)
+    page.wait_for_function("() => window.isHeld")
     yield
-    while not held:
-        page.wait_for_timeout(20)
-    held[0].continue_()
+    page.evaluate("release()")
 
 
 def test_zooming_while_a_sharper_picture_is_being_read(browse, library):
@@ -48,15 +60,13 @@ def test_zooming_while_a_sharper_picture_is_being_read(browse, library):
         browse(url, steps)
 
 
-@pytest.mark.parametrize("slow_reply", [r"/pages\?", r"/pages/image\?"])
-def test_finding_and_zooming_while_the_next_page_is_on_its_way(browse, library, slow_reply):
+@pytest.mark.parametrize("slow_path", ["pages", "pages/image"])
+def test_finding_and_zooming_while_the_next_page_is_on_its_way(browse, library, slow_path):
     def steps(page):
         press(page, "old.pdf")
         expect(page.locator("#page-count")).to_have_text("of 4")
         wait_until_sharp(page)
-        with holding_back(page, re.compile(slow_reply)):
-            page.keyboard.press("ArrowRight")
-            page.wait_for_timeout(300)
+        with turning_slowly(page, "ArrowRight", slow_path):
             enter(page, "Find on this page", "W12")
             page.wait_for_timeout(300)  # Time for a reply to overtake the page.
             press(page, "Zoom out")
@@ -75,8 +85,7 @@ def test_choosing_a_heat_map_while_the_next_page_is_on_its_way(browse, sample):
         page.locator("#results button").first.press("Enter")
         expect(page.locator("#viewer-note")).to_contain_text("Orange marks")
         asked_for = page.expect_request(re.compile("heatmap.*word=passengers"))
-        with asked_for as heat_map, holding_back(page, re.compile(r"/pages\?")):
-            page.keyboard.press("ArrowLeft")
+        with asked_for as heat_map, turning_slowly(page, "ArrowLeft", "pages"):
             page.locator("#words").get_by_role("button", name="passengers").press("Enter")
         assert "page%3D2" in heat_map.value.url
         expect(page.locator("#viewer-title")).to_have_text("sample-report.pdf, page 2")
