@@ -133,7 +133,7 @@ def test_searching_and_reading_with_no_answer_server(browse, library, width):
         expect(page.locator("#viewer-note")).to_be_empty()
         page.keyboard.press("+")
         expect(page.locator("#zoom-fit")).to_have_text("150%")
-        wait_until_sharp(page)
+        page.wait_for_function("i => i.naturalWidth >= i.clientWidth", arg=page.query_selector("#viewer-image"))
         enter(page, "Find on this page", "W20")
         expect(page.locator("#marks mark")).to_be_in_viewport()
         with page.expect_download() as saved:
